@@ -1,0 +1,109 @@
+"""`backward` and `gradient`, as tapes and tensors offer them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._gate import untracked
+from msgflux.autodiff._node import UNTRACKED, Leaf, Source
+from msgflux.autodiff._pending import resolve
+from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._sweep import Path, Profile, pull_back
+from msgflux.autodiff._tensor import Tensor, as_tensor, wrap
+from msgflux.errors import GradientError, ShapeError, UsageError
+
+_accumulating = threading.Lock()
+
+
+def is_lifted() -> bool:
+    """Whether a derivative taken here is itself recorded or traced."""
+    scope = current_scope.get()
+    return scope.recording is not None or scope.tracing
+
+
+def backward(target: Tensor, seed: Any = None) -> None:
+    start = _recorded(target)
+    resolve(target._staged()._data)
+    path = Path([start])
+    profile = Profile.of(path)
+    found = pull_back(path, {start.key: _seed(target, seed, lifted=False)}, profile=profile)
+    if profile is not None:
+        profile.finish()
+    with _accumulating:
+        for step in path.steps:
+            if type(step) is Leaf and step.key in found:
+                # Always a new array: a rule may give one array to two leaves, or a view of a value.
+                part = found[step.key]
+                step.grad = (
+                    np.array(part, order="C") if step.grad is None else np.asarray(step.grad + part)
+                )
+
+
+def gradient(target: Tensor, sources: Sequence[Tensor], seed: Any = None) -> list[Tensor | None]:
+    start = _recorded(target)
+    keys = [_source_key(source) for source in sources]
+    wanted = {key for key in keys if key is not None}
+    lifted = is_lifted()
+    if not lifted:
+        resolve(target._data)
+    cotangents = {start.key: _seed(target, seed, lifted)}
+    found = pull_back(Path([start], wanted), cotangents, wanted, lifted=lifted)
+    results = [None if key is None else found.get(key) for key in keys]
+    if lifted:
+        return [None if result is None else as_tensor(result) for result in results]
+    # These depend on the parameters too, and nothing recorded how.
+    mark = None if current_scope.get().paused else UNTRACKED
+    return [None if result is None else wrap(result, mark) for result in results]
+
+
+def _source_key(source: object) -> int | None:
+    if not isinstance(source, Tensor):
+        raise UsageError(
+            f"A gradient is taken with respect to tensors, not {type(source).__name__}. Make it "
+            "with mf.tensor(data, requires_grad=True), before computing with it."
+        )
+    if source._source is UNTRACKED:
+        raise untracked("A source")
+    return None if source._source is None else source._source.key
+
+
+def _recorded(target: object) -> Source:
+    if not isinstance(target, Tensor):
+        raise GradientError(
+            f"Gradients start from a tensor, not {type(target).__name__}. Pass the loss itself, "
+            "before item() or value()."
+        )
+    source = target._source
+    if source is None or source is UNTRACKED:
+        raise GradientError(
+            "No tape recorded this value, so it has no gradient. Compute it inside "
+            "`with mf.Tape(grad=True):` and outside mf.no_grad(), from a parameter or a tensor "
+            "made with requires_grad=True."
+        )
+    return source
+
+
+def _seed(target: Tensor, seed: Any, lifted: bool) -> Any:
+    if seed is None:
+        if target.size != 1:
+            raise ShapeError(
+                f"The target has shape {target.shape}, so it needs a seed of that shape. "
+                "Pass seed=, or reduce the target to one number with sum() or mean()."
+            )
+        seed = np.ones(target.shape, target.dtype)
+        return wrap(seed, None) if lifted else seed
+    return conform(seed, target, "seed", lifted)
+
+
+def conform(given: Any, value: Any, what: str, lifted: bool) -> Any:
+    """A user's tangent or cotangent, checked against its value, in the form that a sweep takes."""
+    given = as_tensor(given)
+    if given.shape != value.shape:
+        raise ShapeError(f"The {what} has shape {given.shape}, but its value has {value.shape}.")
+    if lifted:
+        return given if given.dtype == value.dtype else given.astype(value.dtype)
+    return given.value().astype(value.dtype, copy=False)

@@ -1,0 +1,89 @@
+"""The table through which NumPy's functions reach their versions for tensors."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from msgflux.errors import UnsupportedError, UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Sample = Callable[[Any, Any], Any]
+"""A use of a function, as `lambda f, x: f(x(2, 3), axis=0)`, where `x` makes random inputs."""
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+SAMPLES: dict[Any, tuple[Sample, ...]] = {}
+
+
+def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
+    """Register the tensor version of a NumPy function, with the samples that tests run it on."""
+    if not samples:
+        raise UsageError(f"{numpy_name(function)} cannot be registered without sample inputs.")
+
+    def register(implementation: F) -> F:
+        FUNCTIONS[function] = implementation
+        SAMPLES[function] = samples
+        return implementation
+
+    return register
+
+
+def numpy_name(function: Any) -> str:
+    module = getattr(function, "__module__", None)
+    if getattr(np, function.__name__, None) is function:
+        module = "numpy"
+    return ".".join(filter(None, [module, function.__name__])).replace("numpy.", "np.", 1)
+
+
+def unsupported(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{what} is not supported on tensors. If no gradient is needed there, pass t.value(). "
+        "Otherwise write it with supported functions, or give it a rule with "
+        "msgflux.autodiff.Primitive or custom_vjp."
+    )
+
+
+def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    implementation = FUNCTIONS.get(function)
+    if implementation is None:
+        raise unsupported(numpy_name(function))
+    if "out" in kwargs and kwargs["out"] is None:
+        kwargs = {name: value for name, value in kwargs.items() if name != "out"}
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError as error:
+        # With no frame of the implementation in the traceback, its signature refused the call.
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+    raise unsupported(f"{numpy_name(function)} with {_refused(function, args, kwargs)}")
+
+
+def _refused(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+    known = inspect.signature(FUNCTIONS[function]).parameters
+    try:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):  # some of NumPy's C functions have no signature
+        given = dict(kwargs)
+    names = [f"{name}=" for name in given if name not in known]
+    return ", ".join(names) or f"{len(args)} positional arguments"
+
+
+def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    implementation = FUNCTIONS.get(ufunc)
+    if implementation is None or method != "__call__":
+        raise unsupported(numpy_name(ufunc) + ("" if method == "__call__" else f".{method}"))
+    dtype = kwargs.pop("dtype", None)
+    if "out" in kwargs:
+        raise UnsupportedError(
+            f"{numpy_name(ufunc)} with out= would write a tensor into an array, and so would "
+            "`array += tensor`. Write `array = array + tensor`."
+        )
+    if kwargs:
+        raise unsupported(f"{numpy_name(ufunc)} with {', '.join(f'{key}=' for key in kwargs)}")
+    if dtype is not None:
+        inputs = tuple(
+            x.astype(dtype) if hasattr(x, "astype") else np.asarray(x, dtype) for x in inputs
+        )
+    return implementation(*inputs)

@@ -1,0 +1,231 @@
+"""The kinds of built-in operation. Within a kind, one rule gives both modes and every order."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from msgflux.autodiff._operator import Operator, Rule
+from msgflux.autodiff._pending import Pending
+from msgflux.autodiff._tensor import Tensor
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape of an operand, which may be a Python number."""
+    return getattr(value, "shape", ())
+
+
+def dtype_of(value: Any) -> np.dtype[Any]:
+    return value.dtype if hasattr(value, "dtype") else np.result_type(value)
+
+
+def stand_in(value: Any) -> Any:
+    """An array with a value's shape and dtype that takes no memory, for shape rules."""
+    if not hasattr(value, "shape"):
+        return value
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+
+
+def view_shape(forward: Rule) -> Rule:
+    """The shape rule of a function that returns a view, and so costs nothing on stand-ins."""
+
+    def shape(*values: Any, **params: Any) -> Any:
+        result = forward(*map(stand_in, values), **params)
+        return result.shape, result.dtype
+
+    return shape
+
+
+def broadcast_shape(forward: Rule) -> Rule:
+    """The shape rule of a function that works element by element."""
+
+    def shape(*values: Any, **params: Any) -> Any:
+        empty = [np.empty(0, x.dtype) if hasattr(x, "dtype") else x for x in values]
+        return np.broadcast_shapes(*map(shape_of, values)), forward(*empty, **params).dtype
+
+    return shape
+
+
+def total(terms: Sequence[Any]) -> Any:
+    """The sum of the terms that are not `None`, or `None`."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(operator.add, present) if present else None
+
+
+class Constant(Operator):
+    """An operation through which no gradient flows, such as a comparison."""
+
+    _differentiable = False
+
+    def __init__(
+        self, name: str, forward: Rule, shape: Rule | None = None, outputs: int = 1
+    ) -> None:
+        super().__init__(name, forward, shape or broadcast_shape(forward))
+        self.outputs = outputs
+
+
+class Elementwise(Operator):
+    """An operation whose Jacobian is diagonal, so that it equals its own transpose.
+
+    Args:
+        partials: For each operand, `lambda g, out, *operands, **params`: `g` times the partial
+            derivative. `None` where no gradient flows.
+        linear: `"jointly"` as in a sum, `"each"` as in a product, `"first"` as in a quotient.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Rule,
+        *partials: Rule | None,
+        linear: Literal["jointly", "each", "first"] | None = None,
+    ) -> None:
+        super().__init__(name, forward, broadcast_shape(forward))
+        self._partials = partials
+        self._linear = linear
+
+    def _push(
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+    ) -> Any:
+        return total(
+            [
+                partial(tangent, output, *values, **params)
+                for partial, tangent in zip(self._partials, tangents, strict=True)
+                if partial is not None and tangent is not None
+            ]
+        )
+
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[Any],
+        /,
+        **params: Any,
+    ) -> Sequence[Any]:
+        return [
+            partial(cotangent, output, *values, **params) if want and partial else None
+            for partial, want in zip(self._partials, wanted, strict=True)
+        ]
+
+    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+        if self._linear == "jointly":
+            # Adding a constant is affine. Zeros pass, as do the NaNs that 0 * inf makes of them.
+            fixed = zip(values, wanted, self._partials, strict=True)
+            return not any(partial and not want and _nonzero(x) for x, want, partial in fixed)
+        count = sum(map(bool, wanted))
+        return count == 1 and (
+            self._linear == "each" or (self._linear == "first" and bool(wanted[0]))
+        )
+
+
+def _nonzero(value: Any) -> bool:
+    data = value._data if isinstance(value, Tensor) else value
+    return type(data) is not Pending and bool(np.any((data != 0) & (data == data)))
+
+
+class Linear(Operator):
+    """An operation that is linear in its first operand. Any others are indices.
+
+    Args:
+        transpose: `lambda g, x, *indices, **params`. It may read only `x`'s shape and dtype.
+    """
+
+    def __init__(self, name: str, forward: Rule, shape: Rule, transpose: Rule) -> None:
+        super().__init__(name, forward, shape)
+        self._transpose = transpose
+
+    def _push(
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+    ) -> Any:
+        return self(tangents[0], *values[1:], **params)
+
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[Any],
+        /,
+        **params: Any,
+    ) -> Sequence[Any]:
+        return (self._transpose(cotangent, *values, **params),)
+
+    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+        return True
+
+
+class Multilinear(Operator):
+    """An operation that is linear in each operand alone, such as a matrix product.
+
+    Args:
+        transpose: `lambda index, g, *operands, **params`: the cotangent of the operand at that
+            index, of which it may read only the shape and dtype.
+    """
+
+    def __init__(self, name: str, forward: Rule, shape: Rule, transpose: Rule) -> None:
+        super().__init__(name, forward, shape)
+        self._transpose = transpose
+
+    def _push(
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+    ) -> Any:
+        return total(
+            [
+                self(*values[:index], tangent, *values[index + 1 :], **params)
+                for index, tangent in enumerate(tangents)
+                if tangent is not None
+            ]
+        )
+
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[Any],
+        /,
+        **params: Any,
+    ) -> Sequence[Any]:
+        return [
+            self._transpose(index, cotangent, *values, **params) if want else None
+            for index, want in enumerate(wanted)
+        ]
+
+    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+        return sum(map(bool, wanted)) == 1
+
+
+class Fused(Operator):
+    """An operation with both rules written out, for speed. Tests hold each to the other.
+
+    Args:
+        push: `lambda tangents, out, *operands, **params`.
+        pull: `lambda g, wanted, out, *operands, **params`.
+    """
+
+    def __init__(self, name: str, forward: Rule, shape: Rule, push: Rule, pull: Rule) -> None:
+        super().__init__(name, forward, shape)
+        self._push_rule = push
+        self._pull_rule = pull
+
+    def _push(
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+    ) -> Any:
+        return self._push_rule(tangents, output, *values, **params)
+
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[Any],
+        /,
+        **params: Any,
+    ) -> Sequence[Any]:
+        return self._pull_rule(cotangent, wanted, output, *values, **params)  # type: ignore[no-any-return]

@@ -1,0 +1,127 @@
+"""A tensor's operators and array methods. Each is a NumPy function under another name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from msgflux.autodiff._dispatch import FUNCTIONS, call_function
+
+if TYPE_CHECKING:
+    from msgflux.autodiff._tensor import Tensor
+
+_Binary = Callable[[Any, Any], "Tensor"]
+
+
+def _unary(ufunc: Any) -> Callable[[Any], Tensor]:
+    return lambda self: FUNCTIONS[ufunc](self)
+
+
+def _binary(ufunc: Any) -> tuple[_Binary, _Binary]:
+    """The operator, and its reflection."""
+    return (
+        lambda self, other: FUNCTIONS[ufunc](self, other),
+        lambda self, other: FUNCTIONS[ufunc](other, self),
+    )
+
+
+def _equality(ufunc: Any) -> Callable[[Any, Any], Any]:
+    def compare(self: Any, other: Any) -> Any:
+        numeric = (ArrayMethods, np.ndarray, np.number, np.bool_, int, float, list, tuple)
+        return FUNCTIONS[ufunc](self, other) if isinstance(other, numeric) else NotImplemented
+
+    return compare
+
+
+def _method(function: Any) -> Callable[..., Tensor]:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return call_function(function, (self, *args), kwargs)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"`np.{function.__name__}` of this tensor."
+    return method
+
+
+class ArrayMethods:
+    __slots__ = ()
+
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __invert__ = _unary(np.invert)
+    __add__, __radd__ = _binary(np.add)
+    __sub__, __rsub__ = _binary(np.subtract)
+    __mul__, __rmul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__ = _binary(np.remainder)
+    __divmod__, __rdivmod__ = _binary(np.divmod)
+    __pow__, __rpow__ = _binary(np.power)
+    __matmul__, __rmatmul__ = _binary(np.matmul)
+    __and__, __rand__ = _binary(np.bitwise_and)
+    __or__, __ror__ = _binary(np.bitwise_or)
+    __xor__, __rxor__ = _binary(np.bitwise_xor)
+    __lt__, __gt__ = _binary(np.less)
+    __le__, __ge__ = _binary(np.less_equal)
+    __eq__ = _equality(np.equal)
+    __ne__ = _equality(np.not_equal)
+    __hash__ = object.__hash__
+
+    all = _method(np.all)
+    any = _method(np.any)
+    argmax = _method(np.argmax)
+    argmin = _method(np.argmin)
+    argsort = _method(np.argsort)
+    conj = conjugate = _method(np.conjugate)
+    copy = _method(np.copy)
+    cumprod = _method(np.cumprod)
+    cumsum = _method(np.cumsum)
+    diagonal = _method(np.diagonal)
+    dot = _method(np.dot)
+    flatten = ravel = _method(np.ravel)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    min = _method(np.min)
+    nonzero: Callable[..., Any] = _method(np.nonzero)
+    prod = _method(np.prod)
+    repeat = _method(np.repeat)
+    round = _method(np.round)
+    squeeze = _method(np.squeeze)
+    std = _method(np.std)
+    sum = _method(np.sum)
+    swapaxes = _method(np.swapaxes)
+    take = _method(np.take)
+    trace = _method(np.trace)
+    var = _method(np.var)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+        """This tensor in another dtype. Only a floating one carries a gradient."""
+        return FUNCTIONS[np.astype](self, dtype)  # type: ignore[no-any-return]
+
+    def clip(self, min: Any = None, max: Any = None) -> Tensor:
+        """`np.clip` of this tensor."""
+        return call_function(np.clip, (self, min, max), {})  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+        """`np.reshape` of this tensor. The shape may be one tuple or several numbers."""
+        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """`np.transpose` of this tensor. The axes may be one tuple or several numbers."""
+        return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> Tensor:
+        """This tensor with its axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        """This tensor with its last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return FUNCTIONS[operator.getitem](self, index)  # type: ignore[no-any-return]

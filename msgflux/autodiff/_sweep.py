@@ -1,0 +1,225 @@
+"""Walks recorded nodes: backward with cotangents, or forward with tangents.
+
+A sweep runs the rules on plain arrays. A *lifted* one runs them on tensors instead, so that its
+own arithmetic is recorded or traced, which is all that higher derivatives take.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._gate import slot_source
+from msgflux.autodiff._node import GradNode, Slot, Source
+from msgflux.autodiff._pending import Pending, resolve
+from msgflux.autodiff._scope import Listener
+from msgflux.autodiff._tensor import wrap
+from msgflux.errors import ShapeError
+
+
+class Path:
+    """The part of the graph that leads from some sources to some targets, oldest first.
+
+    Args:
+        targets: Where the path ends.
+        sources: The keys at which it starts, or `None` for every leaf.
+    """
+
+    def __init__(self, targets: Iterable[Source], sources: Collection[int] | None = None) -> None:
+        floor = min(sources, default=0) if sources is not None else 0
+        found = {target.key: target for target in targets}
+        stack = list(found.values())
+        self.pruned = False
+        while stack:
+            step = stack.pop()
+            # Nothing older than the oldest source can depend on a source.
+            if step.key > floor and step.inputs:
+                for source in step.inputs:
+                    if source is not None and source.key not in found:
+                        found[source.key] = source
+                        stack.append(source)
+            elif sources is not None and (step.inputs or step.key not in sources):
+                self.pruned = True
+        self.steps = [found[key] for key in sorted(found)]
+        self.keys: Collection[int] = found
+        if self.pruned and sources is not None:
+            kept: dict[int, Source] = {}
+            for step in self.steps:
+                if step.key in sources or any(one and one.key in kept for one in step.inputs):
+                    kept[step.key] = step
+            self.steps, self.keys = list(kept.values()), kept
+
+    def wanted(self, node: Source) -> Sequence[Any]:
+        """For each operand, something true if it lies on the path."""
+        if not self.pruned:
+            return node.inputs
+        return [source is not None and source.key in self.keys for source in node.inputs]
+
+
+class Profile:
+    """Measures a backward sweep for the tapes that recorded its nodes."""
+
+    def __init__(self, listeners: Collection[Listener]) -> None:
+        self._listeners = listeners
+        self._watched = {key for listener in listeners for key in list(listener.watched)}
+        self._squares: dict[int, float] = {}
+        self._elapsed: dict[int | None, int] = {}
+        self._call_id: int | None = None
+        self._since = perf_counter_ns()
+
+    @classmethod
+    def of(cls, path: Path) -> Profile | None:
+        recordings = {step.recording for step in path.steps}
+        listeners = {one for rec in recordings if rec for one in rec.listeners if one.watched}
+        return cls(listeners) if listeners else None
+
+    def visit(self, step: Source, cotangent: Any) -> None:
+        if step.key in self._watched:
+            self._squares[step.key] = _sum_of_squares(cotangent)
+        call_id = step._call_id if type(step) is GradNode else None
+        if call_id != self._call_id:
+            self._switch(call_id)
+
+    def finish(self) -> None:
+        self._switch(None)
+        for listener in self._listeners:
+            listener.report(self._squares, self._elapsed)
+
+    def _switch(self, call_id: int | None) -> None:
+        now = perf_counter_ns()
+        self._elapsed[self._call_id] = self._elapsed.get(self._call_id, 0) + now - self._since
+        self._call_id, self._since = call_id, now
+
+
+def _sum_of_squares(array: Any) -> float:
+    total = float(np.vdot(array, array))
+    if not 1e-30 < total < 1e30 or array.dtype.itemsize < 4:  # the squares may not fit the dtype
+        array = np.asarray(array, np.float64)
+        total = float(np.vdot(array, array))
+    return total
+
+
+def pull_back(
+    path: Path,
+    cotangents: dict[int, Any],
+    keep: Collection[int] = (),
+    *,
+    lifted: bool = False,
+    linear: bool = False,
+    profile: Profile | None = None,
+) -> dict[int, Any]:
+    """Carry cotangents, by key, from the end of a path to its leaves and the keys in `keep`.
+
+    With `linear`, the path is a traced linear map, and its transpose rules are used.
+    """
+    for step in reversed(path.steps):
+        key = step.key
+        if key not in cotangents:
+            continue
+        cotangent = cotangents[key]
+        if profile is not None:
+            profile.visit(step, cotangent)
+        if type(step) is GradNode:
+            wanted = path.wanted(step)
+            if not any(wanted):
+                continue
+            primitive = step._primitive
+            values, output = _operands(step, lifted)
+            rule = primitive._transposed if linear else primitive._pull
+            parts = rule(cotangent, output, values, wanted, **step._params)
+            for source, want, part, value in zip(step.inputs, wanted, parts, values, strict=False):
+                if want and source is not None and part is not None:
+                    if part.shape != value.shape or part.dtype != value.dtype:
+                        part = _reduce_to(part, value, primitive.name)
+                    earlier = cotangents.get(source.key)
+                    cotangents[source.key] = part if earlier is None else earlier + part
+        elif type(step) is Slot:
+            slots = cotangents.setdefault(step.node.key, [None] * len(step.node._slot_keys))
+            slots[step.index] = cotangent
+        else:
+            continue
+        if key not in keep:
+            del cotangents[key]
+    return cotangents
+
+
+def push_forward(path: Path, tangents: dict[int, Any], *, lifted: bool = False) -> dict[int, Any]:
+    """Carry tangents, by key, from the start of a path to every value on it."""
+    for step in path.steps:
+        if type(step) is not GradNode or step.key in tangents:
+            continue
+        given = [source and tangents.get(source.key) for source in step.inputs]
+        if all(tangent is None for tangent in given):
+            continue
+        primitive = step._primitive
+        values, output = _operands(step, lifted)
+        if primitive.outputs == 1:
+            results = [(step.key, primitive._push(given, output, values, **step._params), output)]
+        else:
+            needed = [key in path.keys for key in step._slot_keys]
+            pushed = primitive._push_slots(given, output, values, needed, **step._params)
+            results = list(zip(step._slot_keys, pushed, output, strict=True))
+        for key, tangent, value in results:
+            if tangent is not None:
+                tangents[key] = expand_to(tangent, value, primitive.name)
+    return tangents
+
+
+def _operands(node: GradNode, lifted: bool) -> tuple[Sequence[Any], Any]:
+    values, output = node._values, node._output
+    if lifted:
+        values = [_lift(value, source) for value, source in zip(values, node.inputs, strict=True)]
+        if node._slot_keys:
+            return values, tuple(
+                _lift(value, slot_source(node, slot) if value.dtype.kind == "f" else None)
+                for slot, value in enumerate(output)
+            )
+        return values, wrap(output, node)
+    if node._slot_keys:
+        return [_computed(value) for value in values], tuple(map(_computed, output))
+    if type(output) is Pending:
+        return [_computed(value) for value in values], _computed(output)
+    return values, output
+
+
+def _lift(value: Any, source: Source | None) -> Any:
+    return value if source is None and type(value) is not Pending else wrap(value, source)
+
+
+def _computed(value: Any) -> Any:
+    """The array, except for the placeholders of a linear map, whose rules read only shapes."""
+    return resolve(value) if type(value) is Pending and value.operation else value
+
+
+def _misfit(name: str, found: Any, value: Any) -> ShapeError:
+    return ShapeError(
+        f"A rule of {name} gave a derivative of shape {found.shape} for a value of shape "
+        f"{value.shape}. Return one of the value's shape."
+    )
+
+
+def _reduce_to(cotangent: Any, value: Any, name: str) -> Any:
+    """Undo the broadcasting and the promotion that an operand went through."""
+    shape, found = value.shape, cotangent.shape
+    if found != shape:
+        extra = len(found) - len(shape)
+        if extra < 0 or any(n not in (1, m) for n, m in zip(shape, found[extra:], strict=True)):
+            raise _misfit(name, cotangent, value)
+        stretched = (extra + axis for axis, n in enumerate(shape) if n != found[extra + axis])
+        cotangent = cotangent.sum(axis=(*range(extra), *stretched))
+        if cotangent.shape != shape:
+            cotangent = cotangent.reshape(shape)
+    return cotangent if cotangent.dtype == value.dtype else cotangent.astype(value.dtype)
+
+
+def expand_to(tangent: Any, value: Any, name: str) -> Any:
+    """Give a tangent the shape and dtype of its value."""
+    if tangent.shape != value.shape:
+        try:
+            tangent = np.broadcast_to(tangent, value.shape)
+        except ValueError:
+            raise _misfit(name, tangent, value) from None
+    return tangent if tangent.dtype == value.dtype else tangent.astype(value.dtype)

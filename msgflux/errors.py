@@ -1,0 +1,64 @@
+"""Every exception that msgflux raises. Each is also the built-in that a caller would catch."""
+
+__all__ = [
+    "ArgumentError",
+    "EventLoopError",
+    "GradientError",
+    "MsgfluxError",
+    "NotFoundError",
+    "OperationError",
+    "OutOfRangeError",
+    "ShapeError",
+    "StateError",
+    "TapeError",
+    "UnsupportedError",
+    "UsageError",
+]
+
+
+class MsgfluxError(Exception):
+    """The root of the tree."""
+
+
+class UsageError(MsgfluxError, TypeError):
+    """The wrong kind of object was given, or a class, hook or rule is defined wrongly."""
+
+
+class ArgumentError(MsgfluxError, ValueError):
+    """An argument is of the right kind but has a value that cannot be used."""
+
+
+class ShapeError(ArgumentError):
+    """Shapes do not fit together."""
+
+
+class OutOfRangeError(ArgumentError, IndexError):
+    """An embedding index or a class label is outside its range."""
+
+
+class NotFoundError(MsgfluxError, AttributeError, LookupError):
+    """A module has no submodule at that path."""
+
+
+class StateError(MsgfluxError, ValueError, RuntimeError):
+    """A state or a checkpoint does not fit, or cannot be read or written. Nothing was changed."""
+
+
+class TapeError(MsgfluxError, ValueError):
+    """A tape is damaged, or does not hold what is asked of it."""
+
+
+class EventLoopError(MsgfluxError, RuntimeError):
+    """A synchronous call would have stalled the event loop that its thread is running."""
+
+
+class GradientError(MsgfluxError, RuntimeError):
+    """Going on would lose a gradient, or give a wrong one."""
+
+
+class UnsupportedError(MsgfluxError, TypeError, NotImplementedError):
+    """Tensors do not support this NumPy function, option or dtype."""
+
+
+class OperationError(MsgfluxError, RuntimeError):
+    """An operation that a lazy tape had put off failed when it ran. The failure is the cause."""

@@ -1,0 +1,27 @@
+"""Modules: the base class, containers, flow and numeric layers."""
+
+from msgflux.nn import functional
+from msgflux.nn._containers import ModuleDict, ModuleList
+from msgflux.nn._module import Module
+from msgflux.nn._parameter import Parameter
+from msgflux.nn.flow._lambda import Lambda
+from msgflux.nn.flow._sequential import Sequential
+from msgflux.nn.layers._dropout import Dropout
+from msgflux.nn.layers._embedding import Embedding, EmbeddingBag
+from msgflux.nn.layers._linear import Linear
+from msgflux.nn.layers._ngrams import HashedNGrams
+
+__all__ = [
+    "Dropout",
+    "Embedding",
+    "EmbeddingBag",
+    "HashedNGrams",
+    "Lambda",
+    "Linear",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "Parameter",
+    "Sequential",
+    "functional",
+]

@@ -1,0 +1,85 @@
+"""The hooks of one module."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from msgflux.errors import UsageError
+from msgflux.runtime._callables import name_of
+from msgflux.runtime._handle import RemovableHandle
+
+if TYPE_CHECKING:
+    from msgflux.nn._module import Module
+
+_registering = threading.RLock()
+
+
+class Hook:
+    """One registration. The same function may have several."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def describe(self, module: Module) -> str:
+        return f"The hook {name_of(self.function)} on {module.name}"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Hook:
+        return Hook(deepcopy(self.function, memo))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle, which calls from a frame of its own, can store far more than pickle can.
+        if "cloudpickle" not in sys._getframe(1).f_globals.get("__name__", ""):
+            try:
+                _Trial(io.BytesIO()).dump(self.function)
+            except Exception as error:
+                raise UsageError(
+                    f"The hook {name_of(self.function)} cannot be pickled: {error}. Define it at "
+                    "the top level of a file, or remove it first."
+                ) from error
+        return Hook, (self.function,)
+
+
+class _Trial(pickle.Pickler):
+    """Pickles a hook without the modules that it refers to, which would lead back to it."""
+
+    def persistent_id(self, value: object) -> int | None:
+        return id(value) if hasattr(type(value), "_forward_hooks") else None
+
+
+class HookSet(NamedTuple):
+    """Replaced, never changed, so a call keeps the hooks that it began with."""
+
+    pre: tuple[Hook, ...] = ()
+    post: tuple[Hook, ...] = ()
+    error: tuple[Hook, ...] = ()
+
+
+NO_HOOKS = HookSet()
+
+
+def register(
+    module: Module, kind: Literal["pre", "post", "error"], function: Any, prepend: bool
+) -> RemovableHandle:
+    if not callable(function):
+        raise UsageError(f"A hook must be callable, but got {type(function).__name__}.")
+    hook, owner = Hook(function), weakref.ref(module)
+
+    def change(edit: Callable[[tuple[Hook, ...]], tuple[Hook, ...]]) -> None:
+        module = owner()
+        if module is not None:
+            with _registering:
+                hooks = module._forward_hooks or NO_HOOKS
+                hooks = hooks._replace(**{kind: edit(getattr(hooks, kind))})
+                vars(module)["_forward_hooks"] = hooks if any(hooks) else None
+
+    change(lambda hooks: (hook, *hooks) if prepend else (*hooks, hook))
+    return RemovableHandle(lambda: change(lambda hooks: tuple(h for h in hooks if h is not hook)))

@@ -1,0 +1,29 @@
+"""Indices that users give to layers and losses. NumPy would let a negative one wrap around."""
+
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._families import Constant
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import OutOfRangeError, UsageError
+
+
+def _within(indices: Any, size: int, what: str, allowed: int | None) -> Any:
+    if indices.size and (indices.min() < 0 or indices.max() >= size):
+        bad = indices[((indices < 0) | (indices >= size)) & (indices != allowed)]
+        if bad.size:
+            raise OutOfRangeError(f"{what} {bad.flat[0]} is outside the range 0 to {size - 1}.")
+    return indices.astype(np.intp, copy=False)
+
+
+# An operation, so that the check also runs on indices that are computed later.
+_checked = Constant("check_indices", _within, lambda indices, **_: (indices.shape, np.intp))
+
+
+def indices_below(size: int, given: Any, what: str, *, allowed: int | None = None) -> Any:
+    """`given` as integers from 0 to `size - 1`, or equal to `allowed`."""
+    indices = given if isinstance(given, Tensor) else np.asarray(given)
+    if indices.dtype.kind not in "iu" and indices.size:
+        raise UsageError(f"{what} must be an integer, but has dtype {indices.dtype}.")
+    return _checked(indices, size=size, what=what, allowed=allowed)

@@ -1,0 +1,59 @@
+"""The one kind of tensor whose values can be replaced."""
+
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from msgflux.autodiff._tensor import Tensor, new_leaf, own_array
+from msgflux.errors import ShapeError, UsageError
+
+
+class Parameter(Tensor):
+    """A tensor that a module owns and an optimizer updates.
+
+    Args:
+        data: The first values. They are copied, and keep their dtype.
+        requires_grad: False for a frozen parameter.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
+        super().__init__(_values(data), requires_grad=requires_grad)
+
+    def assign(self, array: ArrayLike) -> None:
+        """Replace the values with a copy of `array`, in this parameter's dtype.
+
+        The old array is never written to, so an operation keeps the values that it saw.
+        """
+        new = own_array(_values(array), self.dtype)
+        if new.shape != self.shape:
+            raise ShapeError(
+                f"A parameter of shape {self.shape} cannot be assigned shape {new.shape}. "
+                "To change its shape, make a new Parameter."
+            )
+        self._data = new
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze this parameter. Freezing drops its gradient."""
+        if requires_grad != self.requires_grad:
+            self._source = new_leaf(self._data) if requires_grad else None
+        return self
+
+    def _adopt(self, array: Any) -> None:
+        """`assign`, for a new array of the right shape and dtype that no one else holds."""
+        self._data = np.asarray(array)
+
+    def _refuse_update(self, *_: object) -> NoReturn:
+        raise UsageError(
+            "A parameter is not changed in place. Write `p.assign(p.value() - step)`, "
+            "or use an optimizer from msgflux.optim."
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _refuse_update
+    __imod__ = __ipow__ = __imatmul__ = __setitem__ = _refuse_update
+
+
+def _values(data: ArrayLike) -> ArrayLike:
+    return data.value() if isinstance(data, Tensor) else data

@@ -1,0 +1,109 @@
+"""A module tree's parameters and buffers, as one flat dict."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import StateError, UsageError
+from msgflux.nn._parameter import Parameter
+from msgflux.nn._tree import walk
+from msgflux.runtime._call import join_path
+
+if TYPE_CHECKING:
+    from msgflux.nn._module import Module
+
+
+class LoadResult(NamedTuple):
+    """The keys that `load_state_dict(strict=False)` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _Item(NamedTuple):
+    module: Module
+    name: str
+    value: Any
+
+
+def own_buffers(module: Module) -> Iterator[tuple[str, Any]]:
+    attributes = vars(module)
+    return ((name, attributes[name]) for name in module._buffer_names if name in attributes)
+
+
+def _items(root: Module) -> dict[str, _Item]:
+    items: dict[str, _Item] = {}
+    for path, module, survey in walk(root, repeats=True):
+        parameters = [(member.name, member.value) for member in survey.parameters]
+        for name, value in (*parameters, *own_buffers(module)):
+            key = join_path(path, name)
+            if key in items:
+                raise StateError(
+                    f"Two values in {root.name} have the state key {key!r}. Give its dicts keys "
+                    "that differ as text and hold no dot."
+                )
+            items[key] = _Item(module, name, value)
+    return items
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.value()
+    return copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict | set) else value
+
+
+def state_of(root: Module) -> dict[str, Any]:
+    return {key: _snapshot(item.value) for key, item in _items(root).items()}
+
+
+def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> LoadResult:
+    if not isinstance(state, Mapping):
+        raise UsageError(
+            f"load_state_dict takes what state_dict() returns, not {type(state).__name__}."
+        )
+    items = _items(root)
+    result = LoadResult(
+        [key for key in items if key not in state], [key for key in state if key not in items]
+    )
+    problems = []
+    if strict:
+        problems += [f"missing: {key}" for key in result.missing_keys]
+        problems += [f"unexpected: {key}" for key in result.unexpected_keys]
+    prepared = []
+    for key, item in items.items():
+        if key in state:
+            try:
+                prepared.append((item, _prepare(state[key], item.value)))
+            except (TypeError, ValueError) as error:
+                problems.append(f"mismatched: {key} {error}")
+    if problems:
+        raise StateError(
+            f"The state does not fit {root.name}, which is unchanged. Build the module as it was "
+            "when the state was taken; strict=False passes over missing and unexpected keys.\n  "
+            + "\n  ".join(problems)
+        )
+    for item, value in prepared:
+        if isinstance(item.value, Parameter):
+            item.value._adopt(value)
+        else:
+            setattr(item.module, item.name, value)
+    return result
+
+
+def _prepare(given: Any, current: Any) -> Any:
+    """What to store for a key, checked against what is there now."""
+    if not isinstance(current, Tensor | np.ndarray):
+        return _snapshot(given)
+    array = np.asarray(given.value() if isinstance(given, Tensor) else given)
+    numeric = current.dtype.kind in "fiub"
+    if numeric and not np.can_cast(array.dtype, current.dtype, "same_kind"):
+        raise TypeError(f"is {array.dtype} in the state, but {current.dtype} in the module")
+    if array.shape != current.shape:
+        raise ValueError(f"has shape {array.shape} in the state, but {current.shape} in the module")
+    array = array.astype(current.dtype if numeric else array.dtype, order="C")
+    return Tensor(array) if type(current) is Tensor else array

@@ -1,0 +1,3 @@
+"""Modules that decide when and how often other modules run. `msgflux.nn` exports them."""
+
+__all__: list[str] = []

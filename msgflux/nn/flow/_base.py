@@ -1,0 +1,34 @@
+"""What the flow modules share: one body that serves both `m(...)` and `acall`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgflux.nn._invoke import invoke
+from msgflux.nn._module import Module
+from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
+
+
+class Flow(Module):
+    """A module whose `_flow` waits only through its mode, so a plain call stays on its thread."""
+
+    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return drive(self._flow(SYNC, args, kwargs))
+
+    async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return await self._flow(ASYNC, args, kwargs)
+
+
+async def call_step(
+    step: Module,
+    mode: Mode,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    stamp: Mapping[str, Any] | None = None,
+) -> Any:
+    """Call a child. `stamp` tells observers which branch, item or attempt this is."""
+    if stamp is not None:
+        return await invoke(step, args, dict(kwargs), mode, stamp)
+    return step(*args, **kwargs) if mode is SYNC else await step.acall(*args, **kwargs)

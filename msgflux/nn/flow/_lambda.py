@@ -1,0 +1,57 @@
+"""Plain functions as steps."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgflux.errors import UsageError
+from msgflux.nn._module import Module
+from msgflux.nn.flow._base import Flow
+from msgflux.runtime._bridge import run_in_thread
+from msgflux.runtime._callables import is_async, name_of
+from msgflux.runtime._modes import SYNC, Mode
+
+
+class Lambda(Flow):
+    """A function, plain or async, as a module that bears its name.
+
+    Args:
+        f: Any callable. If it returns an awaitable, that is awaited.
+        external: Whether it reaches outside, so that a replay answers it from the tape.
+        blocking: Whether `acall` runs a plain function in a worker thread.
+    """
+
+    def __init__(
+        self, f: Callable[..., Any], *, external: bool = False, blocking: bool = True
+    ) -> None:
+        if not callable(f):
+            raise UsageError(f"A step is a module or a function, not {type(f).__name__}.")
+        if isinstance(f, type) and issubclass(f, Module):
+            raise UsageError(f"A step is an instance, not a class. Write {f.__name__}(...).")
+        if inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f):
+            raise UsageError(
+                f"{name_of(f)} is a generator, so its work would run after the call had ended. "
+                "Return the whole result, and stream its parts with mf.aemit or mf.emit."
+            )
+        self.function = f
+        self.name = name_of(f)
+        self.external = external
+        self.blocking = blocking
+        self._is_async = is_async(f)
+
+    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if mode is SYNC or self._is_async or not self.blocking:
+            result = self.function(*args, **kwargs)
+        else:
+            result = await run_in_thread(partial(self.function, *args, **kwargs))
+        if inspect.isawaitable(result):
+            return await mode.settle(result, f"{self.name}, being async,")
+        return result
+
+    def extra_repr(self) -> str:
+        return self.name
+
+
+def as_module(step: Callable[..., Any]) -> Module:
+    return step if isinstance(step, Module) else Lambda(step)

@@ -1,0 +1,39 @@
+"""One step after another."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgflux.errors import UsageError
+from msgflux.nn._containers import ModuleList
+from msgflux.nn.flow._base import Flow, call_step
+from msgflux.nn.flow._lambda import as_module
+from msgflux.runtime._modes import Mode
+
+
+class Sequential(Flow, ModuleList):
+    """Feeds each step's output to the next. The first step gets all the call's arguments.
+
+    Args:
+        *steps: Modules or functions. With none, the one argument is returned as it is.
+    """
+
+    def __init__(self, *steps: Callable[..., Any]) -> None:
+        super().__init__(steps)  # type: ignore[arg-type]
+
+    _admit = staticmethod(as_module)  # type: ignore[assignment]
+
+    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for step in self._items:
+            args, kwargs = (await call_step(step, mode, args, kwargs),), {}
+        if len(args) != 1 or kwargs:
+            raise UsageError("A Sequential with no steps takes one argument, and returns it.")
+        return args[0]
+
+
+def chain(first: Callable[..., Any], second: Callable[..., Any]) -> Sequential:
+    """`first >> second`. A bare Sequential on the left is extended, not nested."""
+    if type(first) is Sequential and not (
+        first._forward_hooks or first._buffer_names or first.external or "name" in vars(first)
+    ):
+        return Sequential(*first, second)
+    return Sequential(first, second)

@@ -1,0 +1,3 @@
+"""The numeric layers. `msgflux.nn` exports them."""
+
+__all__: list[str] = []

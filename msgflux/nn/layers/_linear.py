@@ -1,0 +1,97 @@
+"""The affine layer."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from msgflux.autodiff._families import Fused, dtype_of, total
+from msgflux.autodiff._gate import place
+from msgflux.autodiff._random import generator
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import ShapeError
+from msgflux.nn._arguments import count
+from msgflux.nn._module import Module
+from msgflux.nn._parameter import Parameter
+
+
+def _forward(x: Any, weight: Any, bias: Any) -> Any:
+    output = x @ weight.T
+    if output.dtype != bias.dtype:
+        return output + bias
+    output += bias
+    return output
+
+
+def _shape(x: Any, weight: Any, bias: Any) -> Any:
+    dtype = np.result_type(dtype_of(x), weight.dtype, bias.dtype)
+    return (*x.shape[:-1], weight.shape[0]), dtype
+
+
+def _push(tangents: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
+    dx, dweight, dbias = tangents
+    by_input = None if dx is None else dx @ weight.T
+    return total([by_input, None if dweight is None else x @ dweight.T, dbias])
+
+
+def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
+    rows = g
+    if g.ndim != 2:
+        rows, x = g.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
+    return (
+        g @ weight if wanted[0] else None,
+        rows.T @ x if wanted[1] else None,
+        rows.sum(axis=0) if wanted[2] else None,
+    )
+
+
+_affine = Fused("linear", _forward, _shape, _push, _pull)
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, over the last axis.
+
+    Args:
+        in_features: The length of the input's last axis.
+        out_features: That of the output's.
+        bias: Whether there is one.
+        dtype: That of the parameters.
+    """
+
+    blocking = False
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        self.in_features = count("in_features", in_features)
+        self.out_features = count("out_features", out_features)
+        bound = 1 / math.sqrt(in_features)
+
+        def uniform(*shape: int) -> Parameter:
+            return Parameter(generator().uniform(-bound, bound, shape).astype(dtype))
+
+        self.weight = uniform(out_features, in_features)
+        self.bias = uniform(out_features) if bias else None
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        x: Any = (
+            input if isinstance(input, Tensor | np.ndarray) else Tensor(input, self.weight.dtype)
+        )
+        if x.shape[-1:] != self.weight.shape[1:]:
+            raise ShapeError(
+                f"A weight of shape {self.weight.shape} cannot take an input of shape {x.shape}"
+                f"{place() or ' in ' + self.name}: the last axes must be equal."
+            )
+        if self.bias is None:
+            return x @ self.weight.T  # type: ignore[no-any-return]
+        return _affine(x, self.weight, self.bias)  # type: ignore[no-any-return]
+
+    def extra_repr(self) -> str:
+        bias = self.bias is not None
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={bias}"

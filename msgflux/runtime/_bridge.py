@@ -1,0 +1,195 @@
+"""Blocking code called from async code, and async code called from blocking code."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, Generic, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from msgflux.errors import ArgumentError
+from msgflux.runtime._call import is_cancellation
+from msgflux.runtime._loops import Loop, background_loop, cancellation, refuse_to_stall, this_loop
+from msgflux.runtime._permits import Permits, Ticket
+
+T = TypeVar("T")
+
+_slots = Permits(64)
+_current_job: ContextVar[_Job | None] = ContextVar("msgflux.job", default=None)
+
+
+def set_thread_limit(limit: int) -> None:
+    """Set how many blocking calls may run at once, across the process. The default is 64."""
+    if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
+        raise ArgumentError(f"The thread limit must be a whole number from 1 up, not {limit!r}.")
+    _slots.resize(limit)
+
+
+def cancelled() -> bool:
+    """Whether the `acall` that runs this `forward` in a thread has been cancelled.
+
+    A thread cannot be stopped from outside, so long work should ask now and then, and return.
+    """
+    job = _current_job.get()
+    return job is not None and job.cancelled
+
+
+class Outcome(Generic[T]):
+    """A result or an error on its way to another thread or task.
+
+    It gives the error up when it raises it. A future would keep it, in a cycle with the frames
+    of its traceback, and so keep the failed call's arguments until the collector runs.
+    """
+
+    __slots__ = ("error", "value")
+    value: T
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+
+    def unwrap(self) -> T:
+        if self.error is None:
+            return self.value
+        try:
+            raise self.error
+        finally:
+            self.error = None
+
+
+class _Job:
+    """One blocking call, and the slot under the thread limit that it holds."""
+
+    def __init__(self) -> None:
+        lender = _current_job.get()
+        self.loop = this_loop()
+        self.ticket = Ticket(_slots) if lender is None else Ticket(lender.loan, _slots)
+        # The thread waits while its nested calls run, so one of them at a time may use its slot.
+        self.loan: Permits = Permits(1, kin=_slots)
+        self.errands: set[_Errand[Any]] = set()
+        self.cancelled = False
+        self.finished = False
+        self._claim = threading.Lock()  # taken by the thread's start or by a cancellation
+
+    def run(self, function: Callable[[], T], outcome: Outcome[T]) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
+        _current_job.set(self)
+        try:
+            outcome.value = function()
+        except BaseException as error:
+            if not self.cancelled:
+                outcome.error = error
+        finally:
+            self._finish()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self._claim.acquire(blocking=False):
+            self._finish()
+        for errand in list(self.errands):
+            errand.cancel()
+
+    def _finish(self) -> None:
+        self.finished = True
+        # An abandoned nested thread may still be using the slot. Queue behind it, for good.
+        if Ticket(self.loan).acquire_or_queue(self._release):
+            self._release()
+
+    def _release(self) -> bool:
+        self.ticket.release()
+        return True
+
+
+async def run_in_thread(function: Callable[[], T]) -> T:
+    """Run a function in a worker thread, in a copy of this context. Cancelling abandons it."""
+    job = _Job()
+    outcome: Outcome[T] = Outcome()
+    await job.ticket.acquire()
+    try:
+        # The ticket is the limit; a limiter of its own keeps the call out of anyio's shared one.
+        await anyio.to_thread.run_sync(
+            job.run, function, outcome, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+        )
+    except BaseException:
+        job.cancel()
+        raise
+    return outcome.unwrap()
+
+
+class _Errand(Generic[T]):
+    """An async call that a thread has sent to a loop, and waits for."""
+
+    def __init__(self, function: Callable[[], Awaitable[T]], loop: Loop) -> None:
+        self._function = function
+        self._loop = loop
+        self._outcome: Outcome[T] = Outcome()
+        self._done = threading.Event()
+        self._scope: anyio.CancelScope | None = None
+
+    def wait(self) -> T:
+        context = copy_context()
+        if not self._loop.call_soon(lambda: self._start(context)):
+            self._give_up()
+        try:
+            self._done.wait()
+        except BaseException:  # Ctrl-C
+            self._loop.call_soon(self.cancel)
+            raise
+        return self._outcome.unwrap()
+
+    def cancel(self) -> None:
+        """Called on the loop's thread."""
+        if self._scope is not None:
+            self._scope.cancel()
+        else:
+            self._give_up()
+
+    def _start(self, context: Any) -> None:
+        try:
+            self._loop.spawn(self._run, context)
+        except RuntimeError:  # trio is shutting down
+            self._give_up()
+
+    async def _run(self) -> None:
+        if self._done.is_set():
+            return
+        try:
+            with anyio.CancelScope() as self._scope:
+                self._outcome.value = await self._function()
+                self._done.set()
+        except BaseException as error:
+            if is_cancellation(error):
+                self._give_up()
+            else:
+                self._outcome.error = error
+                self._done.set()
+        else:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        if not self._done.is_set():
+            self._outcome.error = cancellation()
+            self._done.set()
+
+
+def run_on_loop(function: Callable[[], Awaitable[T]], what: str) -> T:
+    """Run async code from blocking code, in a copy of this context, and wait for it.
+
+    A fallback thread uses its caller's loop, and any other thread the background loop.
+    `what` names the waiter in the error that a thread with a running loop gets.
+    """
+    refuse_to_stall(what)
+    job = _current_job.get()
+    if job is None or job.finished:
+        return _Errand(function, background_loop()).wait()
+    errand = _Errand(function, job.loop)
+    job.errands.add(errand)
+    try:
+        if job.cancelled:
+            raise cancellation()
+        return errand.wait()
+    finally:
+        job.errands.discard(errand)

@@ -1,0 +1,208 @@
+"""The record of one call, which exists only while someone is watching."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from contextvars import ContextVar, Token
+from time import perf_counter_ns, time_ns
+from typing import Any, Literal
+
+from msgflux.errors import UsageError
+from msgflux.runtime._context import ForwardHooks, current_scope, merge, process
+
+Status = Literal["running", "ok", "error", "cancelled"]
+
+logger = logging.getLogger("msgflux")
+current_call: ContextVar[Call | None] = ContextVar("msgflux.call", default=None)
+next_call_id = itertools.count(1).__next__
+
+
+def join_path(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether the error stops work from outside, rather than reports a failure."""
+    if isinstance(error, Exception):
+        return False
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_cancellation, error.exceptions))
+    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
+    return (
+        isinstance(error, GeneratorExit | KeyboardInterrupt)
+        or (asyncio is not None and isinstance(error, asyncio.CancelledError))
+        or (trio is not None and isinstance(error, trio.Cancelled))
+    )
+
+
+class Call:
+    """One invocation of a module, or one `traced` block, as observers see it.
+
+    Attributes:
+        id: Unique in the process.
+        parent: The call that made this one, or `None`.
+        module: The module, or `None` for a `traced` block.
+        name: The module's name, or the block's.
+        path: The module's name in the tree of the outermost module being observed.
+        args: The positional arguments, as the caller passed them.
+        kwargs: The keyword arguments, as the caller passed them.
+        metadata: That of the enclosing contexts.
+        attributes: What `annotate` has added.
+        output: What the caller gets.
+        error: What the caller gets instead, or `None`.
+        status: `"running"`, and at the end `"ok"`, `"error"` or `"cancelled"`.
+        start_ns: Nanoseconds since the epoch.
+        duration_ns: Set at the end.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_epoch",
+        "_observers",
+        "_root",
+        "_token",
+        "_trace_id",
+        "args",
+        "attributes",
+        "duration_ns",
+        "error",
+        "id",
+        "kwargs",
+        "metadata",
+        "module",
+        "name",
+        "output",
+        "parent",
+        "path",
+        "start_ns",
+        "status",
+    )
+
+    def __init__(
+        self,
+        parent: Call | None,
+        module: Any,
+        root: Any,
+        name: str,
+        path: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.id: int = next_call_id()
+        self.parent: Call | None = parent
+        self.module: Any = module
+        self.name: str = name
+        self.path: str = path
+        self.args: tuple[Any, ...] = args
+        self.kwargs: dict[str, Any] = kwargs
+        self.metadata: Mapping[str, Any] = current_scope.get().metadata
+        self.attributes: dict[str, Any] = {}
+        self.output: Any = None
+        self.error: BaseException | None = None
+        self.status: Status = "running"
+        self.duration_ns: int = 0
+        self._root = root  # the outermost module so far, whose tree names the paths
+        self._observers: tuple[ForwardHooks, ...] = ()
+        self._token: Token[Call | None] | None = None
+        # One reading of the wall clock serves a whole tree of calls, so children always nest.
+        now = perf_counter_ns()
+        self._epoch: int = time_ns() - now if parent is None else parent._epoch
+        self.start_ns: int = self._epoch + now
+        # A cell that the whole tree shares, filled when first read.
+        self._trace_id: list[str] = [] if parent is None else parent._trace_id
+
+    @property
+    def trace_id(self) -> str:
+        """32 hex digits, shared by the outermost call and all the calls inside it."""
+        if not self._trace_id:
+            self._trace_id.append(os.urandom(16).hex())
+        return self._trace_id[0]
+
+    def __repr__(self) -> str:
+        return f"<Call {self.id} {self.name} path={self.path!r} {self.status}>"
+
+    def _begin(self) -> None:
+        observers = current_scope.get().observers
+        if process.observers:
+            observers = merge(process.observers, observers) if observers else process.observers
+        self._token = current_call.set(self)
+        for observer in observers:
+            self._observers += (observer,)
+            try:
+                observer.on_forward_begin(self)
+            except Exception:
+                self._report(observer, "on_forward_begin")
+
+    def _end(self, error: BaseException | None) -> None:
+        self.duration_ns = self._epoch + perf_counter_ns() - self.start_ns
+        if error is None:
+            self.status = "ok"
+        else:
+            self.error = error
+            self.status = "cancelled" if is_cancellation(error) else "error"
+        observers, token = self._observers, self._token
+        self._observers, self._token = (), None
+        try:
+            for observer in reversed(observers):
+                try:
+                    observer.on_forward_end(self)
+                except Exception:
+                    self._report(observer, "on_forward_end")
+        finally:
+            try:
+                if token is not None:
+                    current_call.reset(token)
+            except ValueError:
+                pass  # an abandoned coroutine is being closed from another context
+
+    def _report(self, observer: ForwardHooks, method: str) -> None:
+        logger.exception("%s.%s failed on a call of %r", type(observer).__name__, method, self.name)
+
+
+class traced:
+    """Shows a block of plain code to observers and tapes as if it were a module's call.
+
+    ```python
+    with mf.traced("parse", text) as call:
+        call.output = parse(text)
+    ```
+
+    Args:
+        name: The call's name, and the last part of its path.
+        *args: Recorded as the call's arguments.
+        **kwargs: Likewise.
+    """
+
+    def __init__(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(name, str):
+            raise UsageError(
+                f'traced takes a name first, not {type(name).__name__}: with traced("step"): ...'
+            )
+        self._name, self._args, self._kwargs = name, args, kwargs
+
+    def __enter__(self) -> Call:
+        parent = current_call.get()
+        root, path = (None, "") if parent is None else (parent._root, parent.path)
+        path = join_path(path, self._name)
+        call = self._call = Call(parent, None, root, self._name, path, self._args, self._kwargs)
+        if current_scope.get().observers or process.observers:
+            try:
+                call._begin()
+            except BaseException as error:
+                call._end(error)
+                raise
+        return call
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._call._end(error)
+
+
+def annotate(**attributes: Any) -> None:
+    """Add attributes to the current call. With no one watching, this does nothing."""
+    call = current_call.get()
+    if call is not None and call.status == "running":
+        call.attributes.update(attributes)

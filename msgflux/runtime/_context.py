@@ -1,0 +1,148 @@
+"""Who watches a run: observers, and the contexts that carry them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+from msgflux.errors import UsageError
+from msgflux.runtime._callables import is_async
+from msgflux.runtime._handle import RemovableHandle
+
+if TYPE_CHECKING:
+    from msgflux.runtime._call import Call
+
+
+class ForwardHooks:
+    """An observer: it sees every call in a run, and cannot change any.
+
+    Both methods run inline, in the call's own context, and may be called from several threads
+    at once. An exception in either is logged on the `msgflux` logger and goes no further.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for method in ("on_forward_begin", "on_forward_end"):
+            if is_async(getattr(cls, method)):
+                raise UsageError(
+                    f"{cls.__name__}.{method} is async, but observers run inline. Make it a plain "
+                    "def, and hand slow work to a queue."
+                )
+
+    def on_forward_begin(self, call: Call) -> None:
+        """Called before the module's pre-hooks."""
+
+    def on_forward_end(self, call: Call) -> None:
+        """Called once for each begin, after the module's post or error hooks."""
+
+
+class Scope:
+    """The sum of all the contexts that have been entered."""
+
+    __slots__ = ("metadata", "observers", "outer", "owner")
+
+    def __init__(
+        self,
+        observers: tuple[ForwardHooks, ...],
+        metadata: Mapping[str, Any],
+        outer: Scope | None = None,
+        owner: object = None,
+    ) -> None:
+        self.observers = observers
+        self.metadata = metadata
+        self.outer = outer
+        self.owner = owner
+
+
+current_scope: ContextVar[Scope] = ContextVar(
+    "msgflux.scope",
+    default=Scope((), MappingProxyType({})),  # noqa: B039 - never changed
+)
+
+
+def leave(variable: ContextVar[Any], owner: object) -> None:
+    """Restore the scope that was current before `owner` was entered.
+
+    Unlike a token, this lets many tasks enter one owner at once, and does nothing in a context
+    that never entered it, such as that of a task which closes someone else's generator.
+    """
+    scope = variable.get()
+    while scope is not None and scope.owner is not owner:
+        scope = scope.outer
+    if scope is not None:
+        variable.set(scope.outer)
+
+
+def merge(*groups: Iterable[ForwardHooks]) -> tuple[ForwardHooks, ...]:
+    """Join groups of observers, keeping each once, so that it gets one begin for each call."""
+    return tuple({id(observer): observer for group in groups for observer in group}.values())
+
+
+def _checked(observer: object) -> ForwardHooks:
+    if isinstance(observer, ForwardHooks):
+        return observer
+    found = f"the class {observer.__name__}" if isinstance(observer, type) else repr(observer)
+    raise UsageError(f"An observer is an instance of a ForwardHooks subclass, but got {found}.")
+
+
+class ExecutionContext:
+    """Adds observers and metadata to the calls made inside a `with` block.
+
+    Contexts nest and add up, and follow the block into its tasks and fallback threads.
+
+    Args:
+        hooks: Observers of every call in the block.
+        metadata: Facts about the run, such as a request id. Inner values win.
+    """
+
+    def __init__(
+        self, *, hooks: Iterable[ForwardHooks] = (), metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        if not isinstance(hooks, Iterable):
+            raise UsageError("hooks= takes a list of observers: write hooks=[observer].")
+        self._observers = tuple(map(_checked, hooks))
+        self._metadata = dict(metadata or {})
+
+    def __enter__(self) -> Self:
+        outer = current_scope.get()
+        metadata = outer.metadata
+        if self._metadata:
+            metadata = MappingProxyType({**metadata, **self._metadata})
+        current_scope.set(Scope(merge(outer.observers, self._observers), metadata, outer, self))
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        leave(current_scope, self)
+
+
+class _Process:
+    """The observers of the whole process."""
+
+    def __init__(self) -> None:
+        self.observers: tuple[ForwardHooks, ...] = ()
+        self._registered: dict[object, ForwardHooks] = {}
+        self._lock = threading.RLock()
+
+    def add(self, observer: ForwardHooks) -> RemovableHandle:
+        key = object()
+
+        def remove() -> None:
+            with self._lock:
+                self._registered.pop(key, None)
+                self.observers = merge(self._registered.values())
+
+        with self._lock:
+            self._registered[key] = observer
+            self.observers = merge(self._registered.values())
+        return RemovableHandle(remove)
+
+
+process = _Process()
+
+
+def register_global_hooks(hooks: ForwardHooks) -> RemovableHandle:
+    """Let an observer see every call in the process, in every thread, until it is removed."""
+    return process.add(_checked(hooks))

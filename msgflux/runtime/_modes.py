@@ -1,0 +1,58 @@
+"""Lets logic be written once, as a coroutine, and be run by both `m(...)` and `acall`.
+
+Such a coroutine does all its waiting through a `Mode`. Under `SYNC` no wait ever suspends, so
+`drive` can run it to its end on the caller's thread, with no event loop.
+"""
+
+import inspect
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+from msgflux.runtime._bridge import run_on_loop
+
+T = TypeVar("T")
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits only through `SYNC`."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    except RuntimeError as error:
+        # Python wraps a StopIteration that leaves a coroutine. Plain code expects it bare.
+        if error.__traceback__.tb_next or type(error.__cause__) is not StopIteration:  # type: ignore[union-attr]
+            raise
+        stop = error.__cause__
+    else:
+        raise AssertionError("a coroutine suspended in synchronous mode")
+    raise stop
+
+
+def discard(awaitable: object) -> None:
+    """Close a coroutine that was never started, so that it gives no warning."""
+    if inspect.iscoroutine(awaitable) and inspect.getcoroutinestate(awaitable) == "CORO_CREATED":
+        awaitable.close()
+
+
+class Mode:
+    """How to wait, in async code."""
+
+    async def settle(self, awaitable: Awaitable[T], what: str) -> T:
+        """Wait for an awaitable that user code returned. `what` names that code in errors."""
+        return await awaitable
+
+
+class _SyncMode(Mode):
+    """How to wait, in blocking code."""
+
+    async def settle(self, awaitable: Awaitable[T], what: str) -> T:
+        try:
+            return run_on_loop(lambda: awaitable, what)
+        except BaseException:
+            discard(awaitable)
+            raise
+
+
+ASYNC = Mode()
+SYNC = _SyncMode()

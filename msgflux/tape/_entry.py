@@ -1,0 +1,157 @@
+"""What a tape keeps of one call."""
+
+from __future__ import annotations
+
+import traceback
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgflux.errors import TapeError
+from msgflux.runtime._call import Status
+from msgflux.tape._decode import Decoder
+from msgflux.tape._encode import message_of
+from msgflux.tape._redact import Redactor
+from msgflux.tape._spec import Spec
+
+_FRAMES = 10
+_MESSAGE = 2_000
+
+
+class ErrorSummary(NamedTuple):
+    """An exception without its live traceback, which would keep the call's values alive.
+
+    Attributes:
+        type: The name of its class.
+        message: Its text, redacted and shortened, or `None` where messages are left out.
+        frames: The last lines that it passed, as `file:line in function`, innermost last.
+    """
+
+    type: str
+    message: str | None
+    frames: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}… ({len(text):,} characters)"
+
+
+def summarise(error: BaseException, redactor: Redactor | None) -> ErrorSummary:
+    """With no redactor, the message is left out."""
+    lines = deque(
+        (
+            (frame.f_code, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if not str(frame.f_globals.get("__name__")).startswith("msgflux.")
+        ),
+        _FRAMES,
+    )
+    frames = tuple(f"{code.co_filename}:{line} in {code.co_name}" for code, line in lines)
+    message = None if redactor is None else shorten(redactor._scrub(message_of(error)), _MESSAGE)
+    return ErrorSummary(type(error).__name__, message, frames)
+
+
+class Values:
+    """The snapshots of one call, by name: `args`, `kwargs`, and then `output` or `error`."""
+
+    __slots__ = ("classes", "data")
+
+    def __init__(self, data: dict[str, Any], classes: Mapping[str, type]) -> None:
+        self.data = data
+        self.classes = classes
+
+
+class Entry:
+    """One invocation.
+
+    Attributes:
+        id: The call's id.
+        parent_id: That of the call that made it, or `None` if that is not on this tape.
+        module_id: The same for all calls of one instance. `None` for a `traced` block.
+        name: The module's name.
+        path: Its name in `named_modules()` of the outermost module called within this tape.
+        inputs: One spec for each argument.
+        outputs: One for the result, or for each member of a returned tuple.
+        params: The names of the module's own parameters.
+        status: `"ok"`, `"error"` or `"cancelled"`; `"running"` until then.
+        error: What went wrong, or `None`.
+        start_ns: Nanoseconds since the epoch.
+        duration_ns: From before the pre-hooks to after the post-hooks.
+        attributes: What `annotate` and the flow modules added.
+        grad_norm: The L2 norm of the gradient that the last backward pass brought to this call's
+            output, or `None` if none reached it.
+        backward_ns: The time that pass spent on this call and on those inside it, or `None`.
+    """
+
+    __slots__ = (
+        "_values",
+        "attributes",
+        "backward_ns",
+        "duration_ns",
+        "error",
+        "grad_norm",
+        "id",
+        "inputs",
+        "module_id",
+        "name",
+        "outputs",
+        "params",
+        "parent_id",
+        "path",
+        "start_ns",
+        "status",
+    )
+
+    def __init__(
+        self,
+        id: int,
+        parent_id: int | None,
+        module_id: int | None,
+        name: str,
+        path: str,
+        inputs: tuple[Spec, ...],
+        params: tuple[str, ...],
+        start_ns: int,
+    ) -> None:
+        self.id = id
+        self.parent_id = parent_id
+        self.module_id = module_id
+        self.name = name
+        self.path = path
+        self.inputs = inputs
+        self.params = params
+        self.start_ns = start_ns
+        self.outputs: tuple[Spec, ...] = ()
+        self.status: Status = "running"
+        self.error: ErrorSummary | None = None
+        self.duration_ns = 0
+        self.attributes: dict[str, Any] = {}
+        self.grad_norm: float | None = None
+        self.backward_ns: int | None = None
+        self._values: Values | None = None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments, as they were when the call began. Needs `values=True`."""
+        return tuple(self._read("args"))
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments, as they were when the call began. Needs `values=True`."""
+        return dict(self._read("kwargs"))
+
+    @property
+    def output(self) -> Any:
+        """The result, as it was when the call ended, or `None`. Needs `values=True`."""
+        return self._read("output")
+
+    def _read(self, name: str) -> Any:
+        if self._values is None:
+            raise TapeError(f"This tape kept no {name}, only specs. Record with values=True.")
+        return Decoder(self._values.classes)(self._values.data.get(name))
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.id} {self.name} path={self.path!r} {self.status}>"

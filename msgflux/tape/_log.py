@@ -1,0 +1,139 @@
+"""Turns calls into entries, from any number of tasks and threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from time import perf_counter_ns
+from typing import Any
+
+from msgflux.nn._paths import path_of
+from msgflux.nn._tree import surveyed
+from msgflux.runtime._call import Call, join_path
+from msgflux.tape._decode import Decoder
+from msgflux.tape._encode import encode
+from msgflux.tape._entry import Entry, Values, summarise
+from msgflux.tape._redact import Redactor
+from msgflux.tape._spec import argument_names, input_specs, output_specs
+
+_OWN = object()  # in place of a root: the tape began outside all modules, so `call.path` is right
+_PLAIN = (int, bool, type(None))
+
+
+class CallLog:
+    def __init__(self, *, values: bool, max_entries: int, redactor: Redactor) -> None:
+        self.entries: list[Entry] = []
+        self.by_id: dict[int, Entry] = {}
+        self.dropped = 0
+        self.closed = False
+        self.values = values
+        self.messages = True
+        self.redactor = redactor
+        self.classes: dict[str, type] = {}
+        self._max_entries = max_entries
+        self._open: dict[int, int] = {}  # for each open entry, its call's clock offset
+        self._roots: dict[int, Any] = {}  # only where paths differ from the calls' own
+        # Re-entrant, because the collector may end an abandoned call while it is held.
+        self._lock = threading.RLock()
+
+    def begin(self, call: Call) -> None:
+        if self.closed or len(self.entries) >= self._max_entries:
+            with self._lock:
+                self.dropped += not self.closed
+            return
+        module, caller = call.module, call.parent
+        parent = None if caller is None else self.by_id.get(caller.id)
+        root, path = _OWN, call.path
+        if caller is not None and (parent is None or parent.id in self._roots):
+            root, path = self._place(call, caller, parent)
+        names = argument_names(module)
+        entry = Entry(
+            call.id,
+            None if parent is None else parent.id,
+            None if module is None else id(module),
+            call.name,
+            path,
+            input_specs(names, call.args, call.kwargs),
+            () if module is None else surveyed(module).parameter_names,
+            call.start_ns,
+        )
+        if call.attributes:
+            entry.attributes = self.plain(call.attributes)
+        if self.values:
+            entry._values = Values(self.arguments(names, call.args, call.kwargs), self.classes)
+        with self._lock:
+            if self.closed:
+                return
+            if len(self.entries) >= self._max_entries:
+                self.dropped += 1
+                return
+            self.entries.append(entry)
+            self.by_id[entry.id] = entry
+            self._open[entry.id] = call._epoch
+            if root is not _OWN:
+                self._roots[entry.id] = root
+
+    def _place(self, call: Call, caller: Call, parent: Entry | None) -> tuple[Any, str]:
+        """The root and the path of a call, on a tape that began inside other calls."""
+        root, above = (None, "") if parent is None else (self._roots.get(parent.id), parent.path)
+        if call.module is None:
+            return root, join_path(above, call.name)
+        if root is None:
+            return call.module, ""
+        return root, path_of(call.module, root, caller.module, above)
+
+    def end(self, call: Call) -> Entry | None:
+        if call.id not in self._open:
+            return None
+        error = call.error
+        outputs = output_specs(call.output) if error is None else ()
+        summary = None
+        if error is not None and call.status == "error":
+            summary = summarise(error, self.redactor if self.messages else None)
+        attributes = self.plain(call.attributes) if call.attributes else None
+        outcome = None
+        if self.values and call.status != "cancelled":
+            name, value = ("output", call.output) if error is None else ("error", error)
+            outcome = {name: encode(value, self.redactor, self.classes)}
+        with self._lock:
+            if self._open.pop(call.id, None) is None:
+                return None
+            entry = self.by_id[call.id]
+            entry.outputs, entry.error, entry.duration_ns = outputs, summary, call.duration_ns
+            if attributes:
+                entry.attributes = attributes
+            if outcome and entry._values:
+                entry._values.data.update(outcome)
+            entry.status = call.status
+        return entry
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            while self._open:
+                key, epoch = self._open.popitem()
+                entry = self.by_id[key]
+                entry.status = "cancelled"
+                entry.duration_ns = epoch + perf_counter_ns() - entry.start_ns
+            self._roots.clear()
+
+    def arguments(
+        self, names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        def snapshot(name: str | None, value: Any) -> Any:
+            return encode(value, self.redactor, self.classes, key=name)
+
+        return {
+            "args": [snapshot(names[i] if i < len(names) else None, v) for i, v in enumerate(args)],
+            "kwargs": [[name, snapshot(name, value)] for name, value in kwargs.items()],
+        }
+
+    def plain(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        """A redacted copy of attributes or metadata, which holds none of the run's objects."""
+        redactor, decode = self.redactor, Decoder(self.classes)
+        return {
+            key: value
+            if type(value) in _PLAIN and not redactor._hides(key)
+            else decode(encode(value, redactor, self.classes, key=key))
+            for key, value in list(facts.items())
+        }

@@ -1,0 +1,95 @@
+"""What can be said of a value without keeping it, consuming it or running its code."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msgflux.autodiff._tensor import Tensor
+from msgflux.nn._module import Module
+from msgflux.nn.flow._lambda import Lambda
+
+_MOST = 64  # specs for one call's inputs, or for its outputs
+
+
+class Spec(NamedTuple):
+    """The outline of one argument or result.
+
+    Attributes:
+        name: The parameter's name, or `"output"`. An index is added where there are several.
+        type: The name of the value's class.
+        shape: That of an array or a tensor, `(length,)` for a list or a tuple, or else `None`.
+        dtype: That of an array or a tensor, such as `"float32"`, or else `None`.
+    """
+
+    name: str
+    type: str
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+
+    def __str__(self) -> str:
+        shape = "" if self.shape is None else str(list(self.shape))
+        return (self.dtype or self.type) + shape
+
+
+_new = tuple.__new__
+_dtype_name = functools.lru_cache(maxsize=256)(str)
+
+
+def spec_of(name: str, value: Any) -> Spec:
+    kind = type(value)  # not isinstance, which would ask the value for its __class__
+    if kind is list or kind is tuple:
+        return _new(Spec, (name, kind.__name__, (len(value),), None))
+    if issubclass(kind, Tensor):
+        value = value._data
+    elif not issubclass(kind, (np.ndarray, np.generic)):
+        return _new(Spec, (name, kind.__name__, None, None))
+    try:
+        return _new(Spec, (name, kind.__name__, value.shape, _dtype_name(value.dtype)))
+    except Exception:  # a subclass of ndarray may do anything
+        return Spec(name, kind.__name__)
+
+
+def input_specs(
+    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Spec, ...]:
+    specs = tuple(map(spec_of, names, args))
+    if kwargs:
+        specs += tuple(map(spec_of, list(kwargs)[: _MOST - len(specs)], kwargs.values()))
+    return specs
+
+
+def output_specs(output: Any) -> tuple[Spec, ...]:
+    if type(output) is tuple and len(output) <= _MOST:
+        return tuple(map(spec_of, _OUTPUTS, output))
+    return (spec_of("output", output),)
+
+
+_OUTPUTS = tuple(f"output[{index}]" for index in range(_MOST))
+_UNNAMED = tuple(f"args[{index}]" for index in range(_MOST))
+
+
+def argument_names(module: Module | None) -> tuple[str, ...]:
+    """A name for each position in a call of the module."""
+    if module is None:
+        return _UNNAMED
+    if type(module) is Lambda:
+        # Keyed by code, so that the cache keeps no closure alive.
+        code = getattr(module.function, "__code__", None)
+        return _UNNAMED if code is None else _code_names(code, inspect.ismethod(module.function))
+    cls: Any = type(module)
+    return _class_names(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_names(cls: Any) -> tuple[str, ...]:
+    method: Callable[..., Any] = cls.aforward if cls._prefers_aforward else cls.forward
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    return _UNNAMED if code is None else _code_names(code, True)
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_names(code: Any, bound: bool) -> tuple[str, ...]:
+    return (*code.co_varnames[bound : code.co_argcount], *_UNNAMED)[:_MOST]

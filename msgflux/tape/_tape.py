@@ -1,0 +1,158 @@
+"""The tape."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Self, overload
+
+from numpy.typing import ArrayLike
+
+from msgflux.autodiff import _backward
+from msgflux.autodiff._pending import Queue
+from msgflux.autodiff._scope import Block
+from msgflux.autodiff._scope import current_scope as gradient_scope
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import UsageError
+from msgflux.nn._arguments import count
+from msgflux.runtime._call import Call
+from msgflux.runtime._context import ExecutionContext, ForwardHooks, current_scope
+from msgflux.tape._entry import Entry
+from msgflux.tape._gradients import GradientLog
+from msgflux.tape._log import CallLog
+from msgflux.tape._redact import Redactor, policy
+from msgflux.tape._render import render
+
+
+class Tape(ForwardHooks):
+    """Records every call inside a `with` block, across its tasks and threads.
+
+    Args:
+        grad: Also record operations on tensors, for `backward` and `gradient`.
+        values: Also keep a snapshot of each call's arguments and output.
+        lazy: Check each operation's shapes at once, but compute nothing until a value is read.
+        max_entries: Calls beyond this are only counted, in `dropped`.
+        redact: What to leave out of values, attributes, metadata and error messages.
+
+    Attributes:
+        id: 32 hex digits.
+        metadata: That of the context in which the tape began, or its first call did.
+    """
+
+    def __init__(
+        self,
+        *,
+        grad: bool = False,
+        values: bool = False,
+        lazy: bool = False,
+        max_entries: int = 100_000,
+        redact: Redactor | None = None,
+    ) -> None:
+        self.id = os.urandom(16).hex()
+        self.metadata: dict[str, Any] = {}
+        self._grad = grad
+        self._log = CallLog(
+            values=values, max_entries=count("max_entries", max_entries, 0), redactor=policy(redact)
+        )
+        self._queue = Queue() if lazy else None
+        self._gradients: GradientLog | None = None
+        self._blocks: list[AbstractContextManager[Any]] = []
+        self._metadata_source: Mapping[str, Any] | None = None
+
+    @property
+    def entries(self) -> list[Entry]:
+        """One for each call, in the order in which they began."""
+        return self._log.entries
+
+    @property
+    def dropped(self) -> int:
+        """How many calls came after `max_entries`."""
+        return self._log.dropped
+
+    @property
+    def pending(self) -> int:
+        """How many operations a lazy tape has not yet run."""
+        return 0 if self._queue is None else self._queue.count()
+
+    def find(self, path: str) -> list[Entry]:
+        """The entries whose path matches a glob, such as `"router.*"`. `""` is the outermost."""
+        return [e for e in self.entries if e.path == path or fnmatch.fnmatchcase(e.path, path)]
+
+    def backward(self, target: Tensor, seed: ArrayLike | None = None) -> None:
+        """Add the target's gradient into the `grad` of every parameter that it depends on.
+
+        Args:
+            target: A tensor computed inside a gradient tape.
+            seed: The gradient with respect to the target. One number needs none.
+        """
+        _backward.backward(target, seed)
+
+    @overload
+    def gradient(  # type: ignore[overload-overlap]
+        self, target: Tensor, sources: Tensor, seed: ArrayLike | None = None
+    ) -> Tensor | None: ...
+    @overload
+    def gradient(
+        self, target: Tensor, sources: Mapping[str, Tensor], seed: ArrayLike | None = None
+    ) -> dict[str, Tensor | None]: ...
+    @overload
+    def gradient(
+        self, target: Tensor, sources: Iterable[Tensor], seed: ArrayLike | None = None
+    ) -> list[Tensor | None]: ...
+    def gradient(self, target: Tensor, sources: Any, seed: ArrayLike | None = None) -> Any:
+        """The target's gradient for each source, or `None` where it does not depend on it.
+
+        No `grad` changes. Inside a gradient tape, the result can be differentiated in turn.
+        """
+        if isinstance(sources, Mapping):
+            found = _backward.gradient(target, list(sources.values()), seed)
+            return dict(zip(sources, found, strict=True))
+        if isinstance(sources, Iterable) and not hasattr(sources, "shape"):
+            return _backward.gradient(target, list(sources), seed)
+        return _backward.gradient(target, [sources], seed)[0]
+
+    def on_forward_begin(self, call: Call) -> None:
+        """Start an entry."""
+        if not self._log.entries and not self._log.closed:
+            self._take_metadata(call.metadata)
+        self._log.begin(call)
+
+    def on_forward_end(self, call: Call) -> None:
+        """Finish an entry."""
+        entry = self._log.end(call)
+        if entry is not None and self._gradients is not None:
+            self._gradients.watch(entry, call.output)
+
+    def _take_metadata(self, metadata: Mapping[str, Any]) -> None:
+        if metadata and metadata is not self._metadata_source:
+            self._metadata_source = metadata
+            self.metadata.update(self._log.plain(metadata))
+
+    def __enter__(self) -> Self:
+        if self._blocks or self._log.closed:
+            raise UsageError("A tape records one `with` block. Make a new Tape() for the next.")
+        self._take_metadata(current_scope.get().metadata)
+        self._blocks.append(ExecutionContext(hooks=[self]))
+        if self._grad or gradient_scope.get().recording is not None:
+            self._gradients = GradientLog(self._log.by_id)
+        if self._gradients is not None or self._queue is not None:
+            self._blocks.append(
+                Block(record=self._grad, stage=self._queue, listener=self._gradients)
+            )
+        for block in self._blocks:
+            block.__enter__()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._log.close()
+        self._metadata_source = None
+        while self._blocks:
+            self._blocks.pop().__exit__(None, None, None)
+
+    def __str__(self) -> str:
+        return render(self)
+
+    def __repr__(self) -> str:
+        return f"<Tape {self.id[:8]} with {len(self.entries)} entries>"

@@ -1,0 +1,37 @@
+import gc
+
+import pytest
+
+import msgflux as mf
+from tests.support.servers import LoopbackServer
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    mf.manual_seed(0)
+
+
+@pytest.fixture
+def thread_limit():
+    yield mf.set_thread_limit
+    mf.set_thread_limit(64)
+
+
+@pytest.fixture
+def no_collector():
+    """Whatever a test sees freed was freed by reference counts alone."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.fixture
+def server():
+    with LoopbackServer() as running:
+        yield running
