@@ -128,7 +128,7 @@ def _record(
         return UNTRACKED
     if UNTRACKED in sources:
         raise untracked(f"An operand of {primitive.name}{place()}")
-    call = current_call.get()
+    call = current_call()
     call_id = None if call is None else call.id
     node = GradNode(primitive, values, params, sources, output, recording, call_id)
     if primitive.outputs != 1:
@@ -147,7 +147,7 @@ def untracked(what: str) -> GradientError:
 
 def place() -> str:
     """Where in the pipeline this is, for an error, if anyone is keeping track."""
-    call = current_call.get()
+    call = current_call()
     if call is None:
         return ""
     return f" in {call.name} at {call.path!r}" if call.path else f" in {call.name}"

@@ -97,7 +97,7 @@ class Deferred:
         self.failure: tuple[str, Exception] | None = None
         self.queue: weakref.ref[Queue] | None = None
         self._lock = threading.Lock()
-        call = current_call.get()
+        call = current_call()
         self._place = None if call is None else (call.name, call.path)
 
     def settle(self) -> None:

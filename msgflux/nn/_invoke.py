@@ -68,7 +68,7 @@ async def invoke(
 def _new_call(
     module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], stamp: Mapping[str, Any] | None
 ) -> Call:
-    parent = current_call.get()
+    parent = current_call()
     if parent is None or parent._root is None:
         call = Call(parent, module, module, module.name, "", args, kwargs)
     else:

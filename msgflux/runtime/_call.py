@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
 from typing import Any, Literal
@@ -17,8 +18,14 @@ from msgflux.runtime._context import ForwardHooks, current_scope, merge, process
 Status = Literal["running", "ok", "error", "cancelled"]
 
 logger = logging.getLogger("msgflux")
-current_call: ContextVar[Call | None] = ContextVar("msgflux.call", default=None)
 next_call_id = itertools.count(1).__next__
+
+# The current call sits in a cell, so that it can be swapped in every copy of its context at once.
+_cell: ContextVar[Sequence[Call | None]] = ContextVar("msgflux.call", default=(None,))
+
+
+def current_call() -> Call | None:
+    return _cell.get()[0]
 
 
 def join_path(path: str, name: str) -> str:
@@ -61,10 +68,10 @@ class Call:
 
     __slots__ = (
         "__weakref__",
+        "_entered",
         "_epoch",
         "_observers",
         "_root",
-        "_token",
         "_trace_id",
         "args",
         "attributes",
@@ -107,7 +114,7 @@ class Call:
         self.duration_ns: int = 0
         self._root = root  # the outermost module so far, whose tree names the paths
         self._observers: tuple[ForwardHooks, ...] = ()
-        self._token: Token[Call | None] | None = None
+        self._entered: tuple[list[Call], Token[Sequence[Call | None]]] | None = None
         # One reading of the wall clock serves a whole tree of calls, so children always nest.
         now = perf_counter_ns()
         self._epoch: int = time_ns() - now if parent is None else parent._epoch
@@ -129,7 +136,8 @@ class Call:
         observers = current_scope.get().observers
         if process.observers:
             observers = merge(process.observers, observers) if observers else process.observers
-        self._token = current_call.set(self)
+        cell = [self]
+        self._entered = cell, _cell.set(cell)
         for observer in observers:
             self._observers += (observer,)
             try:
@@ -144,8 +152,10 @@ class Call:
         else:
             self.error = error
             self.status = "cancelled" if is_cancellation(error) else "error"
-        observers, token = self._observers, self._token
-        self._observers, self._token = (), None
+        if self._entered is None:
+            return
+        observers, (cell, token) = self._observers, self._entered
+        self._observers, self._entered = (), None
         try:
             for observer in reversed(observers):
                 try:
@@ -153,9 +163,13 @@ class Call:
                 except Exception:
                     self._report(observer, "on_forward_end")
         finally:
-            try:
-                if token is not None:
-                    current_call.reset(token)
+            if error is not None:
+                # The error's traceback leads to copies of this context. Were they to lead back
+                # here, the cycle would keep the failed call's values until the collector ran.
+                cell[0] = husk = copy.copy(self)
+                husk.args, husk.kwargs, husk.error, husk.parent = (), {}, None, None
+            try:  # noqa: SIM105 - suppress() would cost every call
+                _cell.reset(token)
             except ValueError:
                 pass  # an abandoned coroutine is being closed from another context
 
@@ -185,7 +199,7 @@ class traced:
         self._name, self._args, self._kwargs = name, args, kwargs
 
     def __enter__(self) -> Call:
-        parent = current_call.get()
+        parent = current_call()
         root, path = (None, "") if parent is None else (parent._root, parent.path)
         path = join_path(path, self._name)
         call = self._call = Call(parent, None, root, self._name, path, self._args, self._kwargs)
@@ -203,6 +217,6 @@ class traced:
 
 def annotate(**attributes: Any) -> None:
     """Add attributes to the current call. With no one watching, this does nothing."""
-    call = current_call.get()
+    call = current_call()
     if call is not None and call.status == "running":
         call.attributes.update(attributes)

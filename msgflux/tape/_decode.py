@@ -82,10 +82,10 @@ class Decoder:
                 else cls(fields["value"])
             )
         if issubclass(cls, tuple):
-            return cls._make(fields[name] for name in cls._fields)  # type: ignore[attr-defined]
+            return cls._make(fields[name] for name in cls._fields)
         # Without validators and __post_init__: they have already had their say.
         if dataclasses.is_dataclass(cls):
-            instance = object.__new__(cls)
+            instance: Any = object.__new__(cls)  # type: ignore[arg-type]
             for field in dataclasses.fields(cls):
                 if field.name in fields:
                     object.__setattr__(instance, field.name, fields[field.name])

@@ -18,7 +18,7 @@ def require(condition, reason):
 
 async def until(condition):
     """Wait for something that another thread or process makes true."""
-    with anyio.fail_after(30):
+    with anyio.fail_after(20):
         while not condition():
             await anyio.sleep(0.002)
 
