@@ -1,9 +1,11 @@
 """Async pipelines as modules, with one tape for logs, traces, replay and gradients."""
 
-from msgflux import errors, nn, optim
+from msgflux import autodiff, errors, nn, optim
 from msgflux.autodiff._random import manual_seed
+from msgflux.autodiff._recorder import checkpoint
 from msgflux.autodiff._scope import no_grad
 from msgflux.autodiff._tensor import Tensor, tensor
+from msgflux.autodiff._transforms import grad, jacobian, jvp, value_and_grad, vjp
 from msgflux.errors import MsgfluxError
 from msgflux.runtime._bridge import cancelled, set_thread_limit
 from msgflux.runtime._call import Call, annotate, traced
@@ -23,8 +25,13 @@ __all__ = [
     "Tape",
     "Tensor",
     "annotate",
+    "autodiff",
     "cancelled",
+    "checkpoint",
     "errors",
+    "grad",
+    "jacobian",
+    "jvp",
     "manual_seed",
     "nn",
     "no_grad",
@@ -33,4 +40,6 @@ __all__ = [
     "set_thread_limit",
     "tensor",
     "traced",
+    "value_and_grad",
+    "vjp",
 ]

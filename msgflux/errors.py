@@ -4,6 +4,7 @@ __all__ = [
     "ArgumentError",
     "EventLoopError",
     "GradientError",
+    "GraphError",
     "MsgfluxError",
     "NotFoundError",
     "OperationError",
@@ -62,3 +63,7 @@ class UnsupportedError(MsgfluxError, TypeError, NotImplementedError):
 
 class OperationError(MsgfluxError, RuntimeError):
     """An operation that a lazy tape had put off failed when it ran. The failure is the cause."""
+
+
+class GraphError(MsgfluxError, ValueError):
+    """A recorded graph, or an invocation of one, has wrong keys, counts or slots."""

@@ -32,7 +32,7 @@ def apply(
         if isinstance(operand, Tensor):
             break
     else:
-        return primitive._forward(*operands, **params)
+        return primitive._forward(*operands, **params) if output is None else output
 
     scope = current_scope.get()
     stage = scope.stage
@@ -57,7 +57,9 @@ def apply(
         sources.append(source)
 
     tracked = tracked and primitive._differentiable and not scope.paused
-    deferred = stage is not None or (pending and any(map(is_placeholder, values)))
+    deferred = pending and any(map(is_placeholder, values))
+    if stage is not None and (stage.is_trace or (output is None and not primitive._immediate)):
+        deferred = True
     if borrowed and (deferred or primitive._foreign or (tracked and scope.recording is not None)):
         # The caller may change its array before the operation, or its backward rule, runs.
         values = [
@@ -70,13 +72,15 @@ def apply(
         if stage is not None:
             flows = [tracked and source is not None for source in sources]
             stage.add(primitive, values, flows, params, _each(primitive, output))
-    elif output is None:
+    else:
         if pending:
             values = [resolve(value) for value in values]
         try:
-            output = primitive._forward(*values, **params)
+            if output is None:
+                output = primitive._forward(*values, **params)
         except ValueError:
-            _infer(primitive, values, params)  # a shape rule explains a mismatch better
+            if not primitive._immediate:
+                infer(primitive, values, params)  # a shape rule explains a mismatch better
             raise
 
     source = _record(primitive, values, params, sources, output, scope) if tracked else None
@@ -96,9 +100,10 @@ def _each(primitive: Operator, output: Any) -> Sequence[Any]:
     return (output,) if primitive.outputs == 1 else output
 
 
-def _infer(primitive: Operator, values: Sequence[Any], params: Mapping[str, Any]) -> Any:
+def infer(primitive: Operator, values: Sequence[Any], params: Mapping[str, Any]) -> Sequence[Any]:
+    """The shape and dtype of each output."""
     try:
-        return primitive._shape(*values, **params)
+        return _each(primitive, primitive._shape(*values, **params))
     except ValueError as error:
         if isinstance(error, MsgfluxError | np.linalg.LinAlgError | np.exceptions.AxisError):
             raise
@@ -109,7 +114,7 @@ def _infer(primitive: Operator, values: Sequence[Any], params: Mapping[str, Any]
 
 
 def _defer(primitive: Operator, values: Sequence[Any], params: Mapping[str, Any]) -> Any:
-    specs = _each(primitive, _infer(primitive, values, params))
+    specs = infer(primitive, values, params)
     operation = None if any(map(is_placeholder, values)) else Deferred(primitive, values, params)
     outputs = [Pending(shape, dtype, operation, slot) for slot, (shape, dtype) in enumerate(specs)]
     return outputs[0] if primitive.outputs == 1 else tuple(outputs)

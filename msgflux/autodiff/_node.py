@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from msgflux.autodiff._pending import resolve
 
 if TYPE_CHECKING:
+    from msgflux.autodiff._graph import RecordedGraph
     from msgflux.autodiff._operator import Operator
+    from msgflux.autodiff._recorder import GraphOperator
     from msgflux.autodiff._scope import Recording
 
 # Keys only grow, so sorting by key puts every value after those that it was computed from.
@@ -41,7 +47,7 @@ UNTRACKED = Leaf()
 
 
 class GradNode(Source):
-    """One recorded invocation, shared by all of its outputs."""
+    """One recorded invocation, shared by all of its outputs. `Tensor.grad_node` gives it."""
 
     __slots__ = ("_call_id", "_output", "_params", "_primitive", "_slot_keys", "_values")
 
@@ -65,6 +71,60 @@ class GradNode(Source):
         self._call_id = call_id
         self._slot_keys: tuple[int, ...] = ()  # only with several outputs
 
+    @property
+    def graph(self) -> RecordedGraph:
+        """What was invoked. For a single operation, a graph of just that."""
+        return self._view().graph
+
+    @property
+    def input_keys(self) -> tuple[Hashable, ...]:
+        """The graph's keys for the operands, in the order of `edges`."""
+        return self._view().keys
+
+    @property
+    def output_keys(self) -> tuple[int, ...]:
+        """For each output slot, a key that no other value in the process has."""
+        return self._slot_keys or (self.key,)
+
+    @property
+    def saved(self) -> dict[Hashable, Any]:
+        """The arrays that backward need not compute again, by the graph's keys."""
+        view = self._view()
+        operands = (value for value in self._values if hasattr(value, "shape"))
+        saved = {**dict(zip(view.keys, operands, strict=True)), **view.retained}
+        return {key: np.broadcast_to(resolve(value), value.shape) for key, value in saved.items()}
+
+    @property
+    def edges(self) -> tuple[GradEdge, ...]:
+        """Where each operand came from."""
+        return tuple(
+            GradEdge(node_of(source), None if source is None else source.key, source is not None)
+            for source, value in zip(self.inputs, self._values, strict=True)
+            if hasattr(value, "shape")
+        )
+
+    def _view(self) -> GraphOperator:
+        from msgflux.autodiff._recorder import view_of  # which is built on this class
+
+        return view_of(self)
+
+    def __repr__(self) -> str:
+        return f"<GradNode {self._primitive.name}>"
+
+
+class GradEdge(NamedTuple):
+    """The link from a node to one of its operands.
+
+    Attributes:
+        node: The invocation that computed the operand, or `None` if it was made.
+        key: The operand's `grad_key`.
+        requires_grad: Whether a gradient flows along this edge.
+    """
+
+    node: GradNode | None
+    key: int | None
+    requires_grad: bool
+
 
 class Slot(Source):
     """One output of a node that has several."""
@@ -77,3 +137,9 @@ class Slot(Source):
         self.recording = node.recording
         self.node = node
         self.index = index
+
+
+def node_of(source: Source | None) -> GradNode | None:
+    if isinstance(source, Slot):
+        return source.node
+    return source if isinstance(source, GradNode) else None

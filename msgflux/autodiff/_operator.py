@@ -20,6 +20,7 @@ class Operator:
 
     outputs = 1
     _differentiable = True
+    _immediate = False  # it has no cheap shape rule, so a lazy tape runs it at once
     _foreign = False  # users' code, which may keep or return the arrays that it is given
 
     def __init__(self, name: str, forward: Rule, shape: Rule) -> None:
@@ -78,9 +79,13 @@ class Operator:
     ) -> Sequence[Any]:
         """Like `_pull`, but the wanted operands and the output have only a shape and a dtype."""
         if not self._is_linear(values, wanted):
-            raise GradientError(
-                f"Only a linear map can be transposed, but {self.name} is applied to its inputs "
-                "in a way that is not linear. A jvp rule may add tangents, index or reshape them, "
-                "and multiply them by primal values; a graph must be linearized first."
-            )
+            raise not_linear(self.name)
         return self._pull(cotangent, output, values, wanted, **params)
+
+
+def not_linear(name: str) -> GradientError:
+    return GradientError(
+        f"Only a linear map can be transposed, but {name} is used in a way that is not linear. A "
+        "jvp rule may add tangents, index or reshape them, and multiply them by primal values; a "
+        "graph must be linearized first."
+    )

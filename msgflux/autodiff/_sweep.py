@@ -14,7 +14,8 @@ import numpy as np
 
 from msgflux.autodiff._gate import slot_source
 from msgflux.autodiff._node import GradNode, Slot, Source
-from msgflux.autodiff._pending import Pending, resolve
+from msgflux.autodiff._operator import not_linear
+from msgflux.autodiff._pending import Pending, is_placeholder, resolve
 from msgflux.autodiff._scope import Listener
 from msgflux.autodiff._tensor import wrap
 from msgflux.errors import ShapeError
@@ -129,11 +130,15 @@ def pull_back(
             primitive = step._primitive
             values, output = _operands(step, lifted)
             rule = primitive._transposed if linear else primitive._pull
+            if linear and any(
+                is_placeholder(x) and not w for x, w in zip(values, wanted, strict=True)
+            ):
+                raise not_linear(primitive.name)  # such as a mask made from a tangent
             parts = rule(cotangent, output, values, wanted, **step._params)
             for source, want, part, value in zip(step.inputs, wanted, parts, values, strict=False):
                 if want and source is not None and part is not None:
                     if part.shape != value.shape or part.dtype != value.dtype:
-                        part = _reduce_to(part, value, primitive.name)
+                        part = fit_to(part, value, primitive.name)
                     earlier = cotangents.get(source.key)
                     cotangents[source.key] = part if earlier is None else earlier + part
         elif type(step) is Slot:
@@ -201,7 +206,7 @@ def _misfit(name: str, found: Any, value: Any) -> ShapeError:
     )
 
 
-def _reduce_to(cotangent: Any, value: Any, name: str) -> Any:
+def fit_to(cotangent: Any, value: Any, name: str) -> Any:
     """Undo the broadcasting and the promotion that an operand went through."""
     shape, found = value.shape, cotangent.shape
     if found != shape:

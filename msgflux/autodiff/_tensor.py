@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from msgflux.autodiff._dispatch import FUNCTIONS, call_function, call_ufunc
 from msgflux.autodiff._methods import ArrayMethods
-from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Slot, Source
+from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Source, node_of
 from msgflux.autodiff._pending import Pending, resolve
 from msgflux.autodiff._scope import current_scope
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
@@ -103,10 +103,12 @@ class Tensor(ArrayMethods):
     @property
     def grad_node(self) -> GradNode | None:
         """The recorded invocation that computed this tensor, or `None`."""
-        source = self._source
-        if isinstance(source, Slot):
-            return source.node
-        return source if isinstance(source, GradNode) else None
+        return node_of(self._source)
+
+    @property
+    def grad_key(self) -> int | None:
+        """What names this value in `GradEdge.key` and in its node's `output_keys`, or `None`."""
+        return self._source.key if self._source is not None and self.requires_grad else None
 
     def value(self) -> NDArray[Any]:
         """The values, as a read-only array through which no gradient flows."""

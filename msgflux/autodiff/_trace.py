@@ -1,0 +1,133 @@
+"""Writes down the operations that a function performs, instead of running them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from msgflux.autodiff._derivative import identity
+from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
+from msgflux.autodiff._operator import Operator
+from msgflux.autodiff._pending import Deferred, Pending, Stage, is_placeholder
+from msgflux.autodiff._tensor import Tensor, wrap
+
+
+class Operation(NamedTuple):
+    """One step of a `RecordedGraph`.
+
+    Attributes:
+        primitive: A `Primitive`, or a NumPy ufunc.
+        input_keys: The keys of its operands.
+        output_keys: One new key for each of its outputs.
+        params: Its keyword parameters.
+        detached: The positions of the operands through which no gradient flows.
+    """
+
+    primitive: Any
+    input_keys: Sequence[Hashable]
+    output_keys: Sequence[Hashable]
+    params: Mapping[str, Any] = MappingProxyType({})
+    detached: Sequence[int] = ()
+
+
+def needed_for(keys: Iterable[Hashable], operations: Sequence[Operation]) -> list[Operation]:
+    """The operations without those that the keys do not depend on."""
+    live, kept = set(keys), []
+    for operation in reversed(operations):
+        if not live.isdisjoint(operation.output_keys):
+            live.update(operation.input_keys)
+            kept.append(operation)
+    return kept[::-1]
+
+
+class Trace(Stage):
+    """Gives every value a key. A tensor from outside is captured, and an array is a constant.
+
+    Args:
+        abstract: Whether the trace must hold for all values of the captured tensors. If so, they
+            have none while it runs, so nothing can depend on them unseen.
+    """
+
+    is_trace = True
+
+    def __init__(self, *, abstract: bool) -> None:
+        self.operations: list[Operation] = []
+        self.values: dict[
+            Hashable, Any
+        ] = {}  # what stands for each key, which also keeps ids apart
+        self.captured: dict[Hashable, Tensor] = {}
+        self._abstract = abstract
+        self._keys: dict[int, Hashable] = {}
+        self._stand_ins: dict[tuple[int, int], tuple[Tensor, Any, Tensor]] = {}
+
+    def placeholder(self, example: Any, key: Hashable) -> Tensor:
+        """An input of the graph."""
+        value = Pending(example.shape, example.dtype)
+        self._name(value, key)
+        return wrap(value, Leaf() if value.dtype.kind == "f" else None)
+
+    def admit(self, tensor: Tensor) -> Tensor:
+        data, source = tensor._data, tensor._source
+        if id(data) in self._keys:
+            return tensor
+        found = self._stand_ins.get((id(tensor), id(data)))
+        if found is not None:
+            return found[2]
+        concrete = not (self._abstract or is_placeholder(data))
+        value = Pending(
+            data.shape, data.dtype, Deferred(identity, [data], {}) if concrete else None
+        )
+        self.captured[self._name(value)] = tensor
+        if self._abstract and source in (None, UNTRACKED):
+            source = Leaf() if value.dtype.kind == "f" else None  # it may need a gradient later
+        stand_in = wrap(value, source)
+        self._stand_ins[id(tensor), id(data)] = (tensor, data, stand_in)
+        return stand_in
+
+    def add(
+        self,
+        primitive: Operator,
+        values: Sequence[Any],
+        flows: Sequence[bool],
+        params: Mapping[str, Any],
+        outputs: Sequence[Pending],
+    ) -> None:
+        inputs = tuple(self._keys.get(id(value)) or self._constant(value) for value in values)
+        detached = tuple(
+            index
+            for index, (value, flow) in enumerate(zip(values, flows, strict=True))
+            if not flow
+            and primitive._differentiable
+            and type(value) is Pending
+            and value.dtype.kind == "f"
+        )
+        self.operations.append(
+            Operation(primitive, inputs, tuple(map(self._name, outputs)), params, detached)
+        )
+
+    def output_key(self, tensor: Tensor) -> Hashable:
+        """The key of a result. Call it while the trace is the current stage."""
+        tensor = self.admit(tensor)
+        if tensor._source is None and tensor.dtype.kind == "f":
+            tensor = identity(tensor)  # an operation, which remembers that it was detached
+        return self._keys[id(tensor._data)]
+
+    def as_seen(self, key: Hashable) -> Tensor:
+        """A captured tensor with the values that it had, even if it has been assigned since."""
+        tensor, operation = self.captured[key], self.values[key].operation
+        if operation is None:
+            return tensor
+        data = operation.results[0] if operation.operands is None else operation.operands[0]
+        return tensor if data is tensor._data else wrap(data, tensor._source)
+
+    def _name(self, value: Pending, key: Hashable = None) -> Hashable:
+        key = next_key() if key is None else key
+        self._keys[id(value)] = key
+        self.values[key] = value
+        return key
+
+    def _constant(self, value: Any) -> Hashable:
+        key = next_key()
+        self.values[key] = value
+        return key

@@ -1,0 +1,204 @@
+"""Derivatives of functions, with JAX's conventions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._backward import conform, is_lifted
+from msgflux.autodiff._derivative import Derivative, fresh
+from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
+from msgflux.autodiff._scope import Block, current_scope
+from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.errors import ArgumentError, GradientError, ShapeError, UsageError
+from msgflux.runtime._callables import is_async, name_of
+from msgflux.runtime._modes import discard
+
+_Function = Callable[..., Any]
+_Argnums = int | Sequence[int]
+
+
+class _Run:
+    """One recorded run of a function, with some of its arguments replaced by fresh inputs."""
+
+    def __init__(self, f: _Function, args: Sequence[Any], argnums: _Argnums) -> None:
+        self._name = name_of(f)
+        single = isinstance(argnums, int)
+        positions = _positions((argnums,) if isinstance(argnums, int) else argnums, len(args))
+        lifted = is_lifted()
+        self.args = list(args)
+        for position in positions:
+            self.args[position] = map_leaves(lambda x: _input(x, lifted), args[position])
+        chosen = tuple(self.args[position] for position in positions)
+        self.primals = chosen[0] if single else chosen
+        self.inputs: list[Tensor] = leaves_of(chosen)
+
+    @classmethod
+    def of(
+        cls, f: _Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: _Argnums
+    ) -> _Run:
+        run = cls(f, args, argnums)
+        with Block(record=True):
+            result = f(*run.args, **kwargs)
+            run.finish(result)
+        return run
+
+    def finish(self, result: Any) -> None:
+        if inspect.isawaitable(result):
+            discard(result)
+            raise UsageError(
+                f"{self._name} returned an awaitable. Only grad and value_and_grad take an async "
+                "function, and it must be an `async def`."
+            )
+        if result is None:
+            raise UsageError(f"{self._name} returned None. Return the value to differentiate.")
+        self.result = map_leaves(as_tensor, result)
+        self.outputs: list[Tensor] = leaves_of(self.result)
+        self.derivative = Derivative(self.inputs, self.outputs)
+
+    def value(self) -> Any:
+        return map_leaves(_export, self.result)
+
+    def pull(self, cotangents: Sequence[Any]) -> list[Any]:
+        """The inputs' cotangents, as tensors if lifted and else as arrays."""
+        lifted = is_lifted()
+        seeds = [
+            None if seed is None else conform(seed, output, "cotangent", lifted)
+            for seed, output in zip(cotangents, self.outputs, strict=True)
+        ]
+        return _filled(self.derivative.pull(seeds, lifted), self.inputs)
+
+    def gradient(self) -> Any:
+        output = self.result
+        if not isinstance(output, Tensor) or output.shape != ():
+            found = f"shape {output.shape}" if isinstance(output, Tensor) else type(output).__name__
+            raise ShapeError(
+                f"A gradient needs a function that returns one number, but {self._name} returned "
+                f"{found}. Reduce it with sum(), or use mf.jacobian or mf.vjp."
+            )
+        if output.dtype.kind != "f":
+            raise GradientError(f"{self._name} returned {output.dtype}, which has no gradient.")
+        return refill(self.primals, map(_export, self.pull([np.ones((), output.dtype)])))
+
+
+def _positions(argnums: Sequence[int], count: int) -> list[int]:
+    positions = [n % count for n in argnums if isinstance(n, int) and -count <= n < count]
+    if len(set(positions)) != len(argnums):
+        raise ArgumentError(
+            f"argnums {tuple(argnums)} must name different positional arguments, but the call has "
+            f"{count}. An argument to differentiate cannot be passed by keyword."
+        )
+    return positions
+
+
+def _input(value: Any, lifted: bool) -> Tensor:
+    if not lifted and isinstance(value, Tensor) and value.grad_node is not None:
+        value._leaving("Differentiating outside its tape's context")
+    return fresh(as_tensor(value), lifted)
+
+
+def _filled(derivatives: Sequence[Any], values: Sequence[Tensor]) -> list[Any]:
+    pairs = zip(derivatives, values, strict=True)
+    return [np.zeros(value.shape, value.dtype) if one is None else one for one, value in pairs]
+
+
+def _export(value: Any) -> Any:
+    """An array that the caller owns or, inside another derivative, a tensor."""
+    if not is_lifted():
+        return np.array(value.value() if isinstance(value, Tensor) else value)
+    return as_tensor(value).detach() if current_scope.get().paused else as_tensor(value)
+
+
+def _matching(model: Any, given: Any, what: str) -> list[Any]:
+    try:
+        return leaves_like(model, given)
+    except LookupError as error:
+        raise ShapeError(f"The {what} must be nested like their values: {error}.") from None
+
+
+def _differentiated(f: _Function, argnums: _Argnums, answer: Callable[[_Run], Any]) -> _Function:
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return answer(_Run.of(f, args, kwargs, argnums))
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        run = _Run(f, args, argnums)
+        with Block(record=True):
+            run.finish(await f(*run.args, **kwargs))
+        return answer(run)
+
+    return functools.wraps(f, updated=())(awaited if is_async(f) else plain)
+
+
+def grad(f: _Function, argnums: _Argnums = 0) -> _Function:
+    """Make a function that gives the gradient of `f`, which returns one number.
+
+    Arguments may be arrays, or arrays inside tuples, lists and dicts. The result is nested in the
+    same way: arrays when outermost, and tensors inside another derivative or a gradient tape.
+
+    Args:
+        f: Plain NumPy code. If it is an `async def`, so is the result.
+        argnums: The position of the argument to differentiate, or a tuple of several.
+    """
+    return _differentiated(f, argnums, _Run.gradient)
+
+
+def value_and_grad(f: _Function, argnums: _Argnums = 0) -> _Function:
+    """Like `grad`, but the function made gives `(value, gradient)`."""
+    return _differentiated(f, argnums, lambda run: (run.value(), run.gradient()))
+
+
+def jacobian(f: _Function, argnums: _Argnums = 0) -> _Function:
+    """Make a function that gives the Jacobian of `f`, of shape `output.shape + input.shape`.
+
+    It takes one backward pass for each element of the output.
+    """
+
+    def blocks(run: _Run, slot: int) -> Any:
+        output, rows = run.outputs[slot], []
+        for index in np.ndindex(output.shape):
+            seed = np.zeros(output.shape, output.dtype)
+            seed[index] = 1
+            rows.append(run.pull([seed if n == slot else None for n in range(len(run.outputs))]))
+        stacks = (
+            np.stack([row[n] for row in rows]) if rows else np.zeros(0, x.dtype)
+            for n, x in enumerate(run.inputs)
+        )
+        pairs = zip(stacks, run.inputs, strict=True)
+        return refill(run.primals, (_export(s.reshape(output.shape + x.shape)) for s, x in pairs))
+
+    return _differentiated(
+        f,
+        argnums,
+        lambda run: refill(run.result, (blocks(run, n) for n in range(len(run.outputs)))),
+    )
+
+
+def jvp(f: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """Forward mode: `f(*primals)`, and its derivative in the direction of the tangents.
+
+    Args:
+        f: Plain NumPy code.
+        primals: A tuple of its arguments.
+        tangents: A tuple with one tangent for each, of the same shape.
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise UsageError("primals and tangents are tuples: write mf.jvp(f, (x,), (v,)).")
+    run, lifted = _Run.of(f, primals, {}, range(len(primals))), is_lifted()
+    pairs = zip(_matching(run.primals, tangents, "tangents"), run.inputs, strict=True)
+    found = run.derivative.push([conform(*pair, "tangent", lifted) for pair in pairs], lifted)
+    return run.value(), refill(run.result, map(_export, _filled(found, run.outputs)))
+
+
+def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """Reverse mode: `f(*primals)`, and a function from its cotangent to a tuple of theirs."""
+    run = _Run.of(f, primals, {}, range(len(primals)))
+
+    def pull_back(cotangent: Any) -> Any:
+        found = run.pull(_matching(run.result, cotangent, "cotangents"))
+        return refill(run.primals, map(_export, found))
+
+    return run.value(), pull_back
