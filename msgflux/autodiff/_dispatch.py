@@ -83,7 +83,16 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     if kwargs:
         raise unsupported(f"{numpy_name(ufunc)} with {', '.join(f'{key}=' for key in kwargs)}")
     if dtype is not None:
-        inputs = tuple(
-            x.astype(dtype) if hasattr(x, "astype") else np.asarray(x, dtype) for x in inputs
-        )
+        inputs = _for_result(ufunc, inputs, np.dtype(dtype))
     return implementation(*inputs)
+
+
+def _for_result(ufunc: Any, inputs: tuple[Any, ...], dtype: np.dtype[Any]) -> tuple[Any, ...]:
+    """The inputs, cast as NumPy would for a result of `dtype`. A comparison's stay as they are."""
+    values = [x if type(x) in (int, float) or hasattr(x, "dtype") else np.array(x) for x in inputs]
+    kinds = (*(getattr(x, "dtype", type(x)) for x in values), *[None] * ufunc.nout)
+    loop = ufunc.resolve_dtypes(kinds, signature=(*[None] * ufunc.nin, *[dtype] * ufunc.nout))
+    return tuple(
+        x.astype(kind) if hasattr(x, "astype") else np.asarray(x, kind)
+        for x, kind in zip(values, loop, strict=False)
+    )

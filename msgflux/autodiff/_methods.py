@@ -45,6 +45,34 @@ def _method(function: Any) -> Callable[..., Tensor]:
     return method
 
 
+class _Selection:
+    """The elements `t.at[index]`."""
+
+    __slots__ = ("_index", "_tensor")
+
+    def __init__(self, tensor: ArrayMethods, index: Any) -> None:
+        self._tensor = tensor
+        self._index = index
+
+    def set(self, values: Any) -> Tensor:
+        """A new tensor with `values` there. Of two values for one place, the last is kept."""
+        return FUNCTIONS[operator.setitem](self._tensor, self._index, values)  # type: ignore[no-any-return]
+
+    def add(self, values: Any) -> Tensor:
+        """A new tensor with `values` added there, once for each time that a place is named."""
+        return FUNCTIONS[operator.iadd](self._tensor, self._index, values)  # type: ignore[no-any-return]
+
+
+class _Selector:
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: ArrayMethods) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, index: Any) -> _Selection:
+        return _Selection(self._tensor, index)
+
+
 class ArrayMethods:
     __slots__ = ()
 
@@ -64,6 +92,8 @@ class ArrayMethods:
     __and__, __rand__ = _binary(np.bitwise_and)
     __or__, __ror__ = _binary(np.bitwise_or)
     __xor__, __rxor__ = _binary(np.bitwise_xor)
+    __lshift__, __rlshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__ = _binary(np.right_shift)
     __lt__, __gt__ = _binary(np.less)
     __le__, __ge__ = _binary(np.less_equal)
     __eq__ = _equality(np.equal)
@@ -75,7 +105,7 @@ class ArrayMethods:
     argmax = _method(np.argmax)
     argmin = _method(np.argmin)
     argsort = _method(np.argsort)
-    conj = conjugate = _method(np.conjugate)
+    conj = conjugate = _unary(np.conjugate)
     copy = _method(np.copy)
     cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
@@ -89,6 +119,7 @@ class ArrayMethods:
     prod = _method(np.prod)
     repeat = _method(np.repeat)
     round = _method(np.round)
+    searchsorted = _method(np.searchsorted)
     squeeze = _method(np.squeeze)
     std = _method(np.std)
     sum = _method(np.sum)
@@ -122,6 +153,21 @@ class ArrayMethods:
     def mT(self) -> Tensor:
         """This tensor with its last two axes swapped."""
         return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> Tensor:
+        """This tensor, since it holds real numbers."""
+        return FUNCTIONS[np.real](self)  # type: ignore[no-any-return]
+
+    @property
+    def imag(self) -> Tensor:
+        """Zeros, since this tensor holds real numbers."""
+        return FUNCTIONS[np.imag](self)  # type: ignore[no-any-return]
+
+    @property
+    def at(self) -> _Selector:
+        """Makes changed copies: `t.at[index].set(values)` and `t.at[index].add(values)`."""
+        return _Selector(self)
 
     def __getitem__(self, index: Any) -> Tensor:
         return FUNCTIONS[operator.getitem](self, index)  # type: ignore[no-any-return]

@@ -1,28 +1,44 @@
-"""Functions that work element by element."""
+"""Smooth functions that work element by element."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff._dispatch import Sample, implements
-from msgflux.autodiff._families import Constant, Elementwise
+from msgflux.autodiff._families import Elementwise
 from msgflux.autodiff._operator import Rule
-from msgflux.autodiff._tensor import check_real
+from msgflux.autodiff._tensor import Tensor, as_tensor, check_real
+from msgflux.errors import GradientError
 
-_ANY: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x()))
-_POSITIVE: tuple[Sample, ...] = (lambda f, x: f(x(2, 3, low=0.5, high=2)),)
-_PAIRS: tuple[Sample, ...] = (
+ANY: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x()))
+PAIRS: tuple[Sample, ...] = (
     lambda f, x: f(x(2, 1), x(3, low=0.5, high=2)),
     lambda f, x: f(x(3), 1.5),
     lambda f, x: f(2, x(3, low=0.5, high=2)),
+    lambda f, x: f([1, 2, 3], x(low=0.5, high=2)),
 )
+_POSITIVE: tuple[Sample, ...] = (lambda f, x: f(x(2, 3, low=0.5, high=2)),)
+_SMALL: tuple[Sample, ...] = (lambda f, x: f(x(2, 3, low=-0.9, high=0.9)),)
+_POWERS: tuple[Sample, ...] = (
+    lambda f, x: f(x(2, 1, low=0.5, high=2), x(3)),
+    lambda f, x: f(x(3), 2),
+    lambda f, x: f(x(3), 3),
+    lambda f, x: f(x(3, low=0.5, high=2), -1.5),
+    lambda f, x: f(x(3), np.arange(3, dtype=np.uint8)),
+    lambda f, x: f(2, x(3)),
+)
+_LN2, _LN10 = math.log(2), math.log(10)
 
 
-def _ufunc(ufunc: Any, samples: tuple[Sample, ...], *partials: Rule, linear: Any = None) -> None:
-    implements(ufunc, *samples)(Elementwise(ufunc.__name__, ufunc, *partials, linear=linear))
+def ufunc(
+    function: Any, samples: tuple[Sample, ...], *partials: Rule | None, linear: Any = None
+) -> None:
+    operation = Elementwise(function.__name__, function, *partials, linear=linear)
+    implements(function, *samples)(operation)
 
 
-def _same(g: Any, *_: Any, **__: Any) -> Any:
+def same(g: Any, *_: Any, **__: Any) -> Any:
     return g
 
 
@@ -30,40 +46,162 @@ def _negated(g: Any, *_: Any) -> Any:
     return -g
 
 
-_ufunc(np.add, _PAIRS, _same, _same, linear="jointly")
-_ufunc(np.subtract, _PAIRS, _same, _negated, linear="jointly")
-_ufunc(np.negative, _ANY, _negated, linear="jointly")
-_ufunc(np.multiply, _PAIRS, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x, linear="each")
-_ufunc(
-    np.divide, _PAIRS, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * out / y, linear="first"
+def _as_dtype(value: Any, dtype: Any) -> Any:
+    if not hasattr(value, "dtype"):
+        return dtype.type(value)
+    return value if value.dtype == dtype else value.astype(dtype)
+
+
+def promoted(partial: Rule) -> Rule:
+    """A rule whose operands, be they numbers or integers, arrive in the result's dtype."""
+    return lambda g, out, *operands: partial(g, out, *(_as_dtype(x, out.dtype) for x in operands))
+
+
+def swapped(partial: Rule) -> Rule:
+    """The rule for the second operand of a symmetric function."""
+    return lambda g, out, x, y: partial(g, out, y, x)
+
+
+def quotient_or_zero(top: Any, bottom: Any) -> Any:
+    zero = bottom == 0
+    return np.where(zero, 0, top / np.where(zero, 1, bottom))
+
+
+ufunc(np.add, PAIRS, same, same, linear="jointly")
+ufunc(np.subtract, PAIRS, same, _negated, linear="jointly")
+ufunc(np.negative, ANY, _negated, linear="jointly")
+ufunc(np.positive, ANY, same, linear="jointly")
+ufunc(np.conjugate, ANY, same, linear="jointly")
+ufunc(np.multiply, PAIRS, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x, linear="each")
+ufunc(
+    np.divide, PAIRS, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * out / y, linear="first"
 )
-_ufunc(np.exp, _ANY, lambda g, out, x: g * out)
-_ufunc(np.log, _POSITIVE, lambda g, out, x: g / x)
-_ufunc(np.tanh, _ANY, lambda g, out, x: g * (1 - out * out))
+ufunc(np.reciprocal, _POSITIVE, lambda g, out, x: -g * out * out)
+ufunc(np.square, ANY, lambda g, out, x: g * (2 * x))
+ufunc(np.sqrt, _POSITIVE, lambda g, out, x: g / (2 * out))
+ufunc(np.cbrt, _POSITIVE, lambda g, out, x: g / (3 * out * out))
 
-for _comparison in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal):
-    implements(_comparison, *_PAIRS)(Constant(_comparison.__name__, _comparison))
+ufunc(np.exp, ANY, lambda g, out, x: g * out)
+ufunc(np.exp2, ANY, lambda g, out, x: g * (out * _LN2))
+ufunc(np.expm1, ANY, lambda g, out, x: g * np.exp(x))
+ufunc(np.log, _POSITIVE, lambda g, out, x: g / x)
+ufunc(np.log2, _POSITIVE, lambda g, out, x: g / (x * _LN2))
+ufunc(np.log10, _POSITIVE, lambda g, out, x: g / (x * _LN10))
+ufunc(np.log1p, _SMALL, lambda g, out, x: g / (1 + x))
 
-_where = Elementwise(
-    "where",
-    np.where,
-    None,
-    lambda g, out, mask, x, y: np.where(mask, g, 0),
-    lambda g, out, mask, x, y: np.where(mask, 0, g),
-    linear="jointly",
-)
+ufunc(np.sin, ANY, lambda g, out, x: g * np.cos(x))
+ufunc(np.cos, ANY, lambda g, out, x: -g * np.sin(x))
+ufunc(np.tan, _SMALL, lambda g, out, x: g * (1 + out * out))
+ufunc(np.arcsin, _SMALL, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arccos, _SMALL, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arctan, ANY, lambda g, out, x: g * np.square(1 / np.hypot(x, 1)))
+ufunc(np.sinh, ANY, lambda g, out, x: g * np.cosh(x))
+ufunc(np.cosh, ANY, lambda g, out, x: g * np.sinh(x))
+ufunc(np.tanh, ANY, lambda g, out, x: g * (1 - out * out))
+ufunc(np.arcsinh, ANY, lambda g, out, x: g / np.hypot(x, 1))
+ufunc(np.arccosh, (lambda f, x: f(x(3, low=1.2, high=3)),), lambda g, out, x: g / np.sinh(out))
+ufunc(np.arctanh, _SMALL, lambda g, out, x: g / ((1 - x) * (1 + x)))
+for _function in (np.deg2rad, np.radians):
+    ufunc(_function, ANY, lambda g, out, x: np.deg2rad(g), linear="jointly")
+for _function in (np.rad2deg, np.degrees):
+    ufunc(_function, ANY, lambda g, out, x: np.rad2deg(g), linear="jointly")
 
 
-@implements(
-    np.where, lambda f, x: f(x(2, 3) > 0, x(3), 0.5), lambda f, x: f([True, False], x(1), x(2))
-)
-def where(condition: Any, x: Any, y: Any, /) -> Any:
-    return _where(condition, x, y)
+def _hypot_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+    return g * quotient_or_zero(x, out)
 
 
-_astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), _same, linear="jointly")
+def _angle_partial(g: Any, out: Any, y: Any, x: Any) -> Any:
+    radius = np.hypot(x, y)
+    return g * quotient_or_zero(quotient_or_zero(x, radius), radius)
+
+
+ufunc(np.hypot, PAIRS, _hypot_partial, swapped(_hypot_partial))
+ufunc(np.arctan2, PAIRS, _angle_partial, lambda g, out, y, x: -_angle_partial(g, out, x, y))
+
+
+def _base_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+    x = _as_dtype(x, out.dtype)
+    if isinstance(y, int | float):  # a number in the program's text, so it is safe to branch on
+        y = float(y)
+        return g * (2 * x if y == 2 else y * x ** (y - 1) if y else 0)
+    y = _as_dtype(y, out.dtype)
+    return g * (y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1))
+
+
+@promoted
+def _exponent_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+    return g * (out * np.log(np.where(x == 0, 1, x)))
+
+
+ufunc(np.power, _POWERS, _base_partial, _exponent_partial)
+ufunc(np.float_power, _POWERS, _base_partial, _exponent_partial)
+
+
+def _log_sum(function: Any, exponential: Any) -> None:
+    @promoted
+    def partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+        tied = np.isinf(x) & (x == y)
+        gap = np.where(tied, 0, y) - np.where(tied, 0, x)
+        return g * exponential(-function(0, gap))  # x - out would lose digits where x is large
+
+    ufunc(function, PAIRS, partial, swapped(partial))
+
+
+_log_sum(np.logaddexp, np.exp)
+_log_sum(np.logaddexp2, np.exp2)
+
+
+def _sinc_partial(g: Any, out: Any, x: Any) -> Any:
+    # Near zero the closed form cancels, so its Taylor series stands in.
+    near = np.abs(x) < 0.1
+    angle, far = np.where(near, x, 0) * math.pi, np.where(near, 1, x)
+    series: Any = 0
+    for n in range(7, 0, -1):
+        series = series * angle * angle + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
+    return g * np.where(near, series * angle * math.pi, (np.cos(far * math.pi) - out) / far)
+
+
+_sinc = Elementwise("sinc", np.sinc, _sinc_partial)
+
+
+@implements(np.sinc, *ANY, lambda f, x: f(x(4, low=-0.1, high=0.1)))
+def sinc(x: Any) -> Any:
+    return _sinc(x)
+
+
+_astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), same, linear="jointly")
 
 
 @implements(np.astype, lambda f, x: f(x(3), np.float64), lambda f, x: f(x(3), np.int32))
 def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
     return _astype(x, dtype=check_real(np.empty(0, dtype)).dtype)
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """A tensor of `x`, in `dtype` if one is given."""
+    x = as_tensor(x)
+    return x if dtype is None or x.dtype == dtype else astype(x, dtype)
+
+
+def as_element(value: Any, dtype: Any) -> Any:
+    """A tensor of `value`, to be stored among elements of `dtype`."""
+    if not isinstance(value, Tensor):
+        check_real(np.asarray(value))
+        return Tensor(np.asarray(value, dtype))
+    if value.requires_grad and np.dtype(dtype).kind != "f":
+        raise GradientError(
+            f"Storing a {value.dtype} value in a tensor of {np.dtype(dtype)} would cut its "
+            "gradient. Give that tensor a float dtype, or store value.detach()."
+        )
+    return cast(value, dtype)
+
+
+@implements(np.real, *ANY)
+def real(val: Any) -> Any:
+    return val
+
+
+@implements(np.copy, *ANY)
+def copy(a: Any) -> Any:
+    return np.positive(a) if a.dtype.kind == "f" else a  # a parameter's copy keeps today's values

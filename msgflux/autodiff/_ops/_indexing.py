@@ -1,4 +1,4 @@
-"""Reading by index, and its transpose: adding by index.
+"""Reading by index, its transpose, which is adding by index, and what is built on the two.
 
 An index is split in two. Its arrays are operands, so that they may be tensors not yet computed.
 The rest is a template, in which `ARRAY` marks their places.
@@ -11,11 +11,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from msgflux.autodiff._dispatch import implements
-from msgflux.autodiff._families import Linear, stand_in
+from msgflux.autodiff._dispatch import Sample, implements
+from msgflux.autodiff._families import Constant, Linear, stand_in
+from msgflux.autodiff._ops._elementwise import as_element
 from msgflux.autodiff._pending import Pending
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 
 class _Mark(enum.Enum):
@@ -26,7 +29,7 @@ ARRAY = _Mark.ARRAY
 Template = tuple[Any, ...]
 
 
-def split_index(index: Any) -> tuple[Template, list[Any]]:
+def split_index(index: Any, *, read_masks: bool = True) -> tuple[Template, list[Any]]:
     template: list[Any] = []
     arrays: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
@@ -35,7 +38,9 @@ def split_index(index: Any) -> tuple[Template, list[Any]]:
             template.append(slice(*(n if n is None else operator.index(n) for n in bounds)))
         elif isinstance(item, Tensor | np.ndarray | list | tuple | range):
             template.append(ARRAY)
-            arrays.append(_index_array(item))
+            # A mask decides the shape of what is selected, so its value is needed now.
+            needed = read_masks and isinstance(item, Tensor) and item.dtype == bool
+            arrays.append(_index_array(np.asarray(item) if needed else item))
         else:
             template.append(item)
     return tuple(template), arrays
@@ -43,8 +48,7 @@ def split_index(index: Any) -> tuple[Template, list[Any]]:
 
 def _index_array(item: Any) -> Any:
     if isinstance(item, Tensor):
-        # A mask decides the result's shape, so its value is needed now.
-        return item.value() if item.dtype == bool else item
+        return item
     array = np.asarray(item)
     return array.astype(np.intp) if array.size == 0 and array is not item else array
 
@@ -108,3 +112,114 @@ scatter_add: Linear = Linear(
 def getitem(a: Any, index: Any) -> Any:
     template, arrays = split_index(index)
     return gather(a, *arrays, template=template)
+
+
+def positions(shape: tuple[int, ...], start: int = 0) -> Any:
+    """Each element's place in the flattened array, counted from `start`."""
+    return np.arange(start, start + math.prod(shape)).reshape(shape)
+
+
+def read_flat(index: Any, *sources: Any) -> Any:
+    """Read by position from tensors that are flattened and laid end to end."""
+    flat = sources[0].ravel() if len(sources) == 1 else np.concatenate(sources, axis=None)
+    return gather(flat, index, template=(ARRAY,))
+
+
+@implements(
+    np.take,
+    lambda f, x: f(x(2, 3), [[0, 5], [5, -1]]),
+    lambda f, x: f(x(2, 3), 1, axis=-1),
+    lambda f, x: f(x(3, 2), x(4, 3).argmax(1), 0),
+    lambda f, x: f(x(3), [True, False]),
+    lambda f, x: f(x(3), [-4, 7], mode="wrap"),
+    lambda f, x: f(x(3), [-1, 7], mode="clip"),
+)
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    if axis is None:
+        a, axis = a.ravel(), 0
+    axis = normalize_axis_index(axis, a.ndim)
+    indices = _index_array(indices)
+    if indices.dtype.kind in "bu":
+        indices = indices.astype(np.intp)
+    if mode == "wrap":
+        indices = indices % a.shape[axis]
+    elif mode == "clip":
+        indices = np.clip(indices, 0, a.shape[axis] - 1)
+    elif mode != "raise":
+        raise ArgumentError(f"The mode of np.take is 'raise', 'wrap' or 'clip', not {mode!r}.")
+    return gather(a, indices, template=(*(slice(None),) * axis, ARRAY))
+
+
+@implements(
+    np.take_along_axis,
+    lambda f, x: f(x(2, 3), np.array([[0, 0], [2, -1]]), 1),
+    lambda f, x: f(x(3, 2), np.array([[2], [0]]), axis=0),
+    lambda f, x: f(x(2, 2), np.array([3, 0]), None),
+    lambda f, x: f(np.eye(3), x(3, 3).argsort(), -1),
+)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, indices = as_tensor(arr), as_tensor(indices)
+    if axis is None:
+        arr, axis = arr.ravel(), 0
+    if indices.dtype.kind not in "iu":
+        raise UsageError(f"np.take_along_axis needs integer indices, not {indices.dtype}.")
+    if indices.ndim != arr.ndim:
+        raise ShapeError(
+            f"np.take_along_axis needs as many axes in the indices, {indices.shape}, as in the "
+            f"values, {arr.shape}. Add the missing ones with np.expand_dims."
+        )
+    arrays = list(np.indices(arr.shape, sparse=True))
+    arrays[normalize_axis_index(axis, arr.ndim)] = indices
+    return gather(arr, *arrays, template=(ARRAY,) * arr.ndim)
+
+
+def _origins(*arrays: Any, template: Template, shape: Any, given: Any) -> Any:
+    """After an assignment, where each element comes from: its own place, or a value's."""
+    origins = positions(shape)
+    origins[join_index(template, arrays)] = positions(given, origins.size)
+    return origins
+
+
+_assigned = Constant("set", _origins, lambda *arrays, template, shape, given: (shape, np.intp))
+
+_UPDATES: tuple[Sample, ...] = (
+    lambda f, x: f(x(3, 2), 1, x(2)),
+    lambda f, x: f(x(2, 4), (..., slice(None, None, -2)), 1.5),
+    lambda f, x: f(x(3, 2), [0, 2, 0], x(3, 1)),
+    lambda f, x: f(x(2, 3), ([1, 1], [2, -1]), x(1, 2)[0]),
+    lambda f, x: f(x(2, 3), x(2, 3) > 0, x()),
+    lambda f, x: f(x(3), np.array([True, False, True]), x(2)),
+    lambda f, x: f(x(3), [], 1.0),
+)
+
+
+def _fitted(a: Any, template: Template, arrays: list[Any], values: Any) -> tuple[Any, Any]:
+    """The values in the dtype of `a` and without spare axes, and the shape that they will fill."""
+    values = as_element(values, a.dtype)
+    shape = selected_shape(a.shape, template, arrays)
+    if values.ndim > len(shape) and set(values.shape[: values.ndim - len(shape)]) == {1}:
+        values = values.reshape(values.shape[values.ndim - len(shape) :])
+    pairs = zip(values.shape[::-1], shape[::-1], strict=False)
+    if values.ndim > len(shape) or any(given not in (1, wanted) for given, wanted in pairs):
+        raise ShapeError(f"Values of shape {values.shape} do not fit a selection of {shape}.")
+    return values, shape
+
+
+@implements(operator.setitem, *_UPDATES)
+def set_at(a: Any, index: Any, values: Any) -> Any:
+    # One value fits any selection, so a mask need not be known yet.
+    template, arrays = split_index(index, read_masks=np.size(values) != 1)
+    values, _ = _fitted(a, template, arrays, values)
+    origins = _assigned(*arrays, template=template, shape=a.shape, given=values.shape)
+    return read_flat(origins, a, values)
+
+
+@implements(operator.iadd, *_UPDATES)
+def add_at(a: Any, index: Any, values: Any) -> Any:
+    template, arrays = split_index(index, read_masks=False)
+    if len(arrays) == 1 and arrays[0].dtype == bool:  # a mask names no place twice
+        return a + set_at(np.zeros_like(a), index, values)
+    template, arrays = split_index(index)
+    values, shape = _fitted(a, template, arrays, values)
+    spread = values if values.shape == shape else np.broadcast_to(values, shape)
+    return a + scatter_add(spread, *arrays, template=template, shape=a.shape)

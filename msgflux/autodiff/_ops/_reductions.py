@@ -1,19 +1,30 @@
 """Functions that combine the elements along axes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from msgflux.autodiff._dispatch import Sample, implements
-from msgflux.autodiff._families import Linear
+from msgflux.autodiff._families import Constant, Elementwise, Fused, Linear
 from msgflux.autodiff._operator import Rule
+from msgflux.autodiff._ops._elementwise import cast, quotient_or_zero
+from msgflux.autodiff._tensor import as_tensor
+from msgflux.errors import ArgumentError, ShapeError
 
 AXES: tuple[Sample, ...] = (
     lambda f, x: f(x(2, 3)),
     lambda f, x: f(x(2, 3), axis=-1),
-    lambda f, x: f(x(2, 3, 2), axis=(0, 2), keepdims=True),
+    lambda f, x: f(x(2, 3, 2), axis=(2, 0), keepdims=True),
+    lambda f, x: f((x(2, 3) * 50).astype(np.int8), 0),
+)
+_TYPED: tuple[Sample, ...] = (*AXES, lambda f, x: f(x(2, 3), 0, np.float64))
+_SPREADS: tuple[Sample, ...] = (
+    *_TYPED,
+    lambda f, x: f(x(2, 3), axis=1, ddof=1),
+    lambda f, x: f(x(4), correction=1),
 )
 
 
@@ -23,6 +34,11 @@ def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
 
 def kept_shape(shape: tuple[int, ...], axis: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(1 if index in axis else length for index, length in enumerate(shape))
+
+
+def count_of(a: Any, axis: Any) -> int:
+    """How many elements go into each result."""
+    return math.prod(a.shape[index] for index in axes_of(a, axis))
 
 
 def reduced_shape(forward: Rule) -> Rule:
@@ -38,6 +54,18 @@ def reduced_shape(forward: Rule) -> Rule:
     return shape
 
 
+def reduction(name: str, forward: Rule, slopes: Rule) -> Fused:
+    """A reduction, given `slopes(out, x, axis)`: its derivative in each element of `x`."""
+
+    def push(tangents: Sequence[Any], out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+        return _sum(tangents[0] * slopes(out, x, axis), axis=axis, keepdims=keepdims)
+
+    def pull(g: Any, wanted: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+        return (g.reshape(kept_shape(x.shape, axis)) * slopes(out, x, axis),)
+
+    return Fused(name, forward, reduced_shape(forward), push, pull)
+
+
 def _spread(g: Any, x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
     return np.broadcast_to(g.reshape(kept_shape(x.shape, axis)), x.shape)
 
@@ -45,16 +73,118 @@ def _spread(g: Any, x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
 _sum = Linear("sum", np.add.reduce, reduced_shape(np.add.reduce), _spread)
 
 
-@implements(np.sum, *AXES)
+@implements(np.sum, *_TYPED, lambda f, x: f(x()), lambda f, x: f(x(0, 2), axis=0))
 def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     if dtype is not None:
-        return sum_(a.astype(dtype), axis, keepdims=keepdims).astype(dtype)
+        return cast(sum_(cast(a, dtype), axis, keepdims=keepdims), dtype)
     return _sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
 
 
-@implements(np.mean, *AXES)
+@implements(np.mean, *_TYPED, lambda f, x: f(x(4) * 5, dtype=int))
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     if dtype is None and a.dtype == np.float16:  # as NumPy does, or the sum would overflow
         return mean(a, axis, np.float32, keepdims=keepdims).astype(np.float16)
-    count = math.prod(a.shape[index] for index in axes_of(a, axis))
-    return sum_(a, axis, dtype, keepdims=keepdims) / count
+    if dtype is None and a.dtype.kind != "f":
+        dtype = np.float64
+    return cast(sum_(a, axis, dtype, keepdims=keepdims) / count_of(a, axis), dtype)
+
+
+def _share_ties(out: Any, x: Any, axis: tuple[int, ...]) -> Any:
+    chosen = (x == out.reshape(kept_shape(x.shape, axis))) | np.isnan(x)
+    return np.divide(chosen, chosen.sum(axis=axis, keepdims=True), dtype=x.dtype)
+
+
+_shares = Constant("shares", _share_ties, lambda out, x, axis: (x.shape, x.dtype))
+
+
+def _extreme(ufunc: Any, *functions: Any) -> None:
+    operation = reduction(
+        functions[0].__name__, ufunc.reduce, lambda out, x, axis: _shares(out, x, axis=axis)
+    )
+
+    def extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        return operation(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+
+    for function in functions:
+        implements(function, *AXES, lambda f, x: f(x()))(extreme)
+
+
+_extreme(np.maximum, np.max, np.amax)
+_extreme(np.minimum, np.min, np.amin)
+
+
+@implements(np.ptp, *AXES)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.var, *_SPREADS)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Any:
+    if correction is not None and ddof != 0:
+        raise ArgumentError("ddof and correction are two names for one option. Give only one.")
+    freedom = count_of(a, axis) - float(ddof if correction is None else correction)
+    squares = np.square(a - mean(a, axis, dtype, keepdims=True))
+    if dtype is None and a.dtype == np.float16:  # the count may not fit
+        total = sum_(squares, axis, np.float32, keepdims=keepdims)
+        return cast(total / max(freedom, 0), np.float16)
+    return cast(sum_(squares, axis, dtype, keepdims=keepdims) / max(freedom, 0), dtype)
+
+
+_deviation = Elementwise("std", np.sqrt, lambda g, out, x: quotient_or_zero(g, 2 * out))
+
+
+@implements(np.std, *_SPREADS)
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float | None = None,
+) -> Any:
+    variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction)
+    return cast(_deviation(variance), dtype)
+
+
+@implements(
+    np.average,
+    *AXES,
+    lambda f, x: f(x(2, 3), axis=0, returned=True),
+    lambda f, x: f(x(2, 3), weights=x(2, 3, low=0.5, high=2)),
+    lambda f, x: f(x(2, 3), 0, [1, 3], True, keepdims=True),
+    lambda f, x: f(np.arange(12).reshape(2, 2, 3), (2, 0), x(3, 2, low=0.5, high=2)),
+)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = as_tensor(a)
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        return (result, np.full_like(result, count_of(a, axis))) if returned else result
+    weights = _aligned(as_tensor(weights), a, axis)
+    dtype = np.result_type(a.dtype, weights.dtype, *([] if a.dtype.kind == "f" else [np.float64]))
+    total = sum_(weights, axis, dtype, keepdims=keepdims)
+    result = sum_(cast(a, dtype) * weights, axis, keepdims=keepdims) / total
+    return (result, np.broadcast_to(total, result.shape)) if returned else result
+
+
+def _aligned(weights: Any, a: Any, axis: Any) -> Any:
+    if weights.shape == a.shape:
+        return weights
+    axes = axes_of(a, axis)
+    if weights.shape != tuple(a.shape[index] for index in axes):
+        raise ShapeError(
+            f"Weights of shape {weights.shape} do not fit shape {a.shape} with axis={axis}. "
+            "Give them the values' shape, or the lengths of the axes named."
+        )
+    shape = [length if index in axes else 1 for index, length in enumerate(a.shape)]
+    return weights.transpose(np.argsort(axes).tolist()).reshape(shape)

@@ -2,13 +2,15 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from msgflux.autodiff._dispatch import implements, unsupported
-from msgflux.autodiff._families import Linear, view_shape
+from msgflux.autodiff._families import Linear, stand_in, view_shape
+from msgflux.autodiff._tensor import as_tensor
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -65,3 +67,68 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 @implements(np.broadcast_to, lambda f, x: f(x(3), (4, 3)), lambda f, x: f(x(2, 1), (3, 2, 2)))
 def broadcast_to(array: Any, shape: Any) -> Any:
     return _broadcast_to(array, shape=as_shape(shape))
+
+
+@implements(np.matrix_transpose, lambda f, x: f(x(2, 1, 3)))
+def matrix_transpose(x: Any, /) -> Any:
+    return swapaxes(x, -1, -2)
+
+
+def _axis_numbers(a: Any) -> Any:
+    """An empty array whose lengths are 0, 1, 2...: its shape shows where the axes have gone."""
+    return np.empty(range(a.ndim))
+
+
+@implements(
+    np.moveaxis, lambda f, x: f(x(2, 1, 3), 0, -1), lambda f, x: f(x(2, 1, 3), (0, 1), (1, 0))
+)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    return transpose(a, np.moveaxis(_axis_numbers(a), source, destination).shape)
+
+
+@implements(np.rollaxis, lambda f, x: f(x(2, 1, 3), 2), lambda f, x: f(x(2, 1, 3), 0, 2))
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    return transpose(a, np.rollaxis(_axis_numbers(a), axis, start).shape)
+
+
+@implements(np.expand_dims, lambda f, x: f(x(2, 3), 1), lambda f, x: f(x(2), axis=(0, -1)))
+def expand_dims(a: Any, axis: Any) -> Any:
+    return _reshape(a, shape=np.expand_dims(stand_in(a), axis).shape)
+
+
+@implements(np.squeeze, lambda f, x: f(x(1, 3, 1)), lambda f, x: f(x(1, 3, 1), axis=-1))
+def squeeze(a: Any, axis: Any = None) -> Any:
+    return _reshape(a, shape=stand_in(a).squeeze(axis).shape)
+
+
+def _at_least(function: Any) -> Callable[..., Any]:
+    @implements(function, lambda f, x: f(x()), lambda f, x: f(x(2), [1.0], x(2, 3)))
+    def at_least(*arys: Any) -> Any:
+        results = [_reshape(a, shape=function(stand_in(a)).shape) for a in map(as_tensor, arys)]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return at_least
+
+
+atleast_1d = _at_least(np.atleast_1d)
+atleast_2d = _at_least(np.atleast_2d)
+atleast_3d = _at_least(np.atleast_3d)
+
+
+@implements(np.broadcast_arrays, lambda f, x: f(x(2, 1), x(3), 1.0))
+def broadcast_arrays(*args: Any) -> Any:
+    tensors = [as_tensor(a) for a in args]
+    shape = np.broadcast_shapes(*(a.shape for a in tensors))
+    return tuple(broadcast_to(a, shape) for a in tensors)
+
+
+@implements(
+    np.meshgrid,
+    lambda f, x: f(x(2), x(3)),
+    lambda f, x: f(x(2), [1, 2, 3], x(1), indexing="ij", sparse=True),
+)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
+    tensors = [as_tensor(a) for a in xi]
+    lines = np.meshgrid(*map(stand_in, tensors), sparse=True, indexing=indexing)
+    grids = tuple(reshape(a, line.shape) for a, line in zip(tensors, lines, strict=True))
+    return grids if sparse else broadcast_arrays(*grids)

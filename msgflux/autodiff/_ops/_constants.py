@@ -1,0 +1,185 @@
+"""Functions through which no gradient flows: tests, rounding, positions and descriptions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from msgflux.autodiff._dispatch import Sample, implements
+from msgflux.autodiff._families import Constant, stand_in
+from msgflux.autodiff._ops._elementwise import ANY, PAIRS, as_element
+from msgflux.autodiff._ops._reductions import axes_of, reduced_shape
+from msgflux.autodiff._tensor import Tensor, as_tensor, check_real, wrap
+
+_SPECIAL: tuple[Sample, ...] = (lambda f, x: f(x(4) + np.array([0, np.nan, np.inf, -np.inf])),)
+_MASKS: tuple[Sample, ...] = (lambda f, x: f(x(2, 3) > 0, x(3) > 0),)
+_INTEGERS: tuple[Sample, ...] = (lambda f, x: f(x(4, low=0, high=9).astype(int), 2),)
+
+
+def _constant(samples: tuple[Sample, ...], *functions: Any) -> None:
+    for function in functions:
+        implements(function, *samples)(Constant(function.__name__, function))
+
+
+_constant(PAIRS, np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_constant(PAIRS, np.floor_divide)
+_constant(ANY, np.sign, np.signbit, np.floor, np.ceil, np.trunc, np.rint, np.spacing)
+_constant(_SPECIAL, np.isfinite, np.isinf, np.isnan)
+_constant(_MASKS + PAIRS, np.logical_and, np.logical_or, np.logical_xor)
+_constant(_MASKS + _INTEGERS, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_constant(_INTEGERS, np.left_shift, np.right_shift, np.gcd, np.lcm)
+_constant((lambda f, x: f(x(4) > 0),), np.logical_not, np.invert)
+
+_round = Constant("round", np.round)
+_isclose = Constant("isclose", np.isclose)
+
+
+def round_(a: Any, decimals: int = 0) -> Any:
+    return _round(a, decimals=int(decimals))
+
+
+for _function in (np.round, np.around):
+    implements(_function, *ANY, lambda f, x: f(x(3), 1))(round_)
+
+
+@implements(np.isposinf, *_SPECIAL)
+def isposinf(x: Any) -> Any:
+    return x == np.inf
+
+
+@implements(np.isneginf, *_SPECIAL)
+def isneginf(x: Any) -> Any:
+    return x == -np.inf
+
+
+@implements(np.isclose, *PAIRS, lambda f, x: f(x(5), x(5), atol=1.0))
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _isclose(a, b, rtol, atol, equal_nan=bool(equal_nan))
+
+
+@implements(np.allclose, *PAIRS, lambda f, x: f(x(5), x(5), atol=5))
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+@implements(np.array_equal, *PAIRS, lambda f, x: f(x(2) * 0, [0, 0]))
+def array_equal(a1: Any, a2: Any) -> Any:
+    a1, a2 = as_tensor(a1), as_tensor(a2)
+    return (a1 == a2).all() if a1.shape == a2.shape else Tensor(False)
+
+
+def _counting(function: Any) -> None:
+    def forward(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+        return np.asarray(function(x, axis=axis, keepdims=keepdims))
+
+    operation = Constant(function.__name__, forward, reduced_shape(forward))
+
+    @implements(
+        function,
+        lambda f, x: f(x(2, 3) > 0),
+        lambda f, x: f(x(2, 3) * [1, 0, 1], axis=0),
+        lambda f, x: f(x(2, 3, 2) > 0, axis=(0, -1), keepdims=True),
+    )
+    def count(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        return operation(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+
+
+for _reducer in (np.any, np.all, np.count_nonzero):
+    _counting(_reducer)
+
+
+def _position(function: Any) -> None:
+    def forward(x: Any, axis: tuple[int], keepdims: bool) -> Any:
+        return function(x, axis=axis[0], keepdims=keepdims)
+
+    operation = Constant(function.__name__, forward, reduced_shape(forward))
+
+    @implements(
+        function,
+        lambda f, x: f(x(2, 3)),
+        lambda f, x: f(x(2, 3), keepdims=True),
+        lambda f, x: f(x(2, 3), -1),
+        lambda f, x: f(x(2, 3), axis=0, keepdims=True),
+    )
+    def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if axis is None:
+            flat = operation(a.ravel(), axis=(0,), keepdims=False)
+            return flat.reshape((1,) * a.ndim) if keepdims else flat
+        return operation(a, axis=(normalize_axis_index(axis, a.ndim),), keepdims=bool(keepdims))
+
+
+_position(np.argmax)
+_position(np.argmin)
+
+_searchsorted = Constant("searchsorted", np.searchsorted, lambda a, v, side: (v.shape, np.intp))
+
+
+@implements(
+    np.searchsorted,
+    lambda f, x: f(np.sort(x(5)), x(2, 2)),
+    lambda f, x: f([-1, 0, 1], x(3), side="right"),
+)
+def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    return _searchsorted(as_tensor(a), as_tensor(v), side=side)
+
+
+# The shapes of these three depend on the data, so they need its values at once.
+@implements(np.nonzero, lambda f, x: f(x(2, 3) > 0))
+def nonzero(a: Any) -> Any:
+    return tuple(wrap(indices, None) for indices in np.nonzero(a.value()))
+
+
+@implements(np.flatnonzero, lambda f, x: f(x(2, 3) > 0))
+def flatnonzero(a: Any) -> Any:
+    return nonzero(a.ravel())[0]
+
+
+@implements(np.argwhere, lambda f, x: f(x(2, 3) > 0))
+def argwhere(a: Any) -> Any:
+    return wrap(np.argwhere(a.value()), None)
+
+
+_LIKE: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x(2), int, shape=(3, 1)))
+
+
+@implements(np.full_like, lambda f, x: f(x(2, 3), x(3)), lambda f, x: f(x(2), 2.5, int, shape=3))
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    fill = as_element(fill_value, a.dtype if dtype is None else dtype)
+    return np.broadcast_to(fill, a.shape if shape is None else shape)
+
+
+def _filled(make: Any, a: Any, dtype: Any, shape: Any) -> Any:
+    array = make(a.shape if shape is None else shape, a.dtype if dtype is None else dtype)
+    return wrap(check_real(array), None)
+
+
+@implements(np.zeros_like, *_LIKE)
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _filled(np.zeros, a, dtype, shape)
+
+
+@implements(np.ones_like, *_LIKE)
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _filled(np.ones, a, dtype, shape)
+
+
+@implements(np.imag, *ANY)
+def imag(val: Any) -> Any:
+    return zeros_like(val)
+
+
+def _description(function: Any, *samples: Sample) -> None:
+    """Register a function that reads only shapes and dtypes."""
+
+    def blank(value: Any) -> Any:
+        return stand_in(value) if isinstance(value, Tensor) else value
+
+    @implements(function, *samples)
+    def describe(*args: Any, **kwargs: Any) -> Any:
+        return function(*map(blank, args), **{name: blank(x) for name, x in kwargs.items()})
+
+
+for _query in (np.shape, np.ndim, np.iscomplexobj, np.isrealobj):
+    _description(_query, *ANY)
+_description(np.size, *ANY, lambda f, x: f(a=x(2, 3), axis=-1))
+_description(np.result_type, lambda f, x: f(x(2), 1.0), lambda f, x: f(np.int32, x()))

@@ -1,0 +1,189 @@
+"""Functions that join several tensors into one, or split one into several."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from msgflux.autodiff._dispatch import Sample, implements
+from msgflux.autodiff._families import Fused, _nonzero
+from msgflux.autodiff._ops._elementwise import cast
+from msgflux.autodiff._ops._shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims
+from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.errors import ArgumentError, ShapeError, UsageError
+
+
+def _part(a: Any, axis: int, start: int, stop: int) -> Any:
+    return a[(*(slice(None),) * axis, slice(start, stop))]
+
+
+def _joined_shape(*parts: Any, axis: int) -> Any:
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        raise ValueError(f"they must be equal except along axis {axis}")
+    first, length = parts[0].shape, sum(x.shape[axis] for x in parts)
+    return (*first[:axis], length, *first[axis + 1 :]), np.result_type(*(x.dtype for x in parts))
+
+
+def _join_tangents(tangents: Sequence[Any], out: Any, *parts: Any, axis: int) -> Any:
+    pairs = zip(tangents, parts, strict=True)
+    return _concatenate(
+        *(np.zeros(x.shape, out.dtype) if t is None else t for t, x in pairs), axis=axis
+    )
+
+
+def _split_cotangent(g: Any, wanted: Sequence[Any], out: Any, *parts: Any, axis: int) -> Any:
+    edges = itertools.pairwise(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
+    return [
+        _part(g, axis, *edge) if want else None for edge, want in zip(edges, wanted, strict=True)
+    ]
+
+
+class _Concatenation(Fused):
+    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+        return not any(not want and _nonzero(x) for x, want in zip(values, wanted, strict=True))
+
+
+_concatenate = _Concatenation(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    _joined_shape,
+    _join_tangents,
+    _split_cotangent,
+)
+
+
+@implements(
+    np.concatenate,
+    lambda f, x: f([x(2, 3), x(1, 3), x(0, 3)]),
+    lambda f, x: f((x(2, 1), [[1], [2]], x(2, 2)), axis=-1),
+    lambda f, x: f([x(2, 2), x()], None, dtype=np.float64),
+    lambda f, x: f(x(2, 3)),
+)
+def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+    parts = [as_tensor(x) for x in arrays]
+    if dtype is not None:
+        for part in parts:
+            if not np.can_cast(part.dtype, dtype, "same_kind"):
+                raise UsageError(f"Joining cannot cast {part.dtype} to {dtype}. Use astype first.")
+        parts = [cast(x, dtype) for x in parts]
+    if axis is None:
+        parts, axis = [x.ravel() for x in parts], 0
+    if not parts[0].ndim:
+        raise ShapeError("Tensors with no axes cannot be concatenated. Use np.stack.")
+    return _concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
+
+
+@implements(
+    np.stack,
+    lambda f, x: f([x(2, 3), x(2, 3)], axis=-1),
+    lambda f, x: f((x(), 2.0, x())),
+    lambda f, x: f([x(2), np.ones(2, np.float32)], 1, dtype=np.float64),
+)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+    parts = [as_tensor(x) for x in arrays]
+    if len(shapes := dict.fromkeys(x.shape for x in parts)) > 1:
+        raise ShapeError(f"np.stack needs one shape, not {', '.join(map(str, shapes))}.")
+    return concatenate([expand_dims(x, axis) for x in parts], axis, dtype=dtype)
+
+
+_STACKS: tuple[Sample, ...] = (
+    lambda f, x: f([x(2, 3), x(2, 3)]),
+    lambda f, x: f((x(2), [1.0, 2.0], x(2))),
+    lambda f, x: f([x(), x(1)]),
+)
+
+
+@implements(np.vstack, *_STACKS)
+def vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return concatenate([atleast_2d(x) for x in tup], 0, dtype=dtype)
+
+
+@implements(np.hstack, *_STACKS)
+def hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [atleast_1d(x) for x in tup]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+
+
+@implements(np.dstack, *_STACKS)
+def dstack(tup: Any) -> Any:
+    return concatenate([atleast_3d(x) for x in tup], 2)
+
+
+@implements(np.column_stack, *_STACKS)
+def column_stack(tup: Any) -> Any:
+    return concatenate([x if x.ndim > 1 else atleast_2d(x).T for x in map(as_tensor, tup)], 1)
+
+
+@implements(np.append, lambda f, x: f(x(2, 2), x()), lambda f, x: f([[1, 2]], x(2, 2), axis=0))
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate([arr, values], axis)
+
+
+@implements(
+    np.block,
+    lambda f, x: f([[x(2, 2), np.zeros((2, 1))], [x(2), 1]]),
+    lambda f, x: f([x(2, 2, 1), x(2, 2, 2)]),
+)
+def block(arrays: Any) -> Any:
+    def leaves(item: Any, depth: int) -> list[tuple[Tensor, int]]:
+        if isinstance(item, tuple) or (isinstance(item, list) and not item):
+            raise ArgumentError("np.block arranges its blocks in lists, none of them empty.")
+        if isinstance(item, list):
+            return [leaf for inner in item for leaf in leaves(inner, depth + 1)]
+        return [(as_tensor(item), depth)]
+
+    blocks, depths = zip(*leaves(arrays, 0), strict=True)
+    if len(set(depths)) > 1:
+        raise ArgumentError("np.block needs every block inside the same number of lists.")
+    ndim, supply = max(depths[0], *(x.ndim for x in blocks)), iter(blocks)
+
+    def join(item: Any, axis: int) -> Any:
+        if isinstance(item, list):
+            return concatenate([join(inner, axis + 1) for inner in item], axis)
+        leaf = next(supply)
+        return leaf.reshape((1,) * (ndim - leaf.ndim) + leaf.shape)
+
+    return join(arrays, -depths[0])
+
+
+def _split(function: Any, ary: Any, sections: Any, axis: int) -> list[Any]:
+    ary = as_tensor(ary)
+    axis = normalize_axis_index(axis, ary.ndim)
+    if isinstance(sections, Tensor):  # it decides the shapes
+        sections = sections.tolist()
+    runs = function(np.arange(ary.shape[axis]), sections)
+    return [_part(ary, axis, *((run[0], run[-1] + 1) if run.size else (0, 0))) for run in runs]
+
+
+@implements(np.split, lambda f, x: f(x(4, 2), 2), lambda f, x: f(x(2, 4), [1, -1, 9], axis=-1))
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    return _split(np.split, ary, indices_or_sections, axis)
+
+
+@implements(np.array_split, lambda f, x: f(x(2, 5), 3, 1), lambda f, x: f(x(4), [3, 1]))
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    return _split(np.array_split, ary, indices_or_sections, axis)
+
+
+@implements(np.hsplit, lambda f, x: f(x(2, 4), 2), lambda f, x: f(x(4), [1]))
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
+
+
+@implements(np.vsplit, lambda f, x: f(x(4, 2), 2))
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 2:
+        raise ShapeError(f"np.vsplit needs two axes or more, not {np.shape(ary)}. Use np.split.")
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit, lambda f, x: f(x(1, 2, 4), [3]))
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 2)
+
+
+@implements(np.unstack, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 3), axis=-1))
+def unstack(x: Any, /, *, axis: int = 0) -> Any:
+    return tuple(np.moveaxis(x, axis, 0))

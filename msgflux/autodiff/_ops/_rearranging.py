@@ -1,0 +1,144 @@
+"""Functions that copy, drop or move elements.
+
+Most run NumPy's own function on the elements' positions, and then read from those positions.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from msgflux.autodiff._dispatch import Sample, implements, unsupported
+from msgflux.autodiff._ops._elementwise import as_element
+from msgflux.autodiff._ops._indexing import ARRAY, positions, read_flat, scatter_add
+from msgflux.autodiff._ops._reductions import axes_of
+from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.errors import ShapeError
+
+
+def _rearranged(function: Any, a: Any, *options: Any) -> Any:
+    a = as_tensor(a)
+    known = (option.value() if isinstance(option, Tensor) else option for option in options)
+    return read_flat(function(positions(a.shape), *known), a)
+
+
+@implements(np.tile, lambda f, x: f(x(2, 2), 2), lambda f, x: f(x(2), (2, 1, 2)))
+def tile(A: Any, reps: Any) -> Any:
+    return _rearranged(np.tile, A, reps)
+
+
+@implements(np.repeat, lambda f, x: f(x(2, 2), 2), lambda f, x: f(x(2, 3), [2, 0, 1], axis=-1))
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    return _rearranged(np.repeat, a, repeats, axis)
+
+
+@implements(np.roll, lambda f, x: f(x(2, 3), 2), lambda f, x: f(x(2, 3), (1, -1), axis=(0, -1)))
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    return _rearranged(np.roll, a, shift, axis)
+
+
+@implements(np.rot90, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 1, 3), -1, (2, 0)))
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    return _rearranged(np.rot90, m, k, axes)
+
+
+@implements(np.delete, lambda f, x: f(x(2, 3), 1), lambda f, x: f(x(2, 3), [0, -1], axis=1))
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    return _rearranged(np.delete, arr, obj, axis)
+
+
+@implements(np.insert, lambda f, x: f(x(2, 3), 1, x(2), 1), lambda f, x: f(x(3), [0, 2], 5))
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr = as_tensor(arr)
+    values = as_element(values, arr.dtype)
+    obj = obj.value() if isinstance(obj, Tensor) else obj
+    index = np.insert(positions(arr.shape), obj, positions(values.shape, arr.size), axis)
+    return read_flat(index, arr, values)
+
+
+@implements(
+    np.pad,
+    lambda f, x: f(x(2, 2), 1),
+    lambda f, x: f(x(2, 2), ((1, 0), (2, 1)), constant_values=((1, 2), (3, 4))),
+    lambda f, x: f(x(3), (1, 2), constant_values=x(2)),
+    lambda f, x: f(x(2, 2), (1, 2), "edge"),
+    lambda f, x: f(x(3), 4, mode="reflect"),
+    lambda f, x: f(x(3), (1, 4), "symmetric", reflect_type="even"),
+    lambda f, x: f(x(2, 2), (3, 0), "wrap"),
+)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise unsupported(f"np.pad with mode={mode!r}")
+    if options.get("reflect_type", "even") != "even":
+        raise unsupported(f"np.pad with reflect_type={options['reflect_type']!r}")
+    sources = [array]
+    if mode == "constant":
+        sources.append(as_element(options.get("constant_values", 0), array.dtype))
+        options["constant_values"] = positions(sources[1].shape, array.size)
+    return read_flat(np.pad(positions(array.shape), pad_width, mode, **options), *sources)
+
+
+@implements(np.flip, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 2, 2), (0, -1)))
+def flip(m: Any, axis: Any = None) -> Any:
+    axes = axes_of(m, axis)
+    return m[tuple(slice(None, None, -1 if index in axes else 1) for index in range(m.ndim))]
+
+
+@implements(np.flipud, lambda f, x: f(x(2, 3)))
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+@implements(np.fliplr, lambda f, x: f(x(2, 3)))
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+def _diagonal_index(rows: int, columns: int, offset: int) -> tuple[Any, Any]:
+    row = np.arange(max(-offset, 0), min(rows, columns - offset))
+    return row, row + offset
+
+
+@implements(
+    np.diagonal,
+    lambda f, x: f(x(3, 3)),
+    lambda f, x: f(x(2, 3), 1),
+    lambda f, x: f(x(2, 2, 3), -1, -1, 0),
+    lambda f, x: f(x(2, 3), 5),
+)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    axes = normalize_axis_tuple((axis1, axis2), a.ndim)
+    if axes != (a.ndim - 2, a.ndim - 1):
+        a = np.moveaxis(a, axes, (-2, -1))
+    return a[(..., *_diagonal_index(a.shape[-2], a.shape[-1], offset))]
+
+
+@implements(np.diagflat, lambda f, x: f(x(2, 2)), lambda f, x: f(x(2), -1))
+def diagflat(v: Any, k: int = 0) -> Any:
+    n = v.size + abs(k)
+    return scatter_add(v.ravel(), *_diagonal_index(n, n, k), template=(ARRAY, ARRAY), shape=(n, n))
+
+
+@implements(np.diag, lambda f, x: f(x(3)), lambda f, x: f(x(2), 1), lambda f, x: f(x(3, 2), k=-1))
+def diag(v: Any, k: int = 0) -> Any:
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"np.diag needs one axis or two, not shape {v.shape}. Use np.diagonal.")
+    return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
+
+
+_TRIANGLES: tuple[Sample, ...] = (
+    lambda f, x: f(x(3, 3)),
+    lambda f, x: f(x(2, 2, 3), 1),
+    lambda f, x: f(x(3), k=-1),
+    lambda f, x: f(x(2, 2) > 0),
+)
+
+
+@implements(np.tril, *_TRIANGLES)
+def tril(m: Any, k: int = 0) -> Any:
+    return np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
+
+
+@implements(np.triu, *_TRIANGLES)
+def triu(m: Any, k: int = 0) -> Any:
+    return np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
