@@ -6,10 +6,12 @@ from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 from msgflux.nn.flow._lambda import Lambda
 from msgflux.nn.flow._sequential import Sequential
+from msgflux.nn.layers._activations import ReLU, Sigmoid, SiLU, Tanh
 from msgflux.nn.layers._dropout import Dropout
 from msgflux.nn.layers._embedding import Embedding, EmbeddingBag
 from msgflux.nn.layers._linear import Linear
 from msgflux.nn.layers._ngrams import HashedNGrams
+from msgflux.nn.layers._normalization import LayerNorm
 
 __all__ = [
     "Dropout",
@@ -17,11 +19,16 @@ __all__ = [
     "EmbeddingBag",
     "HashedNGrams",
     "Lambda",
+    "LayerNorm",
     "Linear",
     "Module",
     "ModuleDict",
     "ModuleList",
     "Parameter",
+    "ReLU",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Tanh",
     "functional",
 ]

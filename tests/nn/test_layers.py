@@ -4,6 +4,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import ArgumentError, OutOfRangeError, ShapeError, UsageError
+from msgflux.nn import functional as F
 
 TABLE = np.array([[1, 8], [2, 4], [6, 0]], np.float32)
 
@@ -105,6 +106,10 @@ def test_dropout_is_seeded_scaled_and_off_in_eval():
     [
         (lambda: nn.Linear(0, 1), "in_features"),
         (lambda: nn.Dropout(1.5), "p must"),
+        (lambda: nn.LayerNorm(()), "normalized_shape"),
+        (lambda: nn.LayerNorm(2.5), "normalized_shape"),
+        (lambda: nn.LayerNorm(2, eps=-1), "eps"),
+        (lambda: attend(dropout_p=2), "dropout_p"),
         (lambda: nn.EmbeddingBag(1, 1, mode="avg"), "mode"),
         (lambda: nn.Embedding(2, 1, padding_idx=2), "padding_idx"),
         (lambda: mf.manual_seed(-1), "seed"),
@@ -113,3 +118,90 @@ def test_dropout_is_seeded_scaled_and_off_in_eval():
 def test_bad_arguments_are_refused_by_name(make, name):
     with pytest.raises(ArgumentError, match=name):
         make()
+
+
+@pytest.mark.parametrize(
+    ("layer", "values", "slopes"),
+    [
+        (nn.ReLU(), [0, 0, 0, 1e4, np.inf], [0, 0, 0, 1, 1]),
+        (nn.SiLU(), [0, 0, 0, 1e4, np.inf], [0, 0, 0.5, 1, 1]),
+        (nn.Tanh(), [-1, -1, 0, 1, 1], [0, 0, 1, 0, 0]),
+        (nn.Sigmoid(), [0, 0, 0.5, 1, 1], [0, 0, 0.25, 0, 0]),
+    ],
+)
+def test_activations_at_zero_and_at_the_extremes(layer, values, slopes):
+    x = np.array([-np.inf, -1e4, 0, 1e4, np.inf], np.float32)
+    output, tangent = mf.jvp(layer, (x,), (np.ones_like(x),))
+    assert output.tolist() == values
+    assert tangent.tolist() == mf.grad(lambda x: layer(x).sum())(x).tolist() == slopes
+    assert np.isnan(layer(np.nan).item())
+    assert not layer.blocking
+
+
+def test_relu_stops_an_infinite_gradient():
+    x = mf.tensor([-1.0, 1.0], requires_grad=True)
+    with mf.Tape(grad=True):
+        F.relu(x).backward([np.inf, 2])
+    assert x.grad.tolist() == [0, 2]
+
+
+def test_softmax_at_the_extremes():
+    x = np.array([[3e38, -3e38], [-np.inf, 0], [1e4, 1e4]], np.float32)
+    assert F.softmax(x).tolist() == [[1, 0], [0, 1], [0.5, 0.5]]
+    assert F.log_softmax(x.T, axis=0)[:, :2].tolist() == [[0, -np.inf], [-np.inf, 0]]
+    assert np.isnan(F.softmax([-np.inf, -np.inf]).value()).all()
+    assert F.softmax(np.ones((2, 0))).shape == F.log_softmax(np.ones((2, 0))).shape == (2, 0)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("f2", 1e3), ("f4", 1e30), ("f8", 1e200)])
+def test_layer_norm_takes_values_whose_squares_overflow(dtype, size):
+    layer, x = nn.LayerNorm(4, dtype=dtype), np.array([[-1, 1, -1, 1], [1, 1, 1, 1]], dtype) * size
+    np.testing.assert_allclose(layer(x), [[-1, 1, -1, 1], [0, 0, 0, 0]], rtol=1e-3)
+    grad = mf.grad(lambda x: layer(x)[0])(x[0])
+    np.testing.assert_allclose(grad * size, [0.5, 0, -0.5, 0], atol=1e-2)
+
+
+def test_layer_norm_over_several_axes():
+    layer = nn.LayerNorm((2, 2), eps=0, bias=False)
+    assert list(layer.state_dict()) == ["weight"]
+    assert layer([[[0, 0], [4, 4]]]).tolist() == [[[-1, -1], [1, 1]]]
+    assert layer(np.ones((0, 2, 2))).shape == (0, 2, 2)
+    with pytest.raises(ShapeError, match=r"\(2, 2\).*\(2, 1\) in LayerNorm"):
+        layer(np.ones((2, 1)))
+
+
+def attend(**options):
+    """With equal scores, each query gets the mean of the values that it may see."""
+    ones = np.ones((3, 2))
+    return F.scaled_dot_product_attention(ones, ones, [[2.0], [4.0], [9.0]], **options)[:, 0]
+
+
+def test_attention_masks():
+    mask = np.array([[0, 0, 0], [0, 1, 1], [1, 0, 1]], bool)
+    assert attend().tolist() == pytest.approx([5, 5, 5])
+    assert attend(is_causal=True).tolist() == pytest.approx([2, 3, 5])
+    for form in (mask, np.where(mask, 0, -np.inf)):
+        assert attend(attn_mask=form).tolist() == [0, 6.5, 5.5]
+        assert attend(attn_mask=form, is_causal=True).tolist() == [0, 4, 5.5]
+
+
+def test_attention_drops_weights_and_scales_the_rest():
+    zeros = np.zeros((50, 1))
+    weights = F.scaled_dot_product_attention(zeros, zeros, np.eye(50), dropout_p=0.75).value()
+    assert set(weights.ravel()) == {0, 4 / 50}
+    assert (weights == 0).mean() == pytest.approx(0.75, abs=0.05)
+
+
+def test_attention_explains_what_does_not_fit():
+    with pytest.raises(ShapeError, match=r"attn_mask has shape \(2, 3, 3\).*\(3, 3\)"):
+        attend(attn_mask=np.ones((2, 3, 3), bool))
+    with pytest.raises(UsageError, match="mask != 0"):
+        attend(attn_mask=[1, 0, 1])
+    for shapes in [
+        ((2,), (3, 2), (3, 1)),
+        ((1, 2), (3, 4), (3, 1)),
+        ((1, 2), (3, 2), (4, 1)),
+        ((2, 1, 2), (3, 3, 2), (3, 1)),
+    ]:
+        with pytest.raises(ShapeError, match="Attention cannot take a query of shape"):
+            F.scaled_dot_product_attention(*map(np.ones, shapes))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import msgflux as mf
-from msgflux.errors import OutOfRangeError, ShapeError
+from msgflux.errors import ArgumentError, OutOfRangeError, ShapeError
 from msgflux.nn import functional as F
 
 
@@ -37,3 +37,62 @@ def test_cross_entropy_explains_bad_labels():
             F.cross_entropy(np.zeros((1, 2)), [label])
     with pytest.raises(ShapeError, match=r"\(1, 2\).*\(3,\)"):
         F.cross_entropy(np.zeros((1, 2)), [0, 0, 0])
+
+
+def test_a_class_with_no_share_may_have_any_logit():
+    for target in ([[0.0, 1.0]], [1]):
+        assert value_and_grad(F.cross_entropy, [[-np.inf, 0]], target)[0] == 0
+    value, grad = value_and_grad(F.cross_entropy, [[-np.inf, 0]] * 2, [0, 1], [0, 1])
+    assert (value, grad.tolist()) == (0, [[0, 0], [0, 0]])
+
+
+def test_the_mean_of_nothing_is_nan_and_trains_nothing():
+    value, grad = value_and_grad(F.cross_entropy, [[1, 2]], [-100], label_smoothing=0.1)
+    assert np.isnan(value)
+    assert grad.tolist() == [[0, 0]]
+    assert np.isnan(F.mse_loss([], []).item())
+    assert np.isnan(F.cross_entropy(np.ones((0, 2)), []).item())
+
+
+def test_a_float16_mean_does_not_overflow():
+    loss = F.mse_loss(np.full(1000, 20, np.float16), np.zeros(1000))
+    assert (loss.item(), loss.dtype) == (400, np.float16)
+
+
+@pytest.mark.parametrize(
+    ("logit", "target", "value", "grad"),
+    [
+        (0, 1, np.log(2), -0.5),
+        (1e4, 0, 1e4, 1),
+        (-1e4, True, 1e4, -1),
+        (50, 1, np.exp(-50), -np.exp(-50)),
+        (np.inf, 1, 0, 0),
+        (-np.inf, 0, 0, 0),
+    ],
+)
+def test_binary_cross_entropy_is_exact_at_the_extremes(logit, target, value, grad):
+    found = value_and_grad(F.binary_cross_entropy_with_logits, logit, target)
+    np.testing.assert_allclose(found, (value, grad), rtol=1e-6)
+
+
+def test_binary_cross_entropy_has_no_kink_at_zero():
+    curvature = mf.grad(mf.grad(lambda x: F.binary_cross_entropy_with_logits(x, 1)))
+    assert curvature(0.0) == 0.25
+
+
+def test_mse_loss():
+    value, grad = value_and_grad(F.mse_loss, [1, 5], [0, 2])
+    assert (value, grad.tolist()) == (5, [1, 3])
+    assert F.mse_loss([1, 5], [0, 2], reduction="none").tolist() == [1, 9]
+    assert F.mse_loss([1, 5], [0, 2], weight=[3, 1]).item() == 3
+
+
+@pytest.mark.parametrize("loss", [F.mse_loss, F.binary_cross_entropy_with_logits])
+def test_nothing_is_broadcast_by_surprise(loss):
+    column, row = np.ones((3, 1)), np.ones(3)
+    with pytest.raises(ShapeError, match=r"\(3, 1\) with a target of shape \(3,\)"):
+        loss(column, row)
+    with pytest.raises(ShapeError, match=r"weight .*shape \(3,\)"):
+        loss(column, column, weight=row)
+    with pytest.raises(ArgumentError, match="reduction"):
+        loss(row, row, reduction="average")

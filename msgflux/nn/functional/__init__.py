@@ -1,6 +1,19 @@
 """Activations and losses as plain functions. They take arrays or tensors, and return tensors."""
 
-from msgflux.nn.functional._losses import cross_entropy
-from msgflux.nn.functional._softmax import log_softmax
+from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
+from msgflux.nn.functional._attention import scaled_dot_product_attention
+from msgflux.nn.functional._losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from msgflux.nn.functional._softmax import log_softmax, softmax
 
-__all__ = ["cross_entropy", "log_softmax"]
+__all__ = [
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "log_softmax",
+    "mse_loss",
+    "relu",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "tanh",
+]

@@ -7,27 +7,73 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._families import Fused
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._tensor import Tensor
+from msgflux.nn.functional._operands import as_float
 
 
-def as_float(input: ArrayLike) -> Tensor:
-    x = as_tensor(input)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+def _shifted(x: Any, axis: int) -> Any:
+    return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
 
 
-def _forward(x: Any, axis: int) -> Any:
-    shifted = x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+# A difference that overflows is -inf, whose share is rightly 0.
+@np.errstate(all="ignore")
+def _log_shares(x: Any, axis: int) -> Any:
+    shifted = _shifted(x, axis)
     shifted -= np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
     return shifted
 
 
+@np.errstate(all="ignore")
+def _shares(x: Any, axis: int) -> Any:
+    shares = _shifted(x, axis)
+    np.exp(shares, out=shares)
+    shares /= np.add.reduce(shares, axis, keepdims=True)
+    return shares
+
+
+def _shares_or_zeros(x: Any, axis: int) -> Any:
+    shares = _shares(x, axis)
+    np.copyto(shares, 0, where=(x == -np.inf).all(axis, keepdims=True))
+    return shares
+
+
+def _same_shape(x: Any, axis: int) -> Any:
+    return x.shape, x.dtype
+
+
+def _through_shares(d: Any, out: Any, axis: int) -> Any:
+    """The Jacobian is symmetric, so this carries tangents and cotangents alike."""
+    return out * (d - (d * out).sum(axis=axis, keepdims=True))
+
+
+def _softmax_from(forward: Any) -> Fused:
+    return Fused(
+        "softmax",
+        forward,
+        _same_shape,
+        lambda dx, out, x, axis: _through_shares(dx[0], out, axis),
+        lambda g, wanted, out, x, axis: (_through_shares(g, out, axis),),
+    )
+
+
+_softmax = _softmax_from(_shares)
+masked_softmax = _softmax_from(_shares_or_zeros)  # a row that is all -inf gives zeros
 _log_softmax = Fused(
     "log_softmax",
-    _forward,
-    lambda x, axis: (x.shape, x.dtype),
+    _log_shares,
+    _same_shape,
     lambda dx, out, x, axis: dx[0] - (dx[0] * np.exp(out)).sum(axis=axis, keepdims=True),
     lambda g, wanted, out, x, axis: (g - np.exp(out) * g.sum(axis=axis, keepdims=True),),
 )
+
+
+def softmax(input: ArrayLike, axis: int = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along an axis, without overflow.
+
+    A score of `-inf` gets 0. A row with `inf`, or with nothing but `-inf`, gives NaN.
+    """
+    x = as_float(input)
+    return _softmax(x, axis=normalize_axis_index(axis, x.ndim))  # type: ignore[no-any-return]
 
 
 def log_softmax(input: ArrayLike, axis: int = -1) -> Tensor:

@@ -1,0 +1,54 @@
+"""Activations, which work element by element."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from msgflux.autodiff._families import Elementwise
+from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.nn.functional._operands import as_float
+
+
+def _logistic(x: Any) -> Any:
+    with np.errstate(over="ignore"):  # 1 / inf is the right answer
+        return 1 / (1 + np.exp(-x))
+
+
+def _silu_partial(g: Any, out: Any, x: Any) -> Any:
+    gate = _sigmoid(x)
+    return g * (gate + np.minimum(out, np.finfo(x.dtype).max) * (1 - gate))
+
+
+_relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: np.where(x <= 0, 0, g))
+_sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
+# Here and in the partial, an infinity is made finite before it meets a zero.
+_silu = Elementwise(
+    "silu", lambda x: np.maximum(x, np.finfo(x.dtype).min) * _logistic(x), _silu_partial
+)
+# log(1 + exp(x)) as one operation: built from its parts, it would have a false kink at 0.
+softplus = Elementwise(
+    "softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda g, out, x: g * _sigmoid(x),
+)
+
+
+def relu(input: ArrayLike) -> Tensor:
+    """`max(x, 0)`. Its derivative at 0 is 0."""
+    return _relu(as_tensor(input))  # type: ignore[no-any-return]
+
+
+def sigmoid(input: ArrayLike) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return _sigmoid(as_float(input))  # type: ignore[no-any-return]
+
+
+def silu(input: ArrayLike) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return _silu(as_float(input))  # type: ignore[no-any-return]
+
+
+def tanh(input: ArrayLike) -> Tensor:
+    """The hyperbolic tangent."""
+    return np.tanh(as_float(input))  # type: ignore[return-value]

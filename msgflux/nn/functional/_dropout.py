@@ -1,0 +1,22 @@
+"""Random zeroing, for the layer and for attention."""
+
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._families import Constant
+from msgflux.autodiff._random import Seed
+from msgflux.autodiff._tensor import Tensor
+
+
+def _draw(seed: Any, shape: tuple[int, ...], dtype: Any, p: float) -> Any:
+    kept = np.random.default_rng(int(seed)).random(shape, np.float32) >= p
+    return kept * dtype.type(1 / (1 - p) if p < 1 else 0)
+
+
+_mask = Constant("dropout_mask", _draw, lambda seed, shape, dtype, p: (shape, dtype))
+
+
+def drop(x: Tensor, p: float) -> Tensor:
+    mask: Tensor = _mask(Seed(), shape=x.shape, dtype=np.result_type(x.dtype, 1.0), p=p)
+    return x * mask

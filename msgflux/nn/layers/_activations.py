@@ -1,0 +1,43 @@
+"""The activations, as modules."""
+
+from numpy.typing import ArrayLike
+
+from msgflux.autodiff._tensor import Tensor
+from msgflux.nn._module import Module
+from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
+
+
+class ReLU(Module):
+    """`max(x, 0)`. Its derivative at 0 is 0."""
+
+    blocking = False
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return relu(input)
+
+
+class SiLU(Module):
+    """`x * sigmoid(x)`."""
+
+    blocking = False
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return silu(input)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    blocking = False
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return tanh(input)
+
+
+class Sigmoid(Module):
+    """`1 / (1 + exp(-x))`."""
+
+    blocking = False
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return sigmoid(input)
