@@ -1,27 +1,50 @@
 """What all optimizers share."""
 
-from collections.abc import Iterable
-from typing import Any
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping, Set
+from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
-from msgflux.errors import ArgumentError, UsageError
+from msgflux.errors import ArgumentError, StateError, UsageError
+from msgflux.nn._arguments import count, number
 from msgflux.nn._parameter import Parameter
 
 
+def finite(name: str, value: Any) -> float:
+    if number(name, value) == math.inf:
+        raise ArgumentError(f"{name} must be finite.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 class Optimizer:
-    def __init__(self, params: Iterable[Parameter]) -> None:
-        if isinstance(params, Parameter) or not isinstance(params, Iterable):
-            raise UsageError("An optimizer takes several parameters: pass module.parameters().")
-        self._parameters = list({id(parameter): parameter for parameter in params}.values())
-        if not self._parameters:
-            raise ArgumentError("There are no parameters to optimize.")
-        for parameter in self._parameters:
-            if not isinstance(parameter, Parameter):
-                raise UsageError(
-                    f"An optimizer updates nn.Parameter, not {type(parameter).__name__}."
-                )
+    """Holds parameters, settings, and what it remembers of each parameter's gradients."""
+
+    _kind: ClassVar[str]
+    _checks: ClassVar[Mapping[str, Callable[[str, Any], Any]]]  # one for each setting
+    _layouts: ClassVar[tuple[Set[str], ...]]  # the keys that a parameter's state may have
+
+    def __init__(self, params: Iterable[Parameter], **settings: Any) -> None:
+        self._parameters = _distinct(params)
         self._states: list[dict[str, Any]] = [{} for _ in self._parameters]
+        self._configure(self._checked(settings))
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. Assign to it between steps to follow a schedule."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = finite("lr", value)
 
     def zero_grad(self) -> None:
         """Set the gradient of every parameter to `None`."""
@@ -31,8 +54,99 @@ class Optimizer:
     def step(self) -> None:
         """Give a new array to every parameter that has a gradient."""
         for parameter, state in zip(self._parameters, self._states, strict=True):
-            if parameter.grad is not None:
-                parameter._adopt(self._update(parameter.value(), parameter.grad, state))
+            grad = parameter.grad
+            if grad is not None:
+                parameter._adopt(self._update(parameter._data, grad, state))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the settings, and of what is remembered of each parameter, in order."""
+        states = copy.deepcopy(self._states)
+        return {"optimizer": self._kind, "settings": self._settings(), "state": states}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take all of a snapshot, settings included, or raise `StateError` and take none of it."""
+        try:
+            _check_keys("the state", state_dict, {"optimizer", "settings", "state"})
+            if state_dict["optimizer"] != self._kind:
+                raise ValueError(f"it comes from {state_dict['optimizer']}")
+            _check_keys("settings", state_dict["settings"], self._checks.keys())
+            settings = self._checked(state_dict["settings"])
+            given, expected = state_dict["state"], len(self._parameters)
+            if len(given) != expected:
+                raise ValueError(f"it is for {len(given)} parameters, but there are {expected}")
+            states = [self._restored(index, state) for index, state in enumerate(given)]
+        except (TypeError, ValueError) as error:
+            raise StateError(
+                f"The state does not fit this {self._kind}, which is unchanged: "
+                f"{str(error).rstrip('.')}. Pass what state_dict() returned, from the same kind "
+                "of optimizer over the same parameters."
+            ) from None
+        self._configure(settings)
+        self._states = states
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
+        return f"{type(self).__name__}({settings})"
 
     def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
+        """The parameter's next array. Only the arrays in `state` may be written into."""
         raise NotImplementedError
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._checks}
+
+    def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: check(name, settings[name]) for name, check in self._checks.items()}
+
+    def _configure(self, settings: Mapping[str, Any]) -> None:
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    def _restored(self, index: int, state: Any) -> dict[str, Any]:
+        _check_keys(f"parameter {index}", state, *self._layouts, set())
+        parameter, restored = self._parameters[index], dict[str, Any]()
+        for name, value in state.items():
+            what = f"{name} of parameter {index}"
+            if name == "step":
+                restored[name] = count(what, value)
+                continue
+            array = np.asarray(value)
+            if array.dtype.kind != "f" or array.shape != parameter.shape:
+                raise ValueError(
+                    f"{what} is {array.dtype} of shape {array.shape}, "
+                    f"but the parameter is {parameter.dtype} of shape {parameter.shape}"
+                )
+            restored[name] = array.astype(parameter.dtype)
+        return restored
+
+
+def _check_keys(what: str, given: Any, *layouts: Set[str]) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} is a {type(given).__name__}, not a dict")
+    if set(given) not in layouts:
+        raise ValueError(f"{what} has the keys {list(given)}, not {sorted(layouts[0])}")
+
+
+def _distinct(params: Iterable[Parameter]) -> list[Parameter]:
+    if isinstance(params, Parameter | Mapping) or not isinstance(params, Iterable):
+        raise UsageError("An optimizer takes several parameters: pass module.parameters().")
+    if isinstance(params, set | frozenset):
+        raise UsageError("A set has no order for state_dict() to keep. Pass a list of parameters.")
+    parameters = list({id(parameter): parameter for parameter in params}.values())
+    if not parameters:
+        raise ArgumentError(
+            "There are no parameters to optimize. module.parameters() can be read only once, "
+            "so call it again for each use."
+        )
+    for parameter in parameters:
+        if isinstance(parameter, Mapping):
+            raise UsageError(
+                "There are no parameter groups. Make one optimizer for each group, with its own "
+                "settings, and call step() on each."
+            )
+        if not isinstance(parameter, Parameter):
+            raise UsageError(
+                f"An optimizer updates nn.Parameter, not {type(parameter).__name__}. "
+                "Pass module.parameters()."
+            )
+    return parameters
