@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, overload
 
 from msgflux.errors import ArgumentError, NotFoundError, UsageError
 from msgflux.nn._definition import FLAGS, check_class, check_flag, prefers_aforward
 from msgflux.nn._hooks import HookSet, register
-from msgflux.nn._invoke import invoke
+from msgflux.nn._invoke import invoke, invoke_now
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
@@ -18,7 +19,7 @@ from msgflux.runtime._bridge import run_in_thread, run_on_loop
 from msgflux.runtime._call import join_path
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._handle import RemovableHandle
-from msgflux.runtime._modes import ASYNC, SYNC, drive
+from msgflux.runtime._modes import ASYNC
 
 if TYPE_CHECKING:
     from msgflux.nn.flow._sequential import Sequential
@@ -95,7 +96,7 @@ class Module:
     def __call__(self: _Sync[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `forward`, with the hooks and observers."""
         if self._forward_hooks or current_scope.get().observers or process.observers:  # type: ignore[attr-defined]
-            return drive(invoke(self, args, kwargs, SYNC))  # type: ignore[arg-type, no-any-return]
+            return invoke_now(self, args, kwargs)  # type: ignore[arg-type, no-any-return]
         return self.forward(*args, **kwargs)
 
     if TYPE_CHECKING:
@@ -259,6 +260,18 @@ class Module:
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> LoadResult:
         """Take all of a state or, raising `StateError` with every fault, none of it."""
         return load_state(self, state_dict, strict)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the state as a safetensors file. If that fails, the old file stays whole."""
+        from msgflux.nn._checkpoint import save  # which imports safetensors
+
+        save(self, path)
+
+    def load(self, path: str | PathLike[str], *, strict: bool = True) -> LoadResult:
+        """Take all of a safetensors file or, raising `StateError` with the cause, none of it."""
+        from msgflux.nn._checkpoint import load
+
+        return load(self, path, strict)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in FLAGS:

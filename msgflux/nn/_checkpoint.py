@@ -1,0 +1,290 @@
+"""A module's state as a safetensors file. docs/reference/checkpoints.md has the format."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import StateError, UsageError
+from msgflux.nn._parameter import Parameter
+from msgflux.nn._state import LoadResult, _items
+from msgflux.runtime._files import atomic_write
+
+if TYPE_CHECKING:
+    from msgflux.nn._module import Module
+
+VERSION = 1
+_VERSION, _VALUES, _CHECKSUM = "msgflux.version", "msgflux.values", "msgflux.sha256"
+_MAX_DEPTH = 64
+_MAX_HEADER = 100_000_000  # safetensors reads no longer one
+
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * n}": np.dtype(f"<{kind}{n}") for kind in "iu" for n in (1, 2, 4, 8)},
+}
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LOOKALIKES = {
+    (b"PK\x03\x04", b"\x80\x02\x8a\n"): (
+        "it is a zip or pickle file, as torch.save writes. Loading one could run code, so write "
+        "it with safetensors.torch.save_file instead"
+    ),
+    (b"version https://git-lfs",): "it is a Git LFS pointer. Fetch the file with `git lfs pull`",
+}
+
+_Arrays = dict[str, NDArray[Any]]
+
+
+def save(module: Module, path: str | os.PathLike[str]) -> None:
+    _check_path(path)
+    try:
+        data = _serialize({key: item.value for key, item in _items(module).items()})
+    except (ValueError, safetensors.SafetensorError) as error:
+        raise StateError(f"{module.name} was not saved to {os.fspath(path)}: {error}") from None
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def load(module: Module, path: str | os.PathLike[str], strict: bool) -> LoadResult:
+    _check_path(path)
+    try:
+        # Read once, not mapped, so that the header and the data come from the same file.
+        with open(path, "rb") as file:
+            state = _deserialize(file.read())
+        _complete_ties(module, state)
+        return module.load_state_dict(state, strict)
+    except StateError as error:
+        raise StateError(f"{os.fspath(path)} was not loaded: {error}") from None
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"A checkpoint is named by its path, not by a {type(path).__name__}.")
+
+
+def _checksum(arrays: _Arrays, values: str) -> str:
+    digest = hashlib.sha256(values.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.reshape(-1).data)
+    return digest.hexdigest()
+
+
+def _header_length(data: bytes) -> int:
+    return int.from_bytes(data[:8], "little")
+
+
+# Writing
+
+
+def _serialize(state: Mapping[str, Any]) -> bytes:
+    arrays: _Arrays = {}
+    forms, problems = {}, []
+    for key, value in state.items():
+        try:
+            array = _storable(value)
+            if array is None or key == "__metadata__":  # a name that safetensors keeps for itself
+                forms[key] = _encode(value, arrays, state, 0)
+            else:
+                arrays[key] = array
+        except TypeError as error:
+            problems.append(f"{key} holds {error}")
+    if problems:
+        raise StateError(
+            "a checkpoint takes arrays of real numbers or text, None, numbers, strings, bytes, "
+            "and plain lists, tuples, sets and dicts of those. Convert these, or make them "
+            "ordinary attributes instead of buffers.\n  " + "\n  ".join(problems)
+        )
+    values = json.dumps(forms, separators=(",", ":"))
+    metadata = {_VERSION: str(VERSION), _VALUES: values, _CHECKSUM: _checksum(arrays, values)}
+    data = safetensors.numpy.save(arrays, metadata)
+    if _header_length(data) > _MAX_HEADER:
+        raise StateError("its buffers that are not arrays take over 100 MB. Make them arrays.")
+    return data
+
+
+def _storable(value: Any) -> NDArray[Any] | None:
+    """The value as safetensors needs it, little-endian and in C order, if it can be a tensor."""
+    array = value.value() if isinstance(value, Tensor) else value
+    if type(array) not in (np.ndarray, np.memmap) or array.dtype.kind not in "fiub":
+        return None
+    dtype = array.dtype.newbyteorder("<")
+    return np.asarray(array, dtype, order="C") if dtype in _DTYPES.values() else None
+
+
+def _encode(value: Any, arrays: _Arrays, state: Mapping[str, Any], depth: int) -> Any:
+    """A buffer as JSON data. The arrays inside it join `arrays`, under names not in `state`."""
+    kind = type(value)
+    if value is None or kind is bool:
+        return value
+    if kind is int:
+        return value if abs(value) <= 2**53 else {"int": hex(value)}
+    if kind is float:
+        return value if math.isfinite(value) else {"float": repr(value)}
+    if kind is str:  # JSON would join two lone surrogates into one character
+        return {"codepoints": list(map(ord, value))} if _SURROGATE.search(value) else value
+    if kind is bytes:
+        return {"bytes": base64.b64encode(value).decode()}
+    if depth >= _MAX_DEPTH:
+        raise TypeError(f"itself, or values nested more than {_MAX_DEPTH} deep")
+
+    def inner(item: Any) -> Any:
+        return _encode(item, arrays, state, depth + 1)
+
+    if kind is list:
+        return [inner(item) for item in value]
+    if kind in _COLLECTIONS.values():
+        return {kind.__name__: [inner(item) for item in value]}
+    if kind is dict:
+        return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
+    if isinstance(value, np.generic):
+        return {"scalar": inner(np.asarray(value))}
+    if kind is Tensor:
+        return {"tensor": inner(value.value())}
+    if kind is np.ndarray and value.dtype.kind == "U":
+        return {"strings": [list(value.shape), inner(value.ravel().tolist())]}
+    array = None if isinstance(value, Parameter) else _storable(value)
+    if array is None:
+        dtype = f" with dtype {value.dtype}" if isinstance(value, np.ndarray | Tensor) else ""
+        raise TypeError(f"a value of type {kind.__name__}{dtype}")
+    name = f"msgflux.array.{len(arrays)}"
+    while name in state:
+        name += "_"
+    arrays[name] = array
+    return {"array": name}
+
+
+# Reading
+
+
+def _damaged(cause: str) -> StateError:
+    return StateError(f"it is damaged ({cause}). Restore it from a copy, or save it again.")
+
+
+def _deserialize(data: bytes) -> dict[str, Any]:
+    metadata = _metadata(data)
+    ours = not metadata.keys().isdisjoint((_VERSION, _VALUES, _CHECKSUM))
+    if ours:
+        _check_version(metadata.get(_VERSION))
+    try:
+        views = safetensors.deserialize(data)  # type: ignore[no-untyped-call, unused-ignore]
+    except safetensors.SafetensorError as error:
+        raise _damaged(f"truncated, or its header does not match its data: {error}") from None
+    arrays = {name: _array(name, **view) for name, view in views}
+    if not ours:
+        return arrays
+    values = metadata.get(_VALUES, "")
+    if _checksum(arrays, values) != metadata.get(_CHECKSUM):
+        raise _damaged("its contents do not match their checksum")
+    try:
+        decoded = {key: _decode(form, arrays) for key, form in json.loads(values).items()}
+    except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
+        raise _damaged(f"{_VALUES} cannot be read") from None
+    return arrays | decoded
+
+
+def _metadata(data: bytes) -> dict[str, Any]:
+    """Read here, because safetensors gives metadata only from a path."""
+    if not data:
+        raise _damaged("the file is empty")
+    if data[8:9] not in (b"{", b""):
+        causes = (cause for starts, cause in _LOOKALIKES.items() if data.startswith(starts))
+        raise StateError(
+            next(causes, "it is not a safetensors file, or its start is damaged") + "."
+        )
+    end = 8 + _header_length(data)
+    if end > len(data):
+        raise _damaged(f"truncated at byte {len(data)}, inside its header")
+    try:
+        return dict(json.loads(data[8:end]).get("__metadata__") or {})
+    except (RecursionError, TypeError, ValueError):
+        raise _damaged("its header is not valid JSON") from None
+
+
+def _check_version(version: object) -> None:
+    if not isinstance(version, str) or not re.fullmatch("[1-9][0-9]{0,8}", version):
+        raise _damaged(f"its format version is {version!r}")
+    if int(version) > VERSION:
+        raise StateError(
+            f"its format version, {version}, is newer than {VERSION}, the last that this release "
+            "reads. Upgrade msgflux."
+        )
+
+
+def _array(name: str, dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
+    if dtype == "BF16":  # which is the upper half of a float32
+        flat: NDArray[Any] = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    elif dtype in _DTYPES:
+        flat = np.frombuffer(data, _DTYPES[dtype])
+    else:
+        raise StateError(f"{name} has the dtype {dtype}. Convert it to float32 and save it again.")
+    try:
+        return flat.reshape(shape)
+    except ValueError as error:
+        raise _damaged(f"{name} has an impossible shape: {error}") from None
+
+
+def _decode(form: Any, arrays: _Arrays) -> Any:
+    """The reverse of `_encode`. It takes the arrays that it uses out of `arrays`."""
+    if isinstance(form, list):
+        return [_decode(item, arrays) for item in form]
+    if not isinstance(form, dict):
+        return form
+    ((tag, body),) = form.items()
+    body = _decode(body, arrays)
+    match tag:
+        case "int":
+            return int(body, 16)
+        case "float":
+            return float(body)
+        case "codepoints":
+            return "".join(map(chr, body))
+        case "bytes":
+            return base64.b64decode(body)
+        case "dict":
+            return dict(body)
+        case "scalar":
+            return body[()]
+        case "tensor":
+            return Tensor(body)
+        case "strings":
+            return np.array(body[1], str).reshape(body[0])
+        case "array":
+            return arrays.pop(body).copy()
+    return _COLLECTIONS[tag](body)
+
+
+def _complete_ties(module: Module, state: dict[str, Any]) -> None:
+    """Other writers store a shared value under one of its names. Give it the rest."""
+    ties: dict[object, list[str]] = {}
+    for key, (owner, name, value) in _items(module).items():
+        identity = id(value) if isinstance(value, Parameter) else (id(owner), name)
+        ties.setdefault(identity, []).append(key)
+    for keys in ties.values():
+        first = next((key for key in keys if key in state), None)
+        if first is None:
+            continue
+        for key in keys:
+            if _differ(state.setdefault(key, state[first]), state[first]):
+                raise StateError(
+                    f"{first} and {key} are tied in {module.name}, but differ in the file. "
+                    "Build the module as it was when it was saved."
+                )
+
+
+def _differ(a: Any, b: Any) -> bool:
+    arrays = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+    return arrays and a is not b and (a.shape != b.shape or a.tobytes() != b.tobytes())
