@@ -19,6 +19,8 @@ from msgflux.autodiff._tensor import Tensor, as_tensor, own_array
 from msgflux.autodiff._trace import Operation, Trace, needed_for
 from msgflux.errors import GradientError, GraphError, ShapeError, UsageError
 
+_Specs = dict[Hashable, Pending]
+
 
 def spec_like(example: Any) -> Pending:
     array = example if isinstance(example, Tensor | Pending) else own_array(example)
@@ -72,8 +74,8 @@ class RecordedGraph:
         def read(key: Hashable, reader: str) -> Any:
             if key not in specs:
                 raise GraphError(
-                    f"{reader} uses the key {key!r}, which is no input, constant or earlier output. "
-                    "List each operation after those that it depends on."
+                    f"{reader} uses the key {key!r}, which is no input, constant or earlier "
+                    "output. List each operation after those that it depends on."
                 )
             return specs[key]
 
@@ -182,7 +184,7 @@ class RecordedGraph:
             found = self._derivative(primals, moving, slots, {}, lifted=True).push(tangents, True)
             return self._or_zeros(found, [self.output_keys[slot] for slot in slots])
 
-        tangents = {next_key(): spec for spec in specs.values() if spec.dtype.kind == "f"}
+        tangents: _Specs = {next_key(): spec for spec in specs.values() if spec.dtype.kind == "f"}
         return self._traced(derivative, {**specs, **tangents}, fixed=len(specs))
 
     def transpose(self) -> RecordedGraph:
@@ -200,7 +202,7 @@ class RecordedGraph:
                 transpose_map(lambda x: self(*primals, *x), examples, cotangents), linear
             )
 
-        cotangents = {next_key(): spec_like(self._specs[key]) for key in self.output_keys}
+        cotangents: _Specs = {next_key(): spec_like(self._specs[key]) for key in self.output_keys}
         specs = {key: self._specs[key] for key in fixed}
         return self._traced(transposed, {**specs, **cotangents}, fixed=len(fixed))
 

@@ -44,10 +44,10 @@ class GraphOperator(Operator):
     def _packed(self, results: Sequence[Any]) -> Any:
         return results[0] if self.outputs == 1 else tuple(results)
 
-    def _forward(self, *values: Any) -> Any:  # type: ignore[override]
+    def _forward(self, *values: Any) -> Any:
         return self._packed(self.graph._run(dict(zip(self.keys, values, strict=True))))
 
-    def _shape(self, *values: Any) -> Any:  # type: ignore[override]
+    def _shape(self, *values: Any) -> Any:
         specs = (self.graph._specs[key] for key in self.graph.output_keys)
         return self._packed([(spec.shape, spec.dtype) for spec in specs])
 

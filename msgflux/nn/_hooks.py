@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import pickle
 import sys
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
     from msgflux.nn._module import Module
 
 _registering = threading.RLock()
+_SIGNATURES = {
+    "pre": ("module", "args", "kwargs"),
+    "post": ("module", "args", "kwargs", "output"),
+    "error": ("module", "args", "kwargs", "error"),
+}
 
 
 class Hook:
@@ -69,8 +75,7 @@ NO_HOOKS = HookSet()
 def register(
     module: Module, kind: Literal["pre", "post", "error"], function: Any, prepend: bool
 ) -> RemovableHandle:
-    if not callable(function):
-        raise UsageError(f"A hook must be callable, but got {type(function).__name__}.")
+    _check_signature(function, _SIGNATURES[kind])
     hook, owner = Hook(function), weakref.ref(module)
 
     def change(edit: Callable[[tuple[Hook, ...]], tuple[Hook, ...]]) -> None:
@@ -83,3 +88,14 @@ def register(
 
     change(lambda hooks: (hook, *hooks) if prepend else (*hooks, hook))
     return RemovableHandle(lambda: change(lambda hooks: tuple(h for h in hooks if h is not hook)))
+
+
+def _check_signature(function: Any, names: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*names)
+    except ValueError:
+        pass  # a built-in that does not tell its signature
+    except TypeError as error:
+        raise UsageError(
+            f"The hook {name_of(function)} must be callable as ({', '.join(names)}): {error}."
+        ) from None

@@ -13,10 +13,22 @@ from msgflux.nn._hooks import NO_HOOKS, Hook, HookSet
 from msgflux.nn._paths import path_of
 from msgflux.runtime._call import Call, current_call, is_cancellation, logger
 from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._modes import SYNC, Mode, discard
+from msgflux.runtime._modes import SYNC, Mode, discard, raise_bare_stop
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
+
+
+def invoke_now(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`drive(invoke(...))`, without the exception by which a coroutine hands over its result."""
+    result: list[Any] = []
+    try:
+        for _ in invoke(module, args, kwargs, SYNC, None, result).__await__():
+            raise AssertionError("a coroutine suspended in synchronous mode")
+    except RuntimeError as error:
+        raise_bare_stop(error)
+        raise
+    return result[0]
 
 
 async def invoke(
@@ -25,14 +37,26 @@ async def invoke(
     kwargs: dict[str, Any],
     mode: Mode,
     stamp: Mapping[str, Any] | None = None,
+    into: list[Any] | None = None,
 ) -> Any:
-    """Begin, pre-hooks, the body, post or error hooks, end. `stamp` is the first attributes."""
+    """Begin, pre-hooks, the body, post or error hooks, end.
+
+    `stamp` gives the call its first attributes. The output is returned, or appended to `into`.
+    """
     hooks = module._forward_hooks or NO_HOOKS
     call = None
     try:
-        if current_scope.get().observers or process.observers:
-            call = _new_call(module, args, dict(kwargs), stamp)
-            call._begin()
+        scope = current_scope.get()
+        if scope.observers or process.observers:
+            parent = current_call()
+            root, path = module, ""
+            if parent is not None and parent._root is not None:
+                root = parent._root
+                path = path_of(module, root, parent.module, parent.path)
+            call = Call(scope, parent, module, root, module.name, path, args, kwargs.copy())
+            if stamp:
+                call.attributes.update(stamp)
+            call._begin(scope)
         try:
             for hook in hooks.pre:
                 result = hook.function(module, args, kwargs)
@@ -57,26 +81,12 @@ async def invoke(
     except BaseException as error:
         if call is not None:
             call._end(error)
-            call = None  # the error's traceback holds this frame, and the call holds the error
+            call = parent = None  # they hold the error, whose traceback holds this frame
         raise
     if call is not None:
         call.output = output
         call._end(None)
-    return output
-
-
-def _new_call(
-    module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], stamp: Mapping[str, Any] | None
-) -> Call:
-    parent = current_call()
-    if parent is None or parent._root is None:
-        call = Call(parent, module, module, module.name, "", args, kwargs)
-    else:
-        path = path_of(module, parent._root, parent.module, parent.path)
-        call = Call(parent, module, parent._root, module.name, path, args, kwargs)
-    if stamp:
-        call.attributes.update(stamp)
-    return call
+    return output if into is None else into.append(output)
 
 
 def _new_arguments(

@@ -10,10 +10,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from msgflux.errors import UsageError
-from msgflux.runtime._context import ForwardHooks, current_scope, merge, process
+from msgflux.runtime._context import ForwardHooks, Scope, current_scope, merge, process
 
 Status = Literal["running", "ok", "error", "cancelled"]
 
@@ -70,7 +70,6 @@ class Call:
         "__weakref__",
         "_entered",
         "_epoch",
-        "_observers",
         "_root",
         "_trace_id",
         "args",
@@ -91,6 +90,7 @@ class Call:
 
     def __init__(
         self,
+        scope: Scope,
         parent: Call | None,
         module: Any,
         root: Any,
@@ -106,15 +106,14 @@ class Call:
         self.path: str = path
         self.args: tuple[Any, ...] = args
         self.kwargs: dict[str, Any] = kwargs
-        self.metadata: Mapping[str, Any] = current_scope.get().metadata
+        self.metadata: Mapping[str, Any] = scope.metadata
         self.attributes: dict[str, Any] = {}
         self.output: Any = None
         self.error: BaseException | None = None
         self.status: Status = "running"
         self.duration_ns: int = 0
         self._root = root  # the outermost module so far, whose tree names the paths
-        self._observers: tuple[ForwardHooks, ...] = ()
-        self._entered: tuple[list[Call], Token[Sequence[Call | None]]] | None = None
+        self._entered: tuple[Sequence[ForwardHooks], list[Call], Token[Any]] | None = None
         # One reading of the wall clock serves a whole tree of calls, so children always nest.
         now = perf_counter_ns()
         self._epoch: int = time_ns() - now if parent is None else parent._epoch
@@ -132,14 +131,13 @@ class Call:
     def __repr__(self) -> str:
         return f"<Call {self.id} {self.name} path={self.path!r} {self.status}>"
 
-    def _begin(self) -> None:
-        observers = current_scope.get().observers
+    def _begin(self, scope: Scope) -> None:
+        observers = scope.observers
         if process.observers:
             observers = merge(process.observers, observers) if observers else process.observers
         cell = [self]
-        self._entered = cell, _cell.set(cell)
+        self._entered = observers, cell, _cell.set(cell)
         for observer in observers:
-            self._observers += (observer,)
             try:
                 observer.on_forward_begin(self)
             except Exception:
@@ -154,10 +152,10 @@ class Call:
             self.status = "cancelled" if is_cancellation(error) else "error"
         if self._entered is None:
             return
-        observers, (cell, token) = self._observers, self._entered
-        self._observers, self._entered = (), None
+        observers, cell, token = self._entered
+        self._entered = None
         try:
-            for observer in reversed(observers):
+            for observer in observers[::-1]:
                 try:
                     observer.on_forward_end(self)
                 except Exception:
@@ -196,16 +194,17 @@ class traced:
             raise UsageError(
                 f'traced takes a name first, not {type(name).__name__}: with traced("step"): ...'
             )
-        self._name, self._args, self._kwargs = name, args, kwargs
+        self._name, self._arguments = name, (args, kwargs)
 
     def __enter__(self) -> Call:
         parent = current_call()
         root, path = (None, "") if parent is None else (parent._root, parent.path)
         path = join_path(path, self._name)
-        call = self._call = Call(parent, None, root, self._name, path, self._args, self._kwargs)
-        if current_scope.get().observers or process.observers:
+        scope = current_scope.get()
+        call = self._call = Call(scope, parent, None, root, self._name, path, *self._arguments)
+        if scope.observers or process.observers:
             try:
-                call._begin()
+                call._begin(scope)
             except BaseException as error:
                 call._end(error)
                 raise
@@ -213,6 +212,11 @@ class traced:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._call._end(error)
+
+    def __call__(self, function: object) -> NoReturn:
+        raise UsageError(
+            "traced is no decorator. Use it in `with`, or wrap the function in nn.Lambda."
+        )
 
 
 def annotate(**attributes: Any) -> None:

@@ -88,7 +88,17 @@ def _checked(observer: object) -> ForwardHooks:
     raise UsageError(f"An observer is an instance of a ForwardHooks subclass, but got {found}.")
 
 
-class ExecutionContext:
+class AlsoAsync:
+    """Lets a context manager that never waits be entered with `async with` as well."""
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()  # type: ignore[attr-defined, no-any-return]
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.__exit__(*exc_info)  # type: ignore[attr-defined]
+
+
+class ExecutionContext(AlsoAsync):
     """Adds observers and metadata to the calls made inside a `with` block.
 
     Contexts nest and add up, and follow the block into its tasks and fallback threads.
@@ -103,6 +113,8 @@ class ExecutionContext:
     ) -> None:
         if not isinstance(hooks, Iterable):
             raise UsageError("hooks= takes a list of observers: write hooks=[observer].")
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise UsageError('metadata= takes a dict, such as {"request_id": "r1"}.')
         self._observers = tuple(map(_checked, hooks))
         self._metadata = dict(metadata or {})
 

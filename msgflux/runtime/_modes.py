@@ -20,13 +20,16 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     except RuntimeError as error:
-        # Python wraps a StopIteration that leaves a coroutine. Plain code expects it bare.
-        if error.__traceback__.tb_next or type(error.__cause__) is not StopIteration:  # type: ignore[union-attr]
-            raise
-        stop = error.__cause__
-    else:
-        raise AssertionError("a coroutine suspended in synchronous mode")
-    raise stop
+        raise_bare_stop(error)
+        raise
+    raise AssertionError("a coroutine suspended in synchronous mode")
+
+
+def raise_bare_stop(error: RuntimeError) -> None:
+    """Python wraps a StopIteration that leaves a coroutine, but a plain caller expects it bare."""
+    wrapped_here = error.__traceback__ is not None and error.__traceback__.tb_next is None
+    if wrapped_here and isinstance(error.__cause__, StopIteration):
+        raise error.__cause__ from None
 
 
 def discard(awaitable: object) -> None:

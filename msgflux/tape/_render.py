@@ -85,7 +85,9 @@ def _signature(entry: Entry, parent: Entry | None) -> str:
     if parent is not None:
         label = "" if label == parent.path else label.removeprefix(parent.path + ".")
     label = f"{label}: " if label and label != entry.name else ""
-    text = f"{label}{entry.name}({', '.join(map(str, entry.inputs))})"
+    named = len(entry.inputs) > 1  # a lone argument needs no name
+    inputs = (f"{s.name}={s}" if named and s.name.isidentifier() else str(s) for s in entry.inputs)
+    text = f"{label}{entry.name}({', '.join(inputs)})".replace("NoneType", "None")
     outputs = ", ".join(map(str, entry.outputs))
     if entry.status != "ok":
         return text

@@ -38,24 +38,31 @@ _new = tuple.__new__
 _dtype_name = functools.lru_cache(maxsize=256)(str)
 
 
+@functools.lru_cache(maxsize=4096)
+def _plain_spec(name: str, kind: type) -> Spec | None:
+    """The spec that all values of a class share, if they do. Entries then share it too."""
+    if kind is list or kind is tuple or issubclass(kind, (Tensor, np.ndarray, np.generic)):
+        return None
+    return Spec(name, kind.__name__)
+
+
 def spec_of(name: str, value: Any) -> Spec:
     kind = type(value)  # not isinstance, which would ask the value for its __class__
-    if kind is list or kind is tuple:
-        return _new(Spec, (name, kind.__name__, (len(value),), None))
-    if issubclass(kind, Tensor):
-        value = value._data
-    elif not issubclass(kind, (np.ndarray, np.generic)):
-        return _new(Spec, (name, kind.__name__, None, None))
     try:
+        spec = _plain_spec(name, kind)
+        if spec is not None:
+            return spec
+        if kind is list or kind is tuple:
+            return _new(Spec, (name, kind.__name__, (len(value),), None))
         return _new(Spec, (name, kind.__name__, value.shape, _dtype_name(value.dtype)))
-    except Exception:  # a subclass of ndarray may do anything
+    except Exception:  # a metaclass, or a subclass of ndarray, may do anything
         return Spec(name, kind.__name__)
 
 
 def input_specs(
     names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Spec, ...]:
-    specs = tuple(map(spec_of, names, args))
+    specs = (spec_of(names[0], args[0]),) if len(args) == 1 else tuple(map(spec_of, names, args))
     if kwargs:
         specs += tuple(map(spec_of, list(kwargs)[: _MOST - len(specs)], kwargs.values()))
     return specs

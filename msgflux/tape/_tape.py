@@ -18,7 +18,7 @@ from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import UsageError
 from msgflux.nn._arguments import count
 from msgflux.runtime._call import Call
-from msgflux.runtime._context import ExecutionContext, ForwardHooks, current_scope
+from msgflux.runtime._context import AlsoAsync, ExecutionContext, ForwardHooks, current_scope
 from msgflux.tape._entry import Entry
 from msgflux.tape._gradients import GradientLog
 from msgflux.tape._log import CallLog
@@ -26,7 +26,7 @@ from msgflux.tape._redact import Redactor, policy
 from msgflux.tape._render import render
 
 
-class Tape(ForwardHooks):
+class Tape(ForwardHooks, AlsoAsync):
     """Records every call inside a `with` block, across its tasks and threads.
 
     Args:
@@ -115,7 +115,7 @@ class Tape(ForwardHooks):
 
     def on_forward_begin(self, call: Call) -> None:
         """Start an entry."""
-        if not self._log.entries and not self._log.closed:
+        if call.metadata and not self._log.entries and not self._log.closed:
             self._take_metadata(call.metadata)
         self._log.begin(call)
 

@@ -195,9 +195,10 @@ def test_a_pre_hooks_bad_result_is_explained(result):
         add(1)
 
 
-def test_a_hook_must_be_callable():
-    with pytest.raises(UsageError, match="callable"):
-        Add().register_forward_hook(None)
+@pytest.mark.parametrize("hook", [None, lambda module, args, output: output])
+def test_a_hook_with_the_wrong_signature_is_refused_at_once(hook):
+    with pytest.raises(UsageError, match=r"callable as \(module, args, kwargs, output\)"):
+        Add().register_forward_hook(hook)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])

@@ -26,7 +26,8 @@ class Lambda(Flow):
         self, f: Callable[..., Any], *, external: bool = False, blocking: bool = True
     ) -> None:
         if not callable(f):
-            raise UsageError(f"A step is a module or a function, not {type(f).__name__}.")
+            mend = " To pass several, write *steps." if isinstance(f, list | tuple) else ""
+            raise UsageError(f"A step is a module or a function, not {type(f).__name__}.{mend}")
         if isinstance(f, type) and issubclass(f, Module):
             raise UsageError(f"A step is an instance, not a class. Write {f.__name__}(...).")
         if inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f):
