@@ -8,6 +8,7 @@ nav:
       - tutorials/hooks.md
       - tutorials/tape.md
       - tutorials/gradients.md
+      - tutorials/digits.md
   - Explanation:
       - explanation/concurrency.md
   - Reference:
@@ -16,6 +17,7 @@ nav:
       - reference/tape.md
       - reference/tensors.md
       - reference/layers.md
+      - reference/checkpoints.md
       - reference/errors.md
 
 theme:
