@@ -2,9 +2,13 @@
 
 from msgflux.autodiff._ops import (
     _constants,
+    _einsum,
     _elementwise,
     _indexing,
     _joining,
+    _linalg,
+    _linalg_norms,
+    _linalg_spectra,
     _piecewise,
     _products,
     _rearranging,
@@ -16,9 +20,13 @@ from msgflux.autodiff._ops import (
 
 __all__ = [
     "_constants",
+    "_einsum",
     "_elementwise",
     "_indexing",
     "_joining",
+    "_linalg",
+    "_linalg_norms",
+    "_linalg_spectra",
     "_piecewise",
     "_products",
     "_rearranging",

@@ -1,11 +1,25 @@
 """Matrix and tensor products."""
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from msgflux.autodiff._dispatch import implements
+from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear, dtype_of, shape_of
+from msgflux.autodiff._tensor import Tensor, own_array
+from msgflux.errors import ShapeError
+
+
+def as_operand(value: Any) -> Any:
+    """A tensor or an array. In these functions NumPy gives a Python number its default dtype."""
+    return value if isinstance(value, Tensor) or type(value) is np.ndarray else own_array(value)
+
+
+def _mismatch(name: str, a: Any, b: Any, reason: str) -> ShapeError:
+    return ShapeError(f"{name} cannot take shapes {a.shape}, {b.shape}: {reason}.")
 
 
 def _matmul_shape(a: Any, b: Any) -> Any:
@@ -31,6 +45,7 @@ def _matmul_transpose(index: int, g: Any, a: Any, b: Any) -> Any:
     return part[..., 0] if b.ndim == 1 else part
 
 
+_matmul = Multilinear("matmul", np.matmul, _matmul_shape, _matmul_transpose)
 implements(
     np.matmul,
     lambda f, x: f(x(2, 3), x(3, 4)),
@@ -38,4 +53,137 @@ implements(
     lambda f, x: f(x(3), x(2, 3, 4)),
     lambda f, x: f(x(2, 2, 3), x(3)),
     lambda f, x: f(x(2, 1, 2, 3), x(3, 3, 2)),
-)(Multilinear("matmul", np.matmul, _matmul_shape, _matmul_transpose))
+)(_matmul)
+implements(np.linalg.matmul, lambda f, x: f(x(2, 3), x(3)))(_matmul)
+
+
+def _contract(name: str, a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
+    """Sum products over pairs of axes, as one matrix product."""
+    a_axes, b_axes = normalize_axis_tuple(a_axes, a.ndim), normalize_axis_tuple(b_axes, b.ndim)
+    left, right = [a.shape[axis] for axis in a_axes], [b.shape[axis] for axis in b_axes]
+    if left != right:
+        raise _mismatch(name, a, b, f"the summed lengths {left} and {right} differ")
+    a_free = [axis for axis in range(a.ndim) if axis not in a_axes]
+    b_free = [axis for axis in range(b.ndim) if axis not in b_axes]
+    rows, columns = [a.shape[axis] for axis in a_free], [b.shape[axis] for axis in b_free]
+    a = a.transpose([*a_free, *a_axes]).reshape(math.prod(rows), math.prod(left))
+    b = b.transpose([*b_axes, *b_free]).reshape(math.prod(right), math.prod(columns))
+    return (a @ b).reshape([*rows, *columns])
+
+
+@implements(np.linalg.tensordot, lambda f, x: f(x(2, 3), x(3, 2), axes=1))
+@implements(
+    np.tensordot,
+    lambda f, x: f(x(2, 3, 2), x(3, 2)),
+    lambda f, x: f(x(2), x(3), 0),
+    lambda f, x: f(x(2, 3), x(2, 2), axes=(0, -1)),
+    lambda f, x: f(x(2, 3, 4), x(4, 1, 2), axes=([-1, 0], [0, 2])),
+)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a_axes, b_axes = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    return _contract("tensordot", as_operand(a), as_operand(b), a_axes, b_axes)
+
+
+@implements(
+    np.dot,
+    lambda f, x: f(x(3), x(3)),
+    lambda f, x: f(x(2, 3), x(3, 2)),
+    lambda f, x: f(x(2, 2, 3), x(2, 3, 1)),
+    lambda f, x: f(x(), x(2, 3)),
+)
+def dot(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return a @ b if b.ndim <= 2 else _contract("dot", a, b, -1, -2)
+
+
+@implements(
+    np.inner,
+    lambda f, x: f(x(3), x(3)),
+    lambda f, x: f(x(2, 3), x(2, 1, 3)),
+    lambda f, x: f(x(2), x()),
+)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    return _contract("inner", a, b, -1, -1) if a.ndim and b.ndim else a * b
+
+
+@implements(np.vdot, lambda f, x: f(x(2, 3), x(3, 2)))
+def vdot(a: Any, b: Any, /) -> Any:
+    return as_operand(a).ravel() @ as_operand(b).ravel()
+
+
+@implements(np.linalg.vecdot, lambda f, x: f(x(3, 2), x(3), axis=0))
+@implements(np.vecdot, lambda f, x: f(x(3), x(3)), lambda f, x: f(x(2, 1, 3), x(2, 3)))
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    a, b = np.moveaxis(as_operand(x1), axis, -1), np.moveaxis(as_operand(x2), axis, -1)
+    if a.shape[-1] != b.shape[-1]:
+        raise _mismatch("vecdot", as_operand(x1), as_operand(x2), "the vectors differ in length")
+    return (a[..., None, :] @ b[..., None])[..., 0, 0]
+
+
+@implements(np.outer, lambda f, x: f(x(2), x(3)), lambda f, x: f(x(2, 2), x()))
+def outer(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    return a.reshape(a.size, 1) * b.reshape(1, b.size)
+
+
+@implements(np.linalg.outer, lambda f, x: f(x(2), x(3)))
+def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+    a, b = as_operand(x1), as_operand(x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise _mismatch("linalg.outer", a, b, "it takes vectors, whereas np.outer flattens")
+    return outer(a, b)
+
+
+@implements(
+    np.kron,
+    lambda f, x: f(x(2, 3), x(2, 2)),
+    lambda f, x: f(x(2), x(2, 1, 3)),
+    lambda f, x: f(x(2, 2), x()),
+)
+def kron(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
+    a = a.reshape([length for n in left for length in (n, 1)])
+    b = b.reshape([length for n in right for length in (1, n)])
+    return (a * b).reshape(list(map(operator.mul, left, right)))
+
+
+@implements(np.linalg.cross, lambda f, x: f(x(3, 2), x(3, 1), axis=0))
+@implements(
+    np.cross,
+    lambda f, x: f(x(3), x(2, 3)),
+    lambda f, x: f(x(3, 2), x(3, 2), axis=0),
+    lambda f, x: f(x(3, 2), x(2, 3), axisa=0, axisc=0),
+)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = as_operand(a), as_operand(b)
+    u, v = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    if not {u.shape[-1], v.shape[-1]} <= {2, 3}:
+        raise _mismatch("cross", a, b, "its vectors must have length 3")
+    if 2 in (u.shape[-1], v.shape[-1]):
+        raise unsupported("np.cross of vectors of length 2, which NumPy has deprecated,")
+    after, before = [1, 2, 0], [2, 0, 1]
+    product = u[..., after] * v[..., before] - u[..., before] * v[..., after]
+    return np.moveaxis(product, -1, axisc)
+
+
+@implements(
+    np.trace,
+    lambda f, x: f(x(3, 3)),
+    lambda f, x: f(x(2, 3, 2), 1),
+    lambda f, x: f(x(3, 2, 3), offset=-1, axis1=-1, axis2=0),
+)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@implements(np.linalg.trace, lambda f, x: f(x(2, 3, 3), offset=1))
+def _trace_of_matrices(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return trace(x, offset, -2, -1, dtype)

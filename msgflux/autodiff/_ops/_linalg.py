@@ -1,0 +1,218 @@
+"""Linear systems, determinants and the Cholesky factor, of matrices in the last two axes."""
+
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._dispatch import implements
+from msgflux.autodiff._ops._products import as_operand
+from msgflux.autodiff._primitive import Primitive
+from msgflux.errors import UnsupportedError
+
+# NumPy does not export the types of its results.
+_SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
+
+
+def linalg_dtype(*operands: Any) -> np.dtype[Any]:
+    for x in operands:
+        if x.dtype.kind == "f" and x.dtype.type not in (np.float32, np.float64):
+            raise UnsupportedError(f"np.linalg cannot take {x.dtype}. Use float32 or float64.")
+    single = all(x.dtype.type is np.float32 for x in operands)
+    return np.dtype(np.float32 if single else np.float64)
+
+
+def square_shape(a: Any) -> tuple[int, ...]:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(
+            f"The last two axes must form a square matrix, but the shape is {a.shape}."
+        )
+    return a.shape  # type: ignore[no-any-return]
+
+
+def mirrored(a: Any, upper: bool) -> Any:
+    """The symmetric matrix that a function sees when it reads one triangle."""
+    lower = np.tri(a.shape[-1], dtype=bool)
+    return np.where(lower.T if upper else lower, a, a.mT)
+
+
+def _same_shape(a: Any, *_: Any, **__: Any) -> Any:
+    return square_shape(a), linalg_dtype(a)
+
+
+def _one_number(a: Any) -> Any:
+    return square_shape(a)[:-2], linalg_dtype(a)
+
+
+def _invertible(x: Any, *shape: int) -> Any:
+    """A sample whose diagonal dominates, so that either triangle is also positive definite."""
+    return x(*shape, low=-0.5, high=0.5) + 2 * np.eye(shape[-1], dtype=np.float32)
+
+
+def _solve_shape(a: Any, b: Any) -> Any:
+    if b.shape[-2:-1] != square_shape(a)[-1:]:
+        raise ValueError(f"the right side must be one vector, or matrices, of {a.shape[-1]} rows")
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), linalg_dtype(a, b)
+
+
+def _solve_jvp(primals: Any, tangents: Any, solution: Any) -> Any:
+    da, db = tangents
+    return _solve(primals[0], db - da @ solution)
+
+
+def _solve_transpose(cotangent: Any, operands: Any, linear: Any) -> Any:
+    return None, _solve(operands[0].mT, cotangent)
+
+
+_solve = Primitive(
+    "solve", np.linalg.solve, shape=_solve_shape, jvp=_solve_jvp, transpose=_solve_transpose
+)
+
+
+@implements(
+    np.linalg.solve,
+    lambda f, x: f(_invertible(x, 3, 3), x(3)),
+    lambda f, x: f(_invertible(x, 2, 2, 2), x(2)),
+    lambda f, x: f(_invertible(x, 2, 1, 2, 2), x(3, 2, 1)),
+    lambda f, x: f(_invertible(x, 2, 2), x(2, 2, 3)),
+)
+def solve(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+
+
+_inv = Primitive(
+    "inv",
+    np.linalg.inv,
+    shape=_same_shape,
+    jvp=lambda primals, tangents, inverse: -(inverse @ tangents[0] @ inverse),
+)
+
+
+@implements(
+    np.linalg.inv, lambda f, x: f(_invertible(x, 3, 3)), lambda f, x: f(_invertible(x, 2, 2, 2))
+)
+def inv(a: Any) -> Any:
+    return _inv(a)
+
+
+def _sum_of_others(logs: Any) -> Any:
+    """Along the last axis, and without subtracting, since some may be -inf."""
+    return np.where(np.eye(logs.shape[-1], dtype=bool), 0, logs[..., None, :]).sum(-1)
+
+
+def _cofactor_matrix(a: Any) -> Any:
+    """`det(a) * inv(a).mT`, but from an SVD, so that it holds for singular matrices too."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    a = np.where(finite, a, 0)
+    # An SVD is accurate only relative to the largest element, so even out rows and columns.
+    rows = abs(a).max(-1, initial=0)
+    a = a / np.where(rows, rows, 1)[..., :, None]
+    columns = abs(a).max(-2, initial=0)
+    u, s, vh = np.linalg.svd(a / np.where(columns, columns, 1)[..., None, :])
+    with np.errstate(divide="ignore"):  # logarithms, as a partial product may overflow
+        rows, columns, s = (_sum_of_others(np.log(x)) for x in (rows, columns, s))
+    largest = s.max(-1, keepdims=True, initial=np.finfo(s.dtype).min)
+    core = (u * np.exp(s - largest)[..., None, :]) @ vh
+    scale = np.exp((rows + largest)[..., :, None] + columns[..., None, :])
+    sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
+    return np.where(finite, sign * scale * core, np.nan)
+
+
+def _cofactor_derivative(a: Any, *directions: Any) -> Any:
+    """The cofactor matrix, differentiated once along each direction.
+
+    A determinant is linear in each row, so its derivative is a sum of determinants in which one
+    row has been replaced by the direction's. The replaced row no longer varies.
+    """
+    if not directions:
+        return _cofactor_matrix(a)
+    first, *rest = directions
+    result = np.zeros_like(a)
+    for row in np.eye(a.shape[-1], dtype=bool)[..., None]:
+        others = (np.where(row, 0, direction) for direction in rest)
+        result += np.where(row, 0, _cofactor_derivative(np.where(row, first, a), *others))
+    return result
+
+
+def _cofactors_forward(*operands: Any) -> Any:
+    result = _cofactor_derivative(*(x.astype(np.float64) for x in operands))
+    return result.astype(linalg_dtype(operands[0]))
+
+
+def _cofactors_jvp(primals: Any, tangents: Any, output: Any) -> Any:
+    change = _cofactors(*primals, tangents[0])
+    for index in range(1, len(primals)):
+        change = change + _cofactors(*primals[:index], tangents[index], *primals[index + 1 :])
+    return change
+
+
+def _cofactors_transpose(cotangent: Any, operands: Any, linear: Any) -> Any:
+    # Mixed derivatives commute, so the cotangent takes the place of the direction.
+    return [
+        _cofactors(*operands[:index], cotangent, *operands[index + 1 :]) if wanted else None
+        for index, wanted in enumerate(linear)
+    ]
+
+
+_cofactors = Primitive(
+    "cofactors",
+    _cofactors_forward,
+    shape=_same_shape,
+    jvp=_cofactors_jvp,
+    transpose=_cofactors_transpose,
+)
+_det = Primitive(
+    "det",
+    np.linalg.det,
+    shape=_one_number,
+    jvp=lambda primals, tangents, out: (_cofactors(primals[0]) * tangents[0]).sum((-2, -1)),
+)
+
+
+@implements(
+    np.linalg.det,
+    lambda f, x: f(x(3, 3)),
+    lambda f, x: f(x(2, 2, 2)),
+    lambda f, x: f(x(1, 1)),
+)
+def det(a: Any) -> Any:
+    return _det(a)
+
+
+def _slogdet_jvp(primals: Any, tangents: Any, outputs: Any) -> Any:
+    return np.zeros(outputs[0].shape), (_inv(primals[0]).mT * tangents[0]).sum((-2, -1))
+
+
+_slogdet = Primitive(
+    "slogdet", np.linalg.slogdet, shape=lambda a: [_one_number(a)] * 2, jvp=_slogdet_jvp, outputs=2
+)
+
+
+@implements(
+    np.linalg.slogdet,
+    lambda f, x: f(-_invertible(x, 3, 3)),
+    lambda f, x: f(_invertible(x, 2, 2, 2)),
+)
+def slogdet(a: Any) -> Any:
+    sign, logarithm = _slogdet(a)
+    return _SlogdetResult(sign.detach(), logarithm)
+
+
+def _cholesky_jvp(primals: Any, tangents: Any, factor: Any, *, upper: bool) -> Any:
+    lower = factor.mT if upper else factor
+    size = lower.shape[-1]
+    whitened = _solve(lower, _solve(lower, mirrored(tangents[0], upper)).mT)
+    change = lower @ (whitened * (np.tri(size) - np.eye(size) / 2).astype(lower.dtype))
+    return change.mT if upper else change
+
+
+_cholesky = Primitive("cholesky", np.linalg.cholesky, shape=_same_shape, jvp=_cholesky_jvp)
+
+
+@implements(
+    np.linalg.cholesky,
+    lambda f, x: f(_invertible(x, 3, 3)),
+    lambda f, x: f(_invertible(x, 2, 2, 2), upper=True),
+)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    return _cholesky(a, upper=bool(upper))
