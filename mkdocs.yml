@@ -9,6 +9,8 @@ nav:
       - tutorials/tape.md
       - tutorials/gradients.md
       - tutorials/digits.md
+      - tutorials/primitive.md
+      - tutorials/lazy.md
   - Explanation:
       - explanation/concurrency.md
   - Reference:
@@ -16,8 +18,11 @@ nav:
       - reference/runtime.md
       - reference/tape.md
       - reference/tensors.md
+      - reference/numpy.md
+      - reference/autodiff.md
       - reference/layers.md
       - reference/checkpoints.md
+      - reference/testing.md
       - reference/errors.md
 
 theme:

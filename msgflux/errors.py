@@ -2,6 +2,7 @@
 
 __all__ = [
     "ArgumentError",
+    "CheckError",
     "EventLoopError",
     "GradientError",
     "GraphError",
@@ -67,3 +68,7 @@ class OperationError(MsgfluxError, RuntimeError):
 
 class GraphError(MsgfluxError, ValueError):
     """A recorded graph, or an invocation of one, has wrong keys, counts or slots."""
+
+
+class CheckError(MsgfluxError, AssertionError):
+    """A check from `msgflux.testing` has failed."""

@@ -91,6 +91,8 @@ class RecordedGraph:
                 )
             operands = [read(key, primitive.name) for key in inputs]
             try:
+                if getattr(primitive._forward, "nin", len(inputs)) != len(inputs):
+                    raise TypeError("the count is wrong")  # a ufunc would write into an extra one
                 found = infer(primitive, operands, params)
             except TypeError as error:
                 raise GraphError(

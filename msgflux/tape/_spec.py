@@ -47,7 +47,7 @@ def _plain_spec(name: str, kind: type) -> Spec | None:
 
 
 def spec_of(name: str, value: Any) -> Spec:
-    kind = type(value)  # not isinstance, which would ask the value for its __class__
+    kind: Any = type(value)  # not isinstance, which would ask the value for its __class__
     try:
         spec = _plain_spec(name, kind)
         if spec is not None:
