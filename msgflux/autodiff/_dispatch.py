@@ -63,7 +63,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any
 def _refused(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
     known = inspect.signature(FUNCTIONS[function]).parameters
     try:
-        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        given = {**inspect.signature(function).bind_partial(*args).arguments, **kwargs}
     except (TypeError, ValueError):  # some of NumPy's C functions have no signature
         given = dict(kwargs)
     names = [f"{name}=" for name in given if name not in known]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from numbers import Number
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _binary(ufunc: Any) -> tuple[_Binary, _Binary]:
 
 def _equality(ufunc: Any) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
-        numeric = (ArrayMethods, np.ndarray, np.number, np.bool_, int, float, list, tuple)
+        numeric = (ArrayMethods, np.ndarray, np.bool_, Number, list, tuple)
         return FUNCTIONS[ufunc](self, other) if isinstance(other, numeric) else NotImplemented
 
     return compare
@@ -128,17 +129,17 @@ class ArrayMethods:
     trace = _method(np.trace)
     var = _method(np.var)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+    def astype(self, dtype: Any, **options: Any) -> Tensor:
         """This tensor in another dtype. Only a floating one carries a gradient."""
-        return FUNCTIONS[np.astype](self, dtype)  # type: ignore[no-any-return]
+        return call_function(np.astype, (self, dtype), options)  # type: ignore[no-any-return]
 
-    def clip(self, min: Any = None, max: Any = None) -> Tensor:
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Tensor:
         """`np.clip` of this tensor."""
-        return call_function(np.clip, (self, min, max), {})  # type: ignore[no-any-return]
+        return call_function(np.clip, (self, min, max), options)  # type: ignore[no-any-return]
 
-    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
         """`np.reshape` of this tensor. The shape may be one tuple or several numbers."""
-        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)  # type: ignore[no-any-return]
+        return call_function(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> Tensor:
         """`np.transpose` of this tensor. The axes may be one tuple or several numbers."""

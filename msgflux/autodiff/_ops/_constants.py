@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from msgflux.autodiff._dispatch import Sample, implements
-from msgflux.autodiff._families import Constant, stand_in
+from msgflux.autodiff._families import Constant
 from msgflux.autodiff._ops._elementwise import ANY, PAIRS, as_element
-from msgflux.autodiff._ops._reductions import axes_of, reduced_shape
+from msgflux.autodiff._ops._reductions import axes_of, count_of, reduced_shape
 from msgflux.autodiff._tensor import Tensor, as_tensor, check_real, wrap
 
 _SPECIAL: tuple[Sample, ...] = (lambda f, x: f(x(4) + np.array([0, np.nan, np.inf, -np.inf])),)
@@ -144,7 +144,7 @@ _LIKE: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x(2), int, 
 
 @implements(np.full_like, lambda f, x: f(x(2, 3), x(3)), lambda f, x: f(x(2), 2.5, int, shape=3))
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    fill = as_element(fill_value, a.dtype if dtype is None else dtype)
+    fill = as_tensor(as_element(fill_value, a.dtype if dtype is None else dtype))
     return np.broadcast_to(fill, a.shape if shape is None else shape)
 
 
@@ -168,18 +168,31 @@ def imag(val: Any) -> Any:
     return zeros_like(val)
 
 
-def _description(function: Any, *samples: Sample) -> None:
-    """Register a function that reads only shapes and dtypes."""
-
-    def blank(value: Any) -> Any:
-        return stand_in(value) if isinstance(value, Tensor) else value
-
-    @implements(function, *samples)
-    def describe(*args: Any, **kwargs: Any) -> Any:
-        return function(*map(blank, args), **{name: blank(x) for name, x in kwargs.items()})
+@implements(np.shape, *ANY)
+def shape_(a: Any) -> Any:
+    return a.shape
 
 
-for _query in (np.shape, np.ndim, np.iscomplexobj, np.isrealobj):
-    _description(_query, *ANY)
-_description(np.size, *ANY, lambda f, x: f(a=x(2, 3), axis=-1))
-_description(np.result_type, lambda f, x: f(x(2), 1.0), lambda f, x: f(np.int32, x()))
+@implements(np.ndim, *ANY)
+def ndim(a: Any) -> Any:
+    return a.ndim
+
+
+@implements(np.size, *ANY, lambda f, x: f(a=x(2, 3), axis=-1))
+def size(a: Any, axis: Any = None) -> Any:
+    return count_of(a, axis)
+
+
+@implements(np.result_type, lambda f, x: f(x(2), 1.0), lambda f, x: f(np.int32, x()))
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    return np.result_type(*(x.dtype if isinstance(x, Tensor) else x for x in arrays_and_dtypes))
+
+
+@implements(np.iscomplexobj, *ANY)
+def iscomplexobj(x: Any) -> bool:
+    return False
+
+
+@implements(np.isrealobj, *ANY)
+def isrealobj(x: Any) -> bool:
+    return True

@@ -8,7 +8,7 @@ import numpy as np
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Elementwise
 from msgflux.autodiff._operator import Rule
-from msgflux.autodiff._tensor import Tensor, as_tensor, check_real
+from msgflux.autodiff._tensor import Tensor, as_tensor, check_real, own_array
 from msgflux.errors import GradientError
 
 ANY: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x()))
@@ -101,10 +101,10 @@ ufunc(np.tanh, ANY, lambda g, out, x: g * (1 - out * out))
 ufunc(np.arcsinh, ANY, lambda g, out, x: g / np.hypot(x, 1))
 ufunc(np.arccosh, (lambda f, x: f(x(3, low=1.2, high=3)),), lambda g, out, x: g / np.sinh(out))
 ufunc(np.arctanh, _SMALL, lambda g, out, x: g / ((1 - x) * (1 + x)))
-for _function in (np.deg2rad, np.radians):
-    ufunc(_function, ANY, lambda g, out, x: np.deg2rad(g), linear="jointly")
-for _function in (np.rad2deg, np.degrees):
-    ufunc(_function, ANY, lambda g, out, x: np.rad2deg(g), linear="jointly")
+ufunc(np.deg2rad, ANY, lambda g, out, x: np.deg2rad(g), linear="jointly")
+ufunc(np.radians, ANY, lambda g, out, x: np.radians(g), linear="jointly")
+ufunc(np.rad2deg, ANY, lambda g, out, x: np.rad2deg(g), linear="jointly")
+ufunc(np.degrees, ANY, lambda g, out, x: np.degrees(g), linear="jointly")
 
 
 def _hypot_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
@@ -184,11 +184,16 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if dtype is None or x.dtype == dtype else astype(x, dtype)
 
 
+def as_operand(x: Any) -> Any:
+    """A tensor or an array. An array stays one, so that a trace still sees it as a constant."""
+    return x if isinstance(x, Tensor) else own_array(x)
+
+
 def as_element(value: Any, dtype: Any) -> Any:
-    """A tensor of `value`, to be stored among elements of `dtype`."""
+    """A tensor or an array of `value`, to be stored among elements of `dtype`."""
     if not isinstance(value, Tensor):
-        check_real(np.asarray(value))
-        return Tensor(np.asarray(value, dtype))
+        own_array(value)  # refuses what the cast would drop: a mask, or an imaginary part
+        return np.array(value, dtype)
     if value.requires_grad and np.dtype(dtype).kind != "f":
         raise GradientError(
             f"Storing a {value.dtype} value in a tensor of {np.dtype(dtype)} would cut its "

@@ -9,8 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Fused, _nonzero
-from msgflux.autodiff._ops._elementwise import cast
-from msgflux.autodiff._ops._shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims
+from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._tensor import Tensor, as_tensor
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
@@ -62,12 +61,12 @@ _concatenate = _Concatenation(
     lambda f, x: f(x(2, 3)),
 )
 def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
-    parts = [as_tensor(x) for x in arrays]
+    parts = [as_operand(x) for x in arrays]
     if dtype is not None:
         for part in parts:
             if not np.can_cast(part.dtype, dtype, "same_kind"):
                 raise UsageError(f"Joining cannot cast {part.dtype} to {dtype}. Use astype first.")
-        parts = [cast(x, dtype) for x in parts]
+        parts = [x.astype(dtype) for x in parts]
     if axis is None:
         parts, axis = [x.ravel() for x in parts], 0
     if not parts[0].ndim:
@@ -82,10 +81,10 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     lambda f, x: f([x(2), np.ones(2, np.float32)], 1, dtype=np.float64),
 )
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
-    parts = [as_tensor(x) for x in arrays]
+    parts = [as_operand(x) for x in arrays]
     if len(shapes := dict.fromkeys(x.shape for x in parts)) > 1:
         raise ShapeError(f"np.stack needs one shape, not {', '.join(map(str, shapes))}.")
-    return concatenate([expand_dims(x, axis) for x in parts], axis, dtype=dtype)
+    return concatenate([np.expand_dims(x, axis) for x in parts], axis, dtype=dtype)
 
 
 _STACKS: tuple[Sample, ...] = (
@@ -97,23 +96,23 @@ _STACKS: tuple[Sample, ...] = (
 
 @implements(np.vstack, *_STACKS)
 def vstack(tup: Any, *, dtype: Any = None) -> Any:
-    return concatenate([atleast_2d(x) for x in tup], 0, dtype=dtype)
+    return concatenate([np.atleast_2d(x) for x in map(as_operand, tup)], 0, dtype=dtype)
 
 
 @implements(np.hstack, *_STACKS)
 def hstack(tup: Any, *, dtype: Any = None) -> Any:
-    parts = [atleast_1d(x) for x in tup]
+    parts = [np.atleast_1d(x) for x in map(as_operand, tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
 @implements(np.dstack, *_STACKS)
 def dstack(tup: Any) -> Any:
-    return concatenate([atleast_3d(x) for x in tup], 2)
+    return concatenate([np.atleast_3d(x) for x in map(as_operand, tup)], 2)
 
 
 @implements(np.column_stack, *_STACKS)
 def column_stack(tup: Any) -> Any:
-    return concatenate([x if x.ndim > 1 else atleast_2d(x).T for x in map(as_tensor, tup)], 1)
+    return concatenate([x if x.ndim > 1 else np.atleast_2d(x).T for x in map(as_operand, tup)], 1)
 
 
 @implements(np.append, lambda f, x: f(x(2, 2), x()), lambda f, x: f([[1, 2]], x(2, 2), axis=0))
@@ -127,12 +126,12 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
     lambda f, x: f([x(2, 2, 1), x(2, 2, 2)]),
 )
 def block(arrays: Any) -> Any:
-    def leaves(item: Any, depth: int) -> list[tuple[Tensor, int]]:
+    def leaves(item: Any, depth: int) -> list[tuple[Any, int]]:
         if isinstance(item, tuple) or (isinstance(item, list) and not item):
             raise ArgumentError("np.block arranges its blocks in lists, none of them empty.")
         if isinstance(item, list):
             return [leaf for inner in item for leaf in leaves(inner, depth + 1)]
-        return [(as_tensor(item), depth)]
+        return [(as_operand(item), depth)]
 
     blocks, depths = zip(*leaves(arrays, 0), strict=True)
     if len(set(depths)) > 1:

@@ -162,8 +162,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 @implements(
     np.nan_to_num,
-    lambda f, x: f(x(3) + np.float32([0, np.nan, 0])),
-    lambda f, x: f(x(4) + np.float32([np.inf, np.nan, -np.inf, 0]), nan=1, posinf=2.0, neginf=-3),
+    lambda f, x: f(x(3) + np.array([0, np.nan, 0], np.float32)),
+    lambda f, x: f(np.append(x(2), [np.inf, np.nan, -np.inf]), nan=1, posinf=2.0, neginf=-3),
 )
 def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Fused, Linear
-from msgflux.autodiff._ops._elementwise import cast
+from msgflux.autodiff._ops._elementwise import as_operand, cast
 from msgflux.autodiff._ops._reductions import AXES, axes_of, reduction
 from msgflux.autodiff._tensor import as_tensor
 from msgflux.errors import ArgumentError
@@ -113,7 +113,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = normalize_axis_index(axis, a.ndim)
     if prepend is not None or append is not None:
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-        parts: list[Any] = [as_tensor(x) for x in (prepend, a, append) if x is not None]
+        parts: list[Any] = [as_operand(x) for x in (prepend, a, append) if x is not None]
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     lead = (slice(None),) * axis
     difference = np.not_equal if a.dtype == bool else np.subtract

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -101,18 +100,16 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     return _reshape(a, shape=stand_in(a).squeeze(axis).shape)
 
 
-def _at_least(function: Any) -> Callable[..., Any]:
+def _at_least(function: Any) -> None:
     @implements(function, lambda f, x: f(x()), lambda f, x: f(x(2), [1.0], x(2, 3)))
     def at_least(*arys: Any) -> Any:
         results = [_reshape(a, shape=function(stand_in(a)).shape) for a in map(as_tensor, arys)]
         return results[0] if len(results) == 1 else tuple(results)
 
-    return at_least
 
-
-atleast_1d = _at_least(np.atleast_1d)
-atleast_2d = _at_least(np.atleast_2d)
-atleast_3d = _at_least(np.atleast_3d)
+_at_least(np.atleast_1d)
+_at_least(np.atleast_2d)
+_at_least(np.atleast_3d)
 
 
 @implements(np.broadcast_arrays, lambda f, x: f(x(2, 1), x(3), 1.0))
