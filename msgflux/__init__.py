@@ -10,24 +10,31 @@ from msgflux.errors import MsgfluxError
 from msgflux.runtime._bridge import cancelled, set_thread_limit
 from msgflux.runtime._call import Call, annotate, traced
 from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks
+from msgflux.runtime._events import Event, aemit, emit
 from msgflux.runtime._handle import RemovableHandle
+from msgflux.runtime._stream import Stream, astream
 from msgflux.tape import Entry, Redactor, Spec, Tape
 
 __all__ = [
     "Call",
     "Entry",
+    "Event",
     "ExecutionContext",
     "ForwardHooks",
     "MsgfluxError",
     "Redactor",
     "RemovableHandle",
     "Spec",
+    "Stream",
     "Tape",
     "Tensor",
+    "aemit",
     "annotate",
+    "astream",
     "autodiff",
     "cancelled",
     "checkpoint",
+    "emit",
     "errors",
     "grad",
     "jacobian",

@@ -3,6 +3,7 @@
 __all__ = [
     "ArgumentError",
     "CheckError",
+    "DeadlineError",
     "EventLoopError",
     "GradientError",
     "GraphError",
@@ -10,8 +11,10 @@ __all__ = [
     "NotFoundError",
     "OperationError",
     "OutOfRangeError",
+    "OverloadedError",
     "ShapeError",
     "StateError",
+    "StreamError",
     "TapeError",
     "UnsupportedError",
     "UsageError",
@@ -72,3 +75,15 @@ class GraphError(MsgfluxError, ValueError):
 
 class CheckError(MsgfluxError, AssertionError):
     """A check from `msgflux.testing` has failed."""
+
+
+class DeadlineError(MsgfluxError, TimeoutError):
+    """A `Timeout` expired."""
+
+
+class OverloadedError(MsgfluxError, RuntimeError):
+    """A `Limit` refused a call, because its queue was full."""
+
+
+class StreamError(MsgfluxError, RuntimeError):
+    """A stream was read outside its block, or asked for a result that it does not have."""

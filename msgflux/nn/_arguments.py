@@ -28,3 +28,9 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
             f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}."
         )
     return value
+
+
+def positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and float(value) > 0):
+        raise ArgumentError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, Generic, TypeVar
 
@@ -13,12 +14,14 @@ import anyio.to_thread
 from msgflux.errors import ArgumentError
 from msgflux.runtime._call import is_cancellation
 from msgflux.runtime._loops import Loop, background_loop, cancellation, refuse_to_stall, this_loop
-from msgflux.runtime._permits import Permits, Ticket
+from msgflux.runtime._permits import Permits, Ticket, guard
 
 T = TypeVar("T")
 
-_slots = Permits(64)
+_slots = Permits(64, lasting=True)
 _current_job: ContextVar[_Job | None] = ContextVar("msgflux.job", default=None)
+_loans: ContextVar[tuple[Permits, ...]] = ContextVar("msgflux.loans", default=())
+_holds: ContextVar[tuple[Hold, ...]] = ContextVar("msgflux.holds", default=())
 
 
 def set_thread_limit(limit: int) -> None:
@@ -59,15 +62,72 @@ class Outcome(Generic[T]):
             self.error = None
 
 
+class Hold:
+    """Keeps a ticket until a `with` block has ended and every thread started in it has too."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self._ticket = ticket
+        self._users = 1
+
+    def __enter__(self) -> None:
+        self._token = _holds.set((*_holds.get(), self))
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.share(-1)
+        with suppress(ValueError):  # an abandoned coroutine is being closed from another context
+            _holds.reset(self._token)
+
+    def share(self, change: int) -> None:
+        with guard.lock:
+            self._users += change
+            if not self._users:
+                self._ticket.release()
+
+
+class Queueing:
+    """Threads that wait for a shared step lend it one slot.
+
+    Otherwise they could take every slot between them, and leave none for what they wait for.
+    """
+
+    def __init__(self) -> None:
+        self._loan = Permits(0, lasting=True)
+        self._threads = 0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        lends = _current_job.get() is not None
+        self._count(lends)
+        try:
+            yield
+        finally:
+            self._count(-lends)
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        token = _loans.set((*_loans.get(), self._loan))
+        try:
+            yield
+        finally:
+            with suppress(ValueError):
+                _loans.reset(token)
+
+    def _count(self, change: int) -> None:
+        if change:
+            with guard.lock:
+                self._threads += change
+                self._loan.resize(min(self._threads, 1))
+
+
 class _Job:
     """One blocking call, and the slot under the thread limit that it holds."""
 
     def __init__(self) -> None:
-        lender = _current_job.get()
         self.loop = this_loop()
-        self.ticket = Ticket(_slots) if lender is None else Ticket(lender.loan, _slots)
+        self.ticket = Ticket(*_loans.get(), _slots)
+        self.holds: tuple[Hold, ...] = ()
         # The thread waits while its nested calls run, so one of them at a time may use its slot.
-        self.loan: Permits = Permits(1, kin=_slots)
+        self.loan: Permits = Permits(1)
         self.errands: set[_Errand[Any]] = set()
         self.cancelled = False
         self.finished = False
@@ -77,6 +137,7 @@ class _Job:
         if not self._claim.acquire(blocking=False):
             return
         _current_job.set(self)
+        _loans.set((self.loan,))
         try:
             outcome.value = function()
         except BaseException as error:
@@ -94,6 +155,8 @@ class _Job:
 
     def _finish(self) -> None:
         self.finished = True
+        for hold in self.holds:
+            hold.share(-1)
         # An abandoned nested thread may still be using the slot. Queue behind it, for good.
         if Ticket(self.loan).acquire_or_queue(self._release):
             self._release()
@@ -108,6 +171,9 @@ async def run_in_thread(function: Callable[[], T]) -> T:
     job = _Job()
     outcome: Outcome[T] = Outcome()
     await job.ticket.acquire()
+    job.holds = _holds.get()
+    for hold in job.holds:
+        hold.share(1)
     try:
         # The ticket is the limit; a limiter of its own keeps the call out of anyio's shared one.
         await anyio.to_thread.run_sync(

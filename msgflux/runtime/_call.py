@@ -46,6 +46,13 @@ def is_cancellation(error: BaseException) -> bool:
     )
 
 
+def message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<str() failed>"
+
+
 class Call:
     """One invocation of a module, or one `traced` block, as observers see it.
 
@@ -171,6 +178,15 @@ class Call:
             except ValueError:
                 pass  # an abandoned coroutine is being closed from another context
 
+    def _tell(self, method: str, *args: Any) -> None:
+        """Call a method of each observer, if this call is still running."""
+        entered = self._entered
+        for observer in () if entered is None else entered[0]:
+            try:
+                getattr(observer, method)(*args)
+            except Exception:
+                self._report(observer, method)
+
     def _report(self, observer: ForwardHooks, method: str) -> None:
         logger.exception("%s.%s failed on a call of %r", type(observer).__name__, method, self.name)
 
@@ -224,3 +240,11 @@ def annotate(**attributes: Any) -> None:
     call = current_call()
     if call is not None and call.status == "running":
         call.attributes.update(attributes)
+
+
+def trace_headers() -> dict[str, str]:
+    """What the current call's observers want sent along with a request to another process."""
+    call, headers = current_call(), dict[str, str]()
+    if call is not None:
+        call._tell("_propagate", headers)
+    return headers

@@ -14,6 +14,7 @@ from msgflux.runtime._handle import RemovableHandle
 
 if TYPE_CHECKING:
     from msgflux.runtime._call import Call
+    from msgflux.runtime._intercept import Interceptor
 
 
 class ForwardHooks:
@@ -38,11 +39,17 @@ class ForwardHooks:
     def on_forward_end(self, call: Call) -> None:
         """Called once for each begin, after the module's post or error hooks."""
 
+    def _on_event(self, call: Call, type: str, data: Any) -> None:
+        """Called for each event that a stream takes from the call."""
+
+    def _propagate(self, headers: dict[str, str]) -> None:
+        """Add the headers that let another process join this observer's trace."""
+
 
 class Scope:
     """The sum of all the contexts that have been entered."""
 
-    __slots__ = ("metadata", "observers", "outer", "owner")
+    __slots__ = ("interceptor", "metadata", "observers", "outer", "owner")
 
     def __init__(
         self,
@@ -50,7 +57,9 @@ class Scope:
         metadata: Mapping[str, Any],
         outer: Scope | None = None,
         owner: object = None,
+        interceptor: Interceptor | None = None,
     ) -> None:
+        self.interceptor = interceptor
         self.observers = observers
         self.metadata = metadata
         self.outer = outer
@@ -108,6 +117,8 @@ class ExecutionContext(AlsoAsync):
         metadata: Facts about the run, such as a request id. Inner values win.
     """
 
+    _interceptor: Interceptor | None = None
+
     def __init__(
         self, *, hooks: Iterable[ForwardHooks] = (), metadata: Mapping[str, Any] | None = None
     ) -> None:
@@ -123,7 +134,9 @@ class ExecutionContext(AlsoAsync):
         metadata = outer.metadata
         if self._metadata:
             metadata = MappingProxyType({**metadata, **self._metadata})
-        current_scope.set(Scope(merge(outer.observers, self._observers), metadata, outer, self))
+        observers = merge(outer.observers, self._observers)
+        interceptor = self._interceptor or outer.interceptor
+        current_scope.set(Scope(observers, metadata, outer, self, interceptor))
         return self
 
     def __exit__(self, *exc_info: object) -> None:

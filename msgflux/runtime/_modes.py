@@ -5,10 +5,13 @@ Such a coroutine does all its waiting through a `Mode`. Under `SYNC` no wait eve
 """
 
 import inspect
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from msgflux.runtime._bridge import run_on_loop
+import anyio.lowlevel
+
+from msgflux.runtime._bridge import cancelled, run_in_thread, run_on_loop
+from msgflux.runtime._loops import cancellation
 
 T = TypeVar("T")
 
@@ -45,6 +48,15 @@ class Mode:
         """Wait for an awaitable that user code returned. `what` names that code in errors."""
         return await awaitable
 
+    async def checkpoint(self) -> None:
+        """Stop here if the call has been cancelled."""
+        await anyio.lowlevel.checkpoint()
+
+    async def call(self, function: Callable[[], Any], what: str, *, blocking: bool) -> Any:
+        """Call any function, in a thread if it blocks, and wait for an awaitable result."""
+        result = await run_in_thread(function) if blocking and self is ASYNC else function()
+        return await self.settle(result, what) if inspect.isawaitable(result) else result
+
 
 class _SyncMode(Mode):
     """How to wait, in blocking code."""
@@ -55,6 +67,10 @@ class _SyncMode(Mode):
         except BaseException:
             discard(awaitable)
             raise
+
+    async def checkpoint(self) -> None:
+        if cancelled():
+            raise cancellation()
 
 
 ASYNC = Mode()

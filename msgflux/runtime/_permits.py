@@ -10,27 +10,36 @@ from msgflux.runtime._fork import reset_after_fork
 from msgflux.runtime._loops import Signal
 
 
+class _Guard:
+    """One lock for all permits, because a ticket may wait for several at once."""
+
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        # Re-entrant, because the collector may close an abandoned waiter while it is held.
+        self.lock = threading.RLock()
+
+
+guard = _Guard()
+
+
 class Permits:
     """A number of permits, and the tickets that wait for one.
 
     Args:
         total: How many tickets may hold a permit at once.
-        kin: Other permits that a ticket may wait for at the same time. They share one lock.
+        lasting: Whether these outlive a call, and so must all be free again in a forked child.
     """
 
-    lock: threading.RLock
-
-    def __init__(self, total: float, *, kin: Permits | None = None) -> None:
+    def __init__(self, total: float, *, lasting: bool = False) -> None:
         self._total = total
         self.reset()
-        if kin is None:
+        if lasting:
             reset_after_fork(self)
-        else:
-            self.lock = kin.lock
 
     def reset(self) -> None:
-        # Re-entrant, because the collector may close an abandoned waiter while it is held.
-        self.lock = threading.RLock()
         self.holders: set[Ticket] = set()
         self.waiting: OrderedDict[Ticket, None] = OrderedDict()
 
@@ -39,7 +48,7 @@ class Permits:
         return len(self.holders) < self._total
 
     def resize(self, total: float) -> None:
-        with self.lock:
+        with guard.lock:
             self._total = total
             self.grant()
 
@@ -63,7 +72,7 @@ class Ticket:
         self.source: Permits | None = None
 
     def try_acquire(self) -> bool:
-        with self._sources[0].lock:
+        with guard.lock:
             for source in self._sources:
                 if source.free:
                     self.take(source)
@@ -72,7 +81,7 @@ class Ticket:
 
     def acquire_or_queue(self, wake: Callable[[], bool]) -> bool:
         """Take a permit now, or have `wake` called with one. It returns False to pass it on."""
-        with self._sources[0].lock:
+        with guard.lock:
             if self.try_acquire():
                 return True
             self._wake = wake
@@ -93,7 +102,7 @@ class Ticket:
 
     def release(self) -> None:
         """Give the permit back, or leave the queue. Harmless twice."""
-        with self._sources[0].lock:
+        with guard.lock:
             self._leave_queues()
             source, self.source, self._wake = self.source, None, None
             if source is not None:

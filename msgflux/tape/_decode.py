@@ -14,7 +14,8 @@ import numpy as np
 
 from msgflux.autodiff._tensor import wrap
 from msgflux.errors import MsgfluxError, TapeError
-from msgflux.tape._encode import TEXTUAL, class_name, message_of
+from msgflux.runtime._call import message_of
+from msgflux.tape._encode import TEXTUAL, class_name
 from msgflux.tape._redact import REDACTED
 from msgflux.tape._standins import Missing, Record
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from msgflux.autodiff._pending import Pending, resolve
 from msgflux.autodiff._tensor import Tensor
+from msgflux.runtime._call import message_of
 from msgflux.runtime._secrets import Secret
 from msgflux.tape._redact import REDACTED, Redactor
 from msgflux.tape._standins import Missing, Record
@@ -52,13 +53,6 @@ def _loaded(module: str, name: str) -> Any:
 
 def missing(value: object, reason: str) -> dict[str, Any]:
     return {"$": "missing", "type": type(value).__name__, "reason": reason}
-
-
-def message_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return "<str() failed>"
 
 
 def encode(

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgflux.errors import TapeError
-from msgflux.runtime._call import Status
+from msgflux.runtime._call import Status, message_of
 from msgflux.tape._decode import Decoder
-from msgflux.tape._encode import message_of
 from msgflux.tape._redact import Redactor
 from msgflux.tape._spec import Spec
 

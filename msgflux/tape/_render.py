@@ -99,7 +99,9 @@ def _signature(entry: Entry, parent: Entry | None) -> str:
 def _remarks(entry: Entry) -> Iterator[str]:
     if entry.grad_norm is not None:
         yield f"grad {entry.grad_norm:.3g}"
-    yield from _facts(entry.attributes.items())
+    # A branch is already told by its path.
+    attributes = (item for item in entry.attributes.items() if item[0] != "flow.branch")
+    yield from _facts((key.removeprefix("flow."), value) for key, value in attributes)
     if entry.error is not None:
         yield f"✗ {printable(shorten(str(entry.error), 120))}"
     elif entry.status != "ok":

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgflux.nn._invoke import invoke
 from msgflux.nn._module import Module
+from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
 
 
@@ -29,6 +30,32 @@ async def call_step(
     stamp: Mapping[str, Any] | None = None,
 ) -> Any:
     """Call a child. `stamp` tells observers which branch, item or attempt this is."""
-    if stamp is not None:
+    if stamp is not None and (current_scope.get().observers or process.observers):
         return await invoke(step, args, dict(kwargs), mode, stamp)
     return step(*args, **kwargs) if mode is SYNC else await step.acall(*args, **kwargs)
+
+
+class Wrapper(Module):
+    """Changes how one step runs. It shares the step's path, and adds nothing to state keys."""
+
+    _unnamed = "step"
+    step: Module
+
+    def _describe_step(self) -> str:
+        """The name of the step inside all wrappers, for errors."""
+        step = self.step
+        return step._describe_step() if isinstance(step, Wrapper) else step.name
+
+
+class Shared(Wrapper):
+    """A wrapper with state that all its callers share. A copy starts with a state of its own."""
+
+    def _new_state(self) -> Any:
+        raise NotImplementedError
+
+    def __getstate__(self) -> Any:
+        return {name: value for name, value in super().__getstate__().items() if name != "_state"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._state = self._new_state()

@@ -1,16 +1,15 @@
 """Plain functions as steps."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from msgflux.errors import UsageError
+from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import Flow
-from msgflux.runtime._bridge import run_in_thread
 from msgflux.runtime._callables import is_async, name_of
-from msgflux.runtime._modes import SYNC, Mode
+from msgflux.runtime._modes import Mode
 
 
 class Lambda(Flow):
@@ -42,13 +41,11 @@ class Lambda(Flow):
         self._is_async = is_async(f)
 
     async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if mode is SYNC or self._is_async or not self.blocking:
-            result = self.function(*args, **kwargs)
-        else:
-            result = await run_in_thread(partial(self.function, *args, **kwargs))
-        if inspect.isawaitable(result):
-            return await mode.settle(result, f"{self.name}, being async,")
-        return result
+        call, blocking = (
+            partial(self.function, *args, **kwargs),
+            self.blocking and not self._is_async,
+        )
+        return await mode.call(call, f"{self.name}, being async,", blocking=blocking)
 
     def extra_repr(self) -> str:
         return self.name
@@ -56,3 +53,10 @@ class Lambda(Flow):
 
 def as_module(step: Callable[..., Any]) -> Module:
     return step if isinstance(step, Module) else Lambda(step)
+
+
+def as_branches(owner: str, branches: Iterable[Any]) -> list[Module]:
+    modules = [as_module(branch) for branch in branches]
+    if not modules:
+        raise ArgumentError(f"{owner} needs at least one branch, but branches is empty.")
+    return modules

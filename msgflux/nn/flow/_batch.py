@@ -1,0 +1,138 @@
+"""Many single calls as one call on a list."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sized
+from contextlib import nullcontext
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+import anyio
+
+from msgflux.autodiff._scope import current_scope, no_grad
+from msgflux.errors import ArgumentError
+from msgflux.nn._arguments import count, number
+from msgflux.nn.flow._base import Shared
+from msgflux.nn.flow._lambda import as_module
+from msgflux.runtime._bridge import Outcome, Queueing
+from msgflux.runtime._call import annotate, is_cancellation
+from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime._loops import Loop, cancellation, this_loop
+
+_Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
+
+
+class _Gathering:
+    """The callers of one batch. Everything here happens on their loop."""
+
+    def __init__(self) -> None:
+        self.items: dict[Outcome[Any], Any] = {}  # of the callers that are still waiting
+        self.size = 0
+        self.full = anyio.Event()
+        self.done = anyio.Event()
+        self.scope = anyio.CancelScope()
+
+
+class _State:
+    def __init__(self) -> None:
+        self.open: dict[_Key, _Gathering] = {}
+        self.queueing = Queueing()
+
+
+class Batch(Shared):
+    """Merges concurrent calls, each with one item, into one call of a step on a list.
+
+    The step runs in a fresh context, so each caller's tape has only its own item and result. A
+    call that records gradients runs alone, in its own context.
+
+    Args:
+        step: Takes a list of items, and gives one result for each, in a list or an array. An
+            exception among the results is raised to that caller alone.
+        max_size: A batch starts as soon as it has this many items.
+        max_wait: Otherwise it starts this many seconds after its first item came.
+    """
+
+    _state: _State
+
+    def __init__(
+        self, step: Callable[..., Any], max_size: int = 32, max_wait: float = 0.002
+    ) -> None:
+        self.step = as_module(step)
+        self.max_size = count("max_size", max_size)
+        self.max_wait = number("max_wait", max_wait)
+        self._state = self._new_state()
+
+    def _new_state(self) -> _State:
+        return _State()
+
+    async def aforward(self, item: Any, /) -> Any:
+        """This item's result."""
+        outcome: Outcome[Any] = Outcome()
+        scope = current_scope.get()
+        if scope.recording is not None or scope.tracing or recorded_timing() is not None:
+            await self._serve({outcome: item})
+            return outcome.unwrap()
+
+        key = (this_loop(), scope.paused)
+        gathering = self._state.open.get(key)
+        if gathering is None:
+            gathering = self._state.open[key] = _Gathering()
+            key[0].spawn(partial(self._run, key, gathering), Context())
+        gathering.items[outcome] = item
+        if len(gathering.items) >= self.max_size:
+            self._seal(key, gathering)
+        try:
+            with self._state.queueing.waiting():
+                await gathering.done.wait()
+        finally:
+            del gathering.items[outcome]
+            if not gathering.items:  # no one is left to want it
+                self._seal(key, gathering)
+                gathering.scope.cancel()
+        annotate(**{"flow.batch_size": gathering.size})
+        return outcome.unwrap()
+
+    def _seal(self, key: _Key, gathering: _Gathering) -> None:
+        if self._state.open.get(key) is gathering:
+            del self._state.open[key]
+        gathering.full.set()
+
+    async def _run(self, key: _Key, gathering: _Gathering) -> None:
+        try:
+            with (
+                gathering.scope,
+                self._state.queueing.serving(),
+                no_grad() if key[1] else nullcontext(),
+            ):
+                with anyio.move_on_after(self.max_wait):
+                    await gathering.full.wait()
+                self._seal(key, gathering)
+                gathering.size = len(gathering.items)
+                if gathering.items:
+                    await self._serve(dict(gathering.items))
+        except BaseException as error:
+            self._seal(key, gathering)
+            for outcome in gathering.items:
+                outcome.error = cancellation() if is_cancellation(error) else error
+        finally:
+            gathering.done.set()
+
+    async def _serve(self, items: Mapping[Outcome[Any], Any]) -> None:
+        results = await self.step.acall(list(items.values()))
+        is_list = isinstance(results, Sized) and not isinstance(results, str | bytes | Mapping)
+        length = len(results) if is_list and getattr(results, "shape", None) != () else None
+        if length != len(items):
+            found = f"a {type(results).__name__}" if length is None else f"{length} results"
+            raise ArgumentError(
+                f"The batch step {self._describe_step()} got {len(items)} items, but returned "
+                f"{found}. Return a list with one result for each item, in their order."
+            )
+        for outcome, result in zip(items, results, strict=True):
+            if isinstance(result, Exception):
+                outcome.error = result
+            else:
+                outcome.value = result
+
+    def extra_repr(self) -> str:
+        return f"max_size={self.max_size}, max_wait={self.max_wait:g}"

@@ -1,0 +1,137 @@
+"""A bound on how hard one step is used, by all callers together."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+
+from msgflux.errors import ArgumentError, OverloadedError
+from msgflux.nn._arguments import count, positive
+from msgflux.nn.flow._base import Flow, Shared, call_step
+from msgflux.nn.flow._lambda import as_module
+from msgflux.runtime._bridge import Hold, Queueing
+from msgflux.runtime._call import annotate
+from msgflux.runtime._fork import reset_after_fork
+from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime._modes import Mode
+from msgflux.runtime._permits import Permits, Ticket, guard
+
+_SLACK = 0.01  # seconds of oversleeping that later callers may make up for
+
+
+class _Door:
+    """Callers take a permit, and then pass one at a time, an interval apart."""
+
+    def __init__(self, concurrency: float, interval: float, max_waiting: float) -> None:
+        self.permits = Permits(concurrency, lasting=True)
+        self.queueing = Queueing()
+        self._turnstile = Permits(1, lasting=True)
+        self._interval = interval
+        self._max_waiting = max_waiting
+        self._next_turn = -math.inf
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._waiting: set[Ticket] = set()
+
+    def arrive(self, ticket: Ticket) -> bool | None:
+        """True if the caller may start now, False if it is to `wait`, None if there is no room."""
+        with guard.lock:
+            now = time.monotonic()
+            if (
+                not self._interval or (not self._waiting and now >= self._next_turn)
+            ) and ticket.try_acquire():
+                self._next_turn = now + self._interval
+                return True
+            if len(self._waiting) >= self._max_waiting:
+                return None
+            self._waiting.add(ticket)
+            return False
+
+    async def wait(self, ticket: Ticket) -> None:
+        with self.queueing.waiting():
+            await ticket.acquire()
+            if self._interval:
+                turn, ready = Ticket(self._turnstile), time.monotonic()
+                await turn.acquire()
+                try:
+                    await anyio.sleep(max(self._next_turn - time.monotonic(), 0))
+                    passed = max(self._next_turn, ready, time.monotonic() - _SLACK)
+                    self._next_turn = passed + self._interval
+                finally:
+                    turn.release()
+
+    def stop_waiting(self, ticket: Ticket) -> None:
+        self._waiting.discard(ticket)
+
+
+class Limit(Flow, Shared):
+    """Makes callers wait their turn. It holds across all tasks, threads and loops of a process.
+
+    An abandoned thread keeps its permit until it returns, so a `Limit` around a step that may
+    hang keeps that step from taking every thread. It is not re-entrant: a step that calls its own
+    `Limit` needs a second permit.
+
+    Args:
+        step: A module or a function.
+        concurrency: How many calls may run at once.
+        per_second: How many may start in a second. They are evenly spaced.
+        max_waiting: How many callers may wait. One more gets `OverloadedError` at once.
+    """
+
+    _state: _Door
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        concurrency: int | None = None,
+        per_second: float | None = None,
+        max_waiting: int | None = None,
+    ) -> None:
+        if concurrency is None and per_second is None:
+            raise ArgumentError("Limit needs concurrency=, per_second= or both.")
+        self.step = as_module(step)
+        self._concurrency = math.inf if concurrency is None else count("concurrency", concurrency)
+        self._per_second = math.inf if per_second is None else positive("per_second", per_second)
+        self._max_waiting = (
+            math.inf if max_waiting is None else count("max_waiting", max_waiting, 0)
+        )
+        self._state = self._new_state()
+
+    def _new_state(self) -> _Door:
+        return _Door(self._concurrency, 1 / self._per_second, self._max_waiting)
+
+    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        timing, door = recorded_timing(), self._state
+        ticket = Ticket(door.permits)
+        if timing is not None:
+            admitted = None if timing.get("flow.refused") else True
+        else:
+            admitted = door.arrive(ticket)
+        if admitted is None:
+            annotate(**{"flow.refused": True})
+            raise OverloadedError(
+                f"{self._describe_step()} is at its limit, and {self._max_waiting} callers are "
+                "already waiting. Try again later, or raise max_waiting."
+            )
+        with Hold(ticket):
+            if not admitted:
+                try:
+                    await mode.settle(door.wait(ticket), f"{self.name}, being full,")
+                finally:
+                    door.stop_waiting(ticket)
+            with door.queueing.serving():
+                return await call_step(self.step, mode, args, kwargs)
+
+    def extra_repr(self) -> str:
+        limits = {
+            "concurrency": self._concurrency,
+            "per_second": self._per_second,
+            "max_waiting": self._max_waiting,
+        }
+        return ", ".join(f"{name}={limit:g}" for name, limit in limits.items() if limit < math.inf)

@@ -1,0 +1,42 @@
+"""A deadline on one step."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+
+from msgflux.errors import DeadlineError
+from msgflux.nn._arguments import positive
+from msgflux.nn.flow._base import Wrapper
+from msgflux.nn.flow._lambda import as_module
+from msgflux.runtime._call import annotate
+from msgflux.runtime._intercept import recorded_timing
+
+
+class Timeout(Wrapper):
+    """Cancels a step that takes too long, and raises `DeadlineError`, a `TimeoutError`.
+
+    It is on time even over a blocking `forward`, whose thread is left to finish by itself. It
+    cannot interrupt code that runs inline on the loop.
+
+    Args:
+        step: A module or a function.
+        seconds: How long the step may take.
+    """
+
+    def __init__(self, step: Callable[..., Any], seconds: float) -> None:
+        self.step = as_module(step)
+        self.seconds = positive("seconds", seconds)
+
+    async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The step's result."""
+        timing = recorded_timing()
+        if not (timing and timing.get("flow.expired")):
+            with anyio.move_on_after(self.seconds if timing is None else math.inf):
+                return await self.step.acall(*args, **kwargs)
+        annotate(**{"flow.expired": True})
+        raise DeadlineError(f"{self._describe_step()} took more than {self.seconds:g} s.")
+
+    def extra_repr(self) -> str:
+        return f"seconds={self.seconds:g}"

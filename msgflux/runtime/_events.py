@@ -1,0 +1,161 @@
+"""Events, on their way from any code to the stream that listens."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import anyio.lowlevel
+
+from msgflux.errors import ArgumentError
+from msgflux.runtime._bridge import cancelled, run_on_loop
+from msgflux.runtime._call import current_call
+from msgflux.runtime._loops import Signal, cancellation, running_loop
+from msgflux.runtime._permits import Permits, Ticket, guard
+
+
+class Event(NamedTuple):
+    """Something that a call said while it ran.
+
+    Attributes:
+        type: `"delta"` for a piece of the output; `"progress"` by default; or any other name.
+        data: What was emitted.
+        path: That of the call that emitted it.
+        call_id: That call's id, or `None` outside any module.
+    """
+
+    type: str
+    data: Any
+    path: str
+    call_id: int | None
+
+
+class Channel:
+    """A bounded buffer with one reader. Writers may be on any thread or loop."""
+
+    def __init__(self, size: int) -> None:
+        self.room = Permits(size)
+        self.closed = False
+        self._events: deque[tuple[Event, Ticket]] = deque()
+        self._readers: list[Signal] = []
+
+    def put(self, event: Event, ticket: Ticket) -> None:
+        with guard.lock:
+            if not self.closed:
+                self._events.append((event, ticket))
+                self._wake()
+
+    async def get(self) -> Event | None:
+        """The next event, or `None` once the channel is closed and empty."""
+        while True:
+            with guard.lock:
+                if self._events:
+                    event, ticket = self._events.popleft()
+                    ticket.release()
+                    return event
+                if self.closed:
+                    return None
+                self._readers.append(signal := Signal())
+            try:
+                await signal.wait()
+            finally:
+                with guard.lock, suppress(ValueError):
+                    self._readers.remove(signal)
+
+    def close(self, *, drop: bool) -> None:
+        with guard.lock:
+            self.closed = True
+            while drop and self._events:
+                self._events.pop()[1].release()
+            self.room.resize(math.inf)
+            self._wake()
+
+    def _wake(self) -> None:
+        while self._readers:
+            self._readers.pop().set()
+
+
+class Listener(NamedTuple):
+    channel: Channel
+    # One for each enclosing attempt, innermost first. Each is asked whether a delta may pass.
+    gates: tuple[Callable[[], bool], ...] = ()
+
+
+current_listener: ContextVar[Listener | None] = ContextVar("msgflux.listener", default=None)
+
+
+def is_listening() -> bool:
+    listener = current_listener.get()
+    return listener is not None and not listener.channel.closed
+
+
+@contextmanager
+def attempt(commit: Callable[[], bool]) -> Iterator[None]:
+    """Ask `commit` before each delta from this block. After the block, none passes."""
+    outer = current_listener.get()
+    if outer is None:
+        yield
+        return
+    running = True
+    token = current_listener.set(
+        Listener(outer.channel, (lambda: running and commit(), *outer.gates))
+    )
+    try:
+        yield
+    finally:
+        running = False
+        with suppress(ValueError):  # an abandoned coroutine is being closed from another context
+            current_listener.reset(token)
+
+
+async def aemit(data: Any, *, type: str = "progress") -> None:
+    """Send an event to the stream that listens, waiting while its buffer is full.
+
+    With no listener, this does nothing.
+
+    Args:
+        data: Anything. It is not copied.
+        type: `"delta"` marks output: once an attempt under `Retry`, `Fallback` or `Race` has
+            delivered one, it is the only attempt. Other types commit nothing.
+    """
+    listener = current_listener.get()
+    if listener is not None:
+        await anyio.lowlevel.checkpoint()
+        ticket = Ticket(listener.channel.room)
+        await ticket.acquire()
+        _deliver(listener, ticket, type, data)
+
+
+def emit(data: Any, *, type: str = "progress") -> None:
+    """`aemit`, for plain code. On a loop's own thread it cannot wait, so the buffer stretches."""
+    listener = current_listener.get()
+    if listener is None:
+        return
+    ticket = Ticket(listener.channel.room)
+    if running_loop() is None:
+        if cancelled():
+            raise cancellation()
+        if not ticket.try_acquire():
+            run_on_loop(ticket.acquire, "emit")
+    else:
+        ticket.try_acquire()
+    _deliver(listener, ticket, type, data)
+
+
+def _deliver(listener: Listener, ticket: Ticket, type: str, data: Any) -> None:
+    if not isinstance(type, str) or not type or not type.isprintable():
+        ticket.release()
+        raise ArgumentError(f"An event's type is a short name on one line, not {type!r}.")
+    if listener.channel.closed or (type == "delta" and not all(gate() for gate in listener.gates)):
+        ticket.release()
+        return
+    call = current_call()
+    if call is None:
+        listener.channel.put(Event(type, data, "", None), ticket)
+    else:
+        call._tell("_on_event", call, type, data)
+        listener.channel.put(Event(type, data, call.path, call.id), ticket)
