@@ -68,7 +68,17 @@ def _source_key(source: object) -> int | None:
         )
     if source._source is UNTRACKED:
         raise untracked("A source")
-    return None if source._source is None else source._source.key
+    if source._source is None:
+        return None
+    recording = source._source.recording
+    while recording is not None:
+        if recording.folded:
+            raise GradientError(
+                "A source was computed inside mf.checkpoint, which keeps no gradient for its inner "
+                "values. Split the checkpoint at that value, and use what the first part returns."
+            )
+        recording = recording.outer
+    return source._source.key
 
 
 def _recorded(target: object) -> Source:

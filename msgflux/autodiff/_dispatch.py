@@ -16,6 +16,8 @@ Sample = Callable[[Any, Any], Any]
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 SAMPLES: dict[Any, tuple[Sample, ...]] = {}
 
+_TORCH_NAMES = {"dim": "axis", "keepdim": "keepdims"}
+
 
 def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
     """Register the tensor version of a NumPy function, with the samples that tests run it on."""
@@ -57,17 +59,32 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any
         # With no frame of the implementation in the traceback, its signature refused the call.
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
-    raise unsupported(f"{numpy_name(function)} with {_refused(function, args, kwargs)}")
+    names = _refused(function, args, kwargs)
+    for name in names:
+        if _TORCH_NAMES.get(name) in inspect.signature(implementation).parameters:
+            raise UnsupportedError(
+                f"{numpy_name(function)} takes no {name}=. Write {_TORCH_NAMES[name]}= instead."
+            )
+    options = ", ".join(f"{name}=" for name in names) or f"{len(args)} positional arguments"
+    raise unsupported(f"{numpy_name(function)} with {options}")
 
 
-def _refused(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+def _refused(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[str]:
+    """The names of the given options that the tensor version does not take."""
     known = inspect.signature(FUNCTIONS[function]).parameters
     try:
-        given = {**inspect.signature(function).bind_partial(*args).arguments, **kwargs}
+        theirs = list(inspect.signature(function).parameters.values())[: len(args)]
     except (TypeError, ValueError):  # some of NumPy's C functions have no signature
-        given = dict(kwargs)
-    names = [f"{name}=" for name in given if name not in known]
-    return ", ".join(names) or f"{len(args)} positional arguments"
+        theirs = []
+    # An argument with no default is an operand, whatever each side calls it.
+    given = [
+        one.name
+        for one in theirs
+        if one.kind is one.POSITIONAL_OR_KEYWORD and one.default is not one.empty
+    ]
+    if not any(one.kind is one.VAR_KEYWORD for one in known.values()):
+        given += kwargs
+    return [name for name in given if name not in known]
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -80,11 +97,12 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
             f"{numpy_name(ufunc)} with out= would write a tensor into an array, and so would "
             "`array += tensor`. Write `array = array + tensor`."
         )
-    if kwargs:
-        raise unsupported(f"{numpy_name(ufunc)} with {', '.join(f'{key}=' for key in kwargs)}")
+    refused = [f"{key}=" for key in kwargs if (ufunc, key) != (np.vecdot, "axis")]
+    if refused:
+        raise unsupported(f"{numpy_name(ufunc)} with {', '.join(refused)}")
     if dtype is not None:
         inputs = _for_result(ufunc, inputs, np.dtype(dtype))
-    return implementation(*inputs)
+    return implementation(*inputs, **kwargs)
 
 
 def _for_result(ufunc: Any, inputs: tuple[Any, ...], dtype: np.dtype[Any]) -> tuple[Any, ...]:

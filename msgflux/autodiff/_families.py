@@ -117,14 +117,14 @@ class Elementwise(Operator):
         if self._linear == "jointly":
             # Adding a constant is affine. Zeros pass, as do the NaNs that 0 * inf makes of them.
             fixed = zip(values, wanted, self._partials, strict=True)
-            return not any(partial and not want and _nonzero(x) for x, want, partial in fixed)
+            return not any(partial and not want and is_nonzero(x) for x, want, partial in fixed)
         count = sum(map(bool, wanted))
         return count == 1 and (
             self._linear == "each" or (self._linear == "first" and bool(wanted[0]))
         )
 
 
-def _nonzero(value: Any) -> bool:
+def is_nonzero(value: Any) -> bool:
     data = value._data if isinstance(value, Tensor) else value
     return type(data) is not Pending and bool(np.any((data != 0) & (data == data)))
 

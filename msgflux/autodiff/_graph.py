@@ -9,11 +9,12 @@ import numpy as np
 
 from msgflux.autodiff._derivative import Derivative, fresh, transpose_map
 from msgflux.autodiff._dispatch import FUNCTIONS
+from msgflux.autodiff._families import is_nonzero
 from msgflux.autodiff._gate import apply, infer
 from msgflux.autodiff._nests import leaves_of
 from msgflux.autodiff._node import next_key
 from msgflux.autodiff._operator import Operator
-from msgflux.autodiff._pending import Pending, is_placeholder
+from msgflux.autodiff._pending import Pending, is_placeholder, resolve
 from msgflux.autodiff._scope import Block, current_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor, own_array
 from msgflux.autodiff._trace import Operation, Trace, needed_for
@@ -206,7 +207,26 @@ class RecordedGraph:
 
         cotangents: _Specs = {next_key(): spec_like(self._specs[key]) for key in self.output_keys}
         specs = {key: self._specs[key] for key in fixed}
-        return self._traced(transposed, {**specs, **cotangents}, fixed=len(fixed))
+        graph = self._traced(transposed, {**specs, **cotangents}, fixed=len(fixed))
+        if not fixed:
+            self._refuse_offset()
+        return graph
+
+    def _refuse_offset(self) -> None:
+        """A trace sees no values of captured tensors, so it cannot tell that one is added."""
+        captured = {k: v._data for k, v in self._constants.items() if isinstance(v, Tensor)}
+        if any(map(is_placeholder, captured.values())):
+            return
+        given = {key: resolve(value) for key, value in captured.items()}
+        for key in self.input_keys:
+            given[key] = np.zeros(self._specs[key].shape, self._specs[key].dtype)
+        with np.errstate(all="ignore"):
+            outputs = self._run(given)
+        if any(map(is_nonzero, outputs)):
+            raise GradientError(
+                "Only a linear map can be transposed, but this graph is not linear: it does not "
+                "take zeros to zeros. Leave out the constant term, or linearize it first."
+            )
 
     def __call__(self, *inputs: Any) -> tuple[Tensor, ...]:
         """Run the operations, each through the tape as usual."""

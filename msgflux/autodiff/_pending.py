@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from msgflux.autodiff._scope import Block, current_scope
 from msgflux.errors import GradientError, OperationError
 from msgflux.runtime._call import current_call
 
@@ -77,6 +78,7 @@ class Deferred:
     """One operation that has been put off, with the operand values that it was given."""
 
     __slots__ = (
+        "_guarded",
         "_lock",
         "_place",
         "failure",
@@ -97,6 +99,7 @@ class Deferred:
         self.failure: tuple[str, Exception] | None = None
         self.queue: weakref.ref[Queue] | None = None
         self._lock = threading.Lock()
+        self._guarded = primitive._foreign and current_scope.get().recording is not None
         call = current_call()
         self._place = None if call is None else (call.name, call.path)
 
@@ -124,13 +127,19 @@ class Deferred:
             self.failure = next((one.failure for one in inputs if one and one.failure), None)
             if self.failure is None:
                 try:
-                    values = [resolve(value) for value in self.operands]
-                    output = self.primitive._forward(*values, **self.params)
+                    output = self._compute([resolve(value) for value in self.operands])
                     self.results = (output,) if self.primitive.outputs == 1 else output
                 except Exception as error:
                     # Without its traceback, whose frames would hold this operation in a cycle.
                     self.failure = (self._describe(error), error.with_traceback(None))
             self.operands = None
+
+    def _compute(self, values: Sequence[Any]) -> Any:
+        if not self._guarded:
+            return self.primitive._forward(*values, **self.params)
+        # Users' code may close over a recorded tensor. That must raise, even after the tape ends.
+        with Block(record=True):
+            return self.primitive._forward(*values, **self.params)
 
     def _describe(self, error: Exception) -> str:
         place = "outside any module"

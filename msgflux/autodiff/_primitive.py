@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ import numpy as np
 from msgflux.autodiff._derivative import transpose_map
 from msgflux.autodiff._families import dtype_of, shape_of
 from msgflux.autodiff._gate import apply
+from msgflux.autodiff._nests import map_leaves
 from msgflux.autodiff._operator import Operator, Rule
 from msgflux.autodiff._pending import is_placeholder, resolve
 from msgflux.autodiff._sweep import expand_to, fit_to
@@ -59,14 +61,17 @@ class _Foreign(Operator):
     def __call__(self, /, *operands: Any, **params: Any) -> Any:
         """Apply it. Gradients flow to positional operands; keywords are fixed parameters."""
         for name, value in params.items():
-            if isinstance(value, Tensor):
-                raise UsageError(
-                    f"{self.name} got a tensor as the parameter {name}=, where no gradient can "
-                    "reach it. Pass it by position, or pass its value()."
-                )
-            if isinstance(value, np.ndarray):
-                params[name] = _read_only(value.copy())
+            params[name] = map_leaves(functools.partial(self._fixed, name), value)
         return apply(self, operands, params)
+
+    def _fixed(self, name: str, value: Any) -> Any:
+        """A part of a parameter, as it is now: the caller may change it before a rule runs."""
+        if isinstance(value, Tensor):
+            raise UsageError(
+                f"{self.name} got a tensor as the parameter {name}=, where no gradient can "
+                "reach it. Pass it by position, or pass its value()."
+            )
+        return _read_only(value.copy()) if isinstance(value, np.ndarray) else value
 
     def _run(self, /, *values: Any, **params: Any) -> Any:
         result = self._function(*map(_read_only, values), **params)

@@ -24,6 +24,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class GraphOperator(Operator):
     """Its operands are the graph's inputs, and then the tensors among its constants."""
 
+    _foreign = True  # some of its operations may be
+
     def __init__(self, graph: RecordedGraph, name: str, retained: Mapping[Hashable, Any]) -> None:
         # Not through Operator.__init__: bound methods in attributes would make a cycle, and the
         # retained values would outlive their node.
@@ -159,12 +161,14 @@ def checkpoint(f: F) -> F:
         if current_scope.get().recording is None:
             return f(*args, **kwargs)
         trace = Trace(abstract=False)
-        with Block(stage=trace):
+        with Block(stage=trace) as block:
             result = f(*args, **kwargs)
             tensors = [leaf for leaf in leaves_of(result) if isinstance(leaf, Tensor)]
             keys = [trace.output_key(tensor) for tensor in tensors]
         if not keys:
             return result
+        assert block.recording is not None
+        block.recording.folded = True
         graph = RecordedGraph._from_trace(trace, (), keys)
         outputs = iter(GraphOperator(graph, name_of(f), {}).invoke(()))
 

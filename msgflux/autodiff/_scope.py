@@ -30,13 +30,19 @@ class Listener(Protocol):
 
 
 class Recording:
-    """What the operations recorded in one block have in common."""
+    """What the operations recorded in one block have in common.
 
-    __slots__ = ("listeners", "open")
+    Attributes:
+        folded: Set once a checkpoint has put one node in the place of these operations.
+    """
 
-    def __init__(self, listeners: tuple[Listener, ...]) -> None:
+    __slots__ = ("folded", "listeners", "open", "outer")
+
+    def __init__(self, listeners: tuple[Listener, ...], outer: Recording | None) -> None:
         self.listeners = listeners
+        self.outer = outer
         self.open = True
+        self.folded = False
 
 
 class Scope:
@@ -85,7 +91,9 @@ class Block:
         self.recording: Recording | None = None
         if record or outer.recording is not None:
             listeners = outer.recording.listeners if outer.recording is not None else ()
-            self.recording = Recording(listeners if listener is None else (*listeners, listener))
+            self.recording = Recording(
+                listeners if listener is None else (*listeners, listener), outer.recording
+            )
         if stage is None or (outer.tracing and not stage.is_trace):
             stage = outer.stage
         self._scope: Scope | None = Scope(

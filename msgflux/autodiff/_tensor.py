@@ -142,17 +142,21 @@ class Tensor(ArrayMethods):
 
     def _leaving(self, how: str) -> NDArray[Any]:
         """The values, unless handing them over would cut a gradient that is being recorded."""
-        source, scope = self._source, current_scope.get()
-        if source is not None and not scope.paused:
-            # The value's own tape counts too: this may be a thread that has lost the context.
-            recording = scope.recording or source.recording
-            if recording is not None and recording.open:
-                raise GradientError(
-                    f"{how} would cut the gradient of a tensor that is being recorded. Keep to "
-                    "NumPy functions on the tensor itself (np.stack joins several), or say that "
-                    "it is a constant with t.value(), t.item() or t.detach()."
-                )
+        if self._is_recorded():
+            raise GradientError(
+                f"{how} would cut the gradient of a tensor that is being recorded. Keep to "
+                "NumPy functions on the tensor itself (np.stack joins several), or say that "
+                "it is a constant with t.value(), t.item() or t.detach()."
+            )
         return self.value()
+
+    def _is_recorded(self) -> bool:
+        source, scope = self._source, current_scope.get()
+        if source is None or scope.paused:
+            return False
+        # The value's own tape counts too: this may be a thread that has lost the context.
+        recording = scope.recording or source.recording
+        return recording is not None and recording.open
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._leaving("Converting to a NumPy array"), dtype, copy=copy)
@@ -213,12 +217,14 @@ class Tensor(ArrayMethods):
         return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        if type(self) is Tensor and (not self.requires_grad or self.grad_node is not None):
+        if type(self) is Tensor and (
+            not self.requires_grad or self.grad_node is not None or self._is_recorded()
+        ):
             return self  # immutable, and a copy would have to lose the gradient
         return type(self)(resolve(self._data), requires_grad=self.requires_grad)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.grad_node is not None:
+        if self.grad_node is not None or (type(self) is Tensor and self._is_recorded()):
             return Tensor, (self._leaving("Pickling"),)
         return _rebuild, (type(self), self.value(), self.requires_grad)
 

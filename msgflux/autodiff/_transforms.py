@@ -11,7 +11,9 @@ import numpy as np
 
 from msgflux.autodiff._backward import conform, is_lifted
 from msgflux.autodiff._derivative import Derivative, fresh
+from msgflux.autodiff._gate import untracked
 from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
+from msgflux.autodiff._node import Leaf
 from msgflux.autodiff._scope import Block, current_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor
 from msgflux.errors import ArgumentError, GradientError, ShapeError, UsageError
@@ -42,10 +44,18 @@ class _Run:
         cls, f: _Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: _Argnums
     ) -> _Run:
         run = cls(f, args, argnums)
-        with Block(record=True):
+        with run.block():
             result = f(*run.args, **kwargs)
             run.finish(result)
         return run
+
+    def block(self) -> Block:
+        """Where the function runs. Its inputs know it, even in a thread that lost the context."""
+        block = Block(record=True)
+        for tensor in self.inputs:
+            if type(tensor._source) is Leaf:
+                tensor._source.recording = block.recording
+        return block
 
     def finish(self, result: Any) -> None:
         if inspect.isawaitable(result):
@@ -96,7 +106,7 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
 
 
 def _input(value: Any, lifted: bool) -> Tensor:
-    if not lifted and isinstance(value, Tensor) and value.grad_node is not None:
+    if not lifted and isinstance(value, Tensor) and value._is_recorded():
         value._leaving("Differentiating outside its tape's context")
     return fresh(as_tensor(value), lifted)
 
@@ -126,7 +136,7 @@ def _differentiated(f: _Function, argnums: _Argnums, answer: Callable[[_Run], An
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         run = _Run(f, args, argnums)
-        with Block(record=True):
+        with run.block():
             run.finish(await f(*run.args, **kwargs))
         return answer(run)
 
@@ -196,8 +206,13 @@ def jvp(f: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
 def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """Reverse mode: `f(*primals)`, and a function from its cotangent to a tuple of theirs."""
     run = _Run.of(f, primals, {}, range(len(primals)))
+    cut = not (is_lifted() or current_scope.get().paused) and any(
+        isinstance(x, Tensor) and x._source is not None for x in leaves_of(primals)
+    )
 
     def pull_back(cotangent: Any) -> Any:
+        if cut and current_scope.get().recording is not None:
+            raise untracked(f"The vjp of {name_of(f)}")
         found = run.pull(_matching(run.result, cotangent, "cotangents"))
         return refill(run.primals, map(_export, found))
 

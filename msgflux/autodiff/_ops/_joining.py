@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from msgflux.autodiff._dispatch import Sample, implements
-from msgflux.autodiff._families import Fused, _nonzero
+from msgflux.autodiff._families import Fused, is_nonzero
 from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._tensor import Tensor, as_tensor
 from msgflux.errors import ArgumentError, ShapeError, UsageError
@@ -41,7 +41,7 @@ def _split_cotangent(g: Any, wanted: Sequence[Any], out: Any, *parts: Any, axis:
 
 class _Concatenation(Fused):
     def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
-        return not any(not want and _nonzero(x) for x, want in zip(values, wanted, strict=True))
+        return not any(not want and is_nonzero(x) for x, want in zip(values, wanted, strict=True))
 
 
 _concatenate = _Concatenation(

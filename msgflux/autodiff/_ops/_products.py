@@ -115,7 +115,12 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 
 @implements(np.linalg.vecdot, lambda f, x: f(x(3, 2), x(3), axis=0))
-@implements(np.vecdot, lambda f, x: f(x(3), x(3)), lambda f, x: f(x(2, 1, 3), x(2, 3)))
+@implements(
+    np.vecdot,
+    lambda f, x: f(x(3), x(3)),
+    lambda f, x: f(x(2, 1, 3), x(2, 3)),
+    lambda f, x: f(x(3, 2), x(3, 2), axis=0),
+)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     a, b = np.moveaxis(as_operand(x1), axis, -1), np.moveaxis(as_operand(x2), axis, -1)
     if a.shape[-1] != b.shape[-1]:
