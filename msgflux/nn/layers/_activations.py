@@ -13,6 +13,7 @@ class ReLU(Module):
     blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Apply it to each element."""
         return relu(input)
 
 
@@ -22,6 +23,7 @@ class SiLU(Module):
     blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Apply it to each element."""
         return silu(input)
 
 
@@ -31,6 +33,7 @@ class Tanh(Module):
     blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Apply it to each element."""
         return tanh(input)
 
 
@@ -40,4 +43,5 @@ class Sigmoid(Module):
     blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Apply it to each element."""
         return sigmoid(input)

@@ -17,6 +17,7 @@ class Dropout(Module):
         self.p = number("p", p, 0, 1)
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Drop elements in training. After `eval()`, give the input as it is."""
         x = as_tensor(input)
         return drop(x, self.p) if self.training and self.p else x
 

@@ -65,6 +65,7 @@ class Embedding(_Table):
         super().__init__(num_embeddings, embedding_dim, padding_idx, dtype)
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Take indices of any shape to vectors of shape `(*input.shape, embedding_dim)`."""
         indices = self._indices(input)
         rows = self.weight[indices]
         if self.padding_idx is None:
@@ -117,6 +118,14 @@ class EmbeddingBag(_Table):
         offsets: ArrayLike | None = None,
         per_sample_weights: ArrayLike | Sequence[ArrayLike] | None = None,
     ) -> Tensor:
+        """Pool each bag, into shape `(bags, embedding_dim)`.
+
+        Args:
+            input: The bags of indices.
+            offsets: Where each bag starts, if the input is flat.
+            per_sample_weights: A factor for each index, laid out like the input. It needs
+                `mode="sum"`.
+        """
         flat, lengths = _bags(input, offsets)
         indices, size = self._indices(flat), len(lengths)
         bags = np.repeat(np.arange(size), lengths)

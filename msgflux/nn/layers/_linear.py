@@ -80,6 +80,7 @@ class Linear(Module):
         self.bias = uniform(out_features) if bias else None
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Take shape `(..., in_features)` to `(..., out_features)`."""
         x: Any = (
             input if isinstance(input, Tensor | np.ndarray) else Tensor(input, self.weight.dtype)
         )

@@ -45,6 +45,7 @@ class HashedNGrams(Module):
             raise ArgumentError("With words=None and chars=None there would be no n-grams.")
 
     def forward(self, texts: Iterable[str]) -> list[NDArray[np.int64]]:
+        """Give one array of indices for each text."""
         if isinstance(texts, str | bytes):
             raise UsageError(f"{self.name} takes a list of texts. For one text, write [text].")
         seen: dict[str, list[int]] = {}

@@ -68,6 +68,7 @@ class LayerNorm(Module):
         self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
 
     def forward(self, input: ArrayLike) -> Tensor:
+        """Normalise over the last axes, which must equal `normalized_shape`."""
         if self.weight is not None and not isinstance(input, Tensor | np.ndarray):
             input = Tensor(input, self.weight.dtype)
         x, last = as_float(input), self.normalized_shape
