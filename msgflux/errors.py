@@ -7,6 +7,7 @@ __all__ = [
     "EventLoopError",
     "GradientError",
     "GraphError",
+    "MissingDependencyError",
     "MsgfluxError",
     "NotFoundError",
     "OperationError",
@@ -39,6 +40,10 @@ class ShapeError(ArgumentError):
 
 class OutOfRangeError(ArgumentError, IndexError):
     """An embedding index or a class label is outside its range."""
+
+
+class MissingDependencyError(MsgfluxError, ImportError):
+    """An optional package is not installed. The message gives the command that installs it."""
 
 
 class NotFoundError(MsgfluxError, AttributeError, LookupError):
