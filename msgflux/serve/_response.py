@@ -1,0 +1,110 @@
+"""A call, streamed to a web client."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextvars import copy_context
+from typing import Any
+
+import anyio
+from starlette.background import BackgroundTask
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from msgflux.nn._arguments import positive
+from msgflux.nn.flow._tasks import Tasks
+from msgflux.runtime._stream import astream
+from msgflux.serve._wire import PING, frame
+
+_log = logging.getLogger("msgflux")
+
+# A client takes either name for the end of the stream, so the call's own events cannot have them.
+_RENAMED = {"result": "emitted-result", "error": "emitted-error"}
+
+
+class EventStreamResponse(Response):
+    """Runs a call, and sends what it emits as server-sent events.
+
+    Each event's name is its type, and its data is one line of JSON. The last is `result`, with
+    what the call returned, or `error`, with only the exception's class: `{"type": "ValueError"}`.
+    The exception itself is logged on the `msgflux` logger.
+
+    The call starts when the response is sent, in the context in which the response was made. It
+    is cancelled as soon as the client disconnects.
+
+    Args:
+        fn: A module, or any callable. For keyword arguments, pass `partial(module.acall, ...)`.
+        *args: Its arguments.
+        headers: Added to, or in place of, the headers that turn off caching and proxy buffering.
+        ping: After this many seconds of silence a comment is sent, to keep the connection open.
+        status_code: It is sent before the call starts, so a failure cannot change it.
+        background: Runs once the call has stopped, even if it failed or the client left.
+    """
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        headers: Mapping[str, str] | None = None,
+        ping: float = 15,
+        status_code: int = 200,  # FastAPI reads this default to describe a `response_class`
+        background: BackgroundTask | None = None,
+    ) -> None:
+        self._ping = positive("ping", ping)
+        self._stream = astream(fn, *args)
+        self._context = copy_context()
+        self.status_code = status_code
+        self.background = background
+        self.init_headers(headers)
+        self.headers.setdefault("Cache-Control", "no-store")
+        self.headers.setdefault("X-Accel-Buffering", "no")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve the response, as an ASGI application."""
+
+        async def listen() -> None:
+            # From ASGI 2.4 on `send` also reports a lost client, but only once there is an event.
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            tasks.cancel()
+
+        async def deliver(message: Message) -> None:
+            try:
+                await send(message)
+            except OSError:
+                tasks.cancel()
+                await anyio.sleep_forever()
+
+        async def respond() -> None:
+            await self._respond(deliver)
+            tasks.cancel()
+
+        async with Tasks("task") as tasks:
+            tasks.start(None, listen)
+            self._context.run(tasks.start, None, respond)  # a task inherits its starter's context
+        if self.background is not None:
+            await self.background()
+
+    async def _respond(self, send: Send) -> None:
+        status, headers = self.status_code, self.raw_headers
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        async with self._stream:
+            more = True
+            while more:
+                body, more = await self._next_chunk()
+                await send({"type": "http.response.body", "body": body, "more_body": more})
+
+    async def _next_chunk(self) -> tuple[bytes, bool]:
+        """What to send, and whether more will follow."""
+        try:
+            with anyio.move_on_after(self._ping):
+                event = await anext(self._stream, None)
+                if event is None:
+                    return frame("result", self._stream.result), False
+                return frame(_RENAMED.get(event.type, event.type), event.data), True
+        except Exception as error:
+            _log.exception("A streamed call failed. Its client gets an error event.")
+            return frame("error", {"type": type(error).__name__}), False
+        return PING, True
