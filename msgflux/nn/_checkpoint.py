@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import StateError, UsageError
 from msgflux.nn._parameter import Parameter
-from msgflux.nn._state import LoadResult, _items
+from msgflux.nn._state import LoadResult, state_items, tied_keys
 from msgflux.runtime._files import atomic_write
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ _Arrays = dict[str, NDArray[Any]]
 def save(module: Module, path: str | os.PathLike[str]) -> None:
     _check_path(path)
     try:
-        data = _serialize({key: item.value for key, item in _items(module).items()})
+        data = _serialize({key: item.value for key, item in state_items(module).items()})
     except (ValueError, safetensors.SafetensorError) as error:
         raise StateError(f"{module.name} was not saved to {os.fspath(path)}: {error}") from None
     with atomic_write(path) as file:
@@ -269,22 +269,6 @@ def _decode(form: Any, arrays: _Arrays) -> Any:
 
 def _complete_ties(module: Module, state: dict[str, Any]) -> None:
     """Other writers store a shared value under one of its names. Give it the rest."""
-    ties: dict[object, list[str]] = {}
-    for key, (owner, name, value) in _items(module).items():
-        identity = id(value) if isinstance(value, Parameter) else (id(owner), name)
-        ties.setdefault(identity, []).append(key)
-    for keys in ties.values():
-        first = next((key for key in keys if key in state), None)
-        if first is None:
-            continue
-        for key in keys:
-            if _differ(state.setdefault(key, state[first]), state[first]):
-                raise StateError(
-                    f"{first} and {key} are tied in {module.name}, but differ in the file. "
-                    "Build the module as it was when it was saved."
-                )
-
-
-def _differ(a: Any, b: Any) -> bool:
-    arrays = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
-    return arrays and a is not b and (a.shape != b.shape or a.tobytes() != b.tobytes())
+    for keys in tied_keys(state_items(module)):
+        for given in [key for key in keys if key in state][:1]:
+            state.update({key: state[given] for key in keys if key not in state})

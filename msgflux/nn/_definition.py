@@ -1,6 +1,8 @@
 """The checks on a `Module` subclass, made when it is defined."""
 
 import inspect
+from collections.abc import Coroutine
+from typing import Any, NoReturn
 
 from msgflux.errors import UsageError
 from msgflux.runtime._callables import is_async
@@ -47,3 +49,11 @@ def prefers_aforward(cls: type) -> bool:
         if "forward" in vars(base):
             return False
     return False
+
+
+def refuse_coroutine(name: str, coroutine: Coroutine[Any, Any, Any]) -> NoReturn:
+    coroutine.close()
+    raise UsageError(
+        f"{name}.forward returned a coroutine, whose work would run after the call had ended. "
+        "Write `async def aforward`, and await it there."
+    )

@@ -39,7 +39,13 @@ class Hook:
         return f"The hook {name_of(self.function)} on {module.name}"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Hook:
-        return Hook(deepcopy(self.function, memo))
+        try:
+            return Hook(deepcopy(self.function, memo))
+        except TypeError as error:
+            raise UsageError(
+                f"The hook {name_of(self.function)} cannot be copied: {error}. Register a plain "
+                "function that calls it, which copies share, or remove it first."
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle, which calls from a frame of its own, can store far more than pickle can.

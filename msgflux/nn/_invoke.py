@@ -3,32 +3,20 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
 from msgflux.errors import UsageError
+from msgflux.nn._definition import refuse_coroutine
 from msgflux.nn._hooks import NO_HOOKS, Hook, HookSet
 from msgflux.nn._paths import path_of
 from msgflux.runtime._call import Call, current_call, is_cancellation, logger
 from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._modes import SYNC, Mode, discard, raise_bare_stop
+from msgflux.runtime._modes import SYNC, Mode, discard
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
-
-
-def invoke_now(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`drive(invoke(...))`, without the exception by which a coroutine hands over its result."""
-    result: list[Any] = []
-    try:
-        for _ in invoke(module, args, kwargs, SYNC, None, result).__await__():
-            raise AssertionError("a coroutine suspended in synchronous mode")
-    except RuntimeError as error:
-        raise_bare_stop(error)
-        raise
-    return result[0]
 
 
 async def invoke(
@@ -66,6 +54,8 @@ async def invoke(
                     args, kwargs = _new_arguments(result, hook, module)
             if mode is SYNC:
                 output = module.forward(*args, **kwargs)
+                if type(output) is CoroutineType:
+                    refuse_coroutine(module.name, output)
             else:
                 output = await module._run_async(args, kwargs)
             for hook in hooks.post:
@@ -116,7 +106,7 @@ async def _tell_error_hooks(
             result = hook.function(module, args, kwargs, error)
             # A coroutine that is being closed cannot wait for anything.
             if inspect.isawaitable(result) and not isinstance(error, GeneratorExit):
-                await mode.settle(_shielded(result) if stopping else result, hook.describe(module))
+                await (mode.clean_up if stopping else mode.settle)(result, hook.describe(module))
         except Exception:
             if not stopping:
                 raise
@@ -124,8 +114,3 @@ async def _tell_error_hooks(
             logger.exception("%s failed while the call was cancelled", hook.describe(module))
         finally:
             discard(result)
-
-
-async def _shielded(awaitable: Awaitable[Any]) -> None:
-    with anyio.CancelScope(shield=True):
-        await awaitable

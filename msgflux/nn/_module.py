@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import partial
 from os import PathLike
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, overload
 
 from msgflux.errors import ArgumentError, NotFoundError, UsageError
-from msgflux.nn._definition import FLAGS, check_class, check_flag, prefers_aforward
+from msgflux.nn._definition import (
+    FLAGS,
+    check_class,
+    check_flag,
+    prefers_aforward,
+    refuse_coroutine,
+)
 from msgflux.nn._hooks import HookSet, register
-from msgflux.nn._invoke import invoke, invoke_now
+from msgflux.nn._invoke import invoke
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
@@ -19,7 +26,7 @@ from msgflux.runtime._bridge import run_in_thread, run_on_loop
 from msgflux.runtime._call import join_path
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._handle import RemovableHandle
-from msgflux.runtime._modes import ASYNC
+from msgflux.runtime._modes import ASYNC, SYNC, raise_bare_stop
 
 if TYPE_CHECKING:
     from msgflux.nn.flow._sequential import Sequential
@@ -84,6 +91,7 @@ class Module:
     _survey: Survey | None = None
     _path_index: PathIndex | None = None
     _prefers_aforward: ClassVar[bool] = False
+    _wraps: ClassVar[bool] = False  # whether it shares the path of its `step`
     _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -96,8 +104,19 @@ class Module:
     def __call__(self: _Sync[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `forward`, with the hooks and observers."""
         if self._forward_hooks or current_scope.get().observers or process.observers:  # type: ignore[attr-defined]
-            return invoke_now(self, args, kwargs)  # type: ignore[arg-type, no-any-return]
-        return self.forward(*args, **kwargs)
+            # `drive(invoke(...))`, without the cost of the exception that hands a result over.
+            result: list[T] = []
+            try:
+                for _ in invoke(self, args, kwargs, SYNC, None, result).__await__():  # type: ignore[arg-type]
+                    raise AssertionError("a coroutine suspended in synchronous mode")
+            except RuntimeError as error:
+                raise_bare_stop(error)
+                raise
+            return result[0]
+        output = self.forward(*args, **kwargs)
+        if type(output) is CoroutineType:
+            refuse_coroutine(self.name, output)  # type: ignore[attr-defined, arg-type]
+        return output
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -122,11 +141,18 @@ class Module:
         if self._prefers_aforward:
             return await self.aforward(*args, **kwargs)  # type: ignore[attr-defined]
         if self.blocking:
-            return await run_in_thread(partial(self.forward, *args, **kwargs))
-        return self.forward(*args, **kwargs)
+            output = await run_in_thread(partial(self.forward, *args, **kwargs))
+        else:
+            output = self.forward(*args, **kwargs)
+        if type(output) is CoroutineType:
+            refuse_coroutine(self.name, output)
+        return output
 
     def __rshift__(self, step: Callable[..., Any]) -> Sequential:
-        """`a >> b` is `Sequential(a, b)`, and `a >> b >> c` is `Sequential(a, b, c)`."""
+        """`a >> b` is `Sequential(a, b)`, and `a >> b >> c` is `Sequential(a, b, c)`.
+
+        A `Sequential` on the left is not itself part of the result, only its steps are.
+        """
         from msgflux.nn.flow._sequential import chain  # which is built on this class
 
         return chain(self, step)
@@ -279,12 +305,12 @@ class Module:
         reshapes = isinstance(value, _HOLDERS) or isinstance(vars(self).get(name), _HOLDERS)
         super().__setattr__(name, value)
         if reshapes and self._survey is not None:
-            invalidate(self._survey)
+            invalidate(self._survey, name)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         if self._survey is not None:
-            invalidate(self._survey)
+            invalidate(self._survey, name)
 
     def __getstate__(self) -> Any:
         state: Any = super().__getstate__()

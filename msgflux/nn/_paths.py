@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from msgflux.nn._tree import Survey, Watch, is_module, surveyed
+from msgflux.nn._tree import Survey, Watch, surveyed
 from msgflux.runtime._call import join_path
 
 if TYPE_CHECKING:
@@ -31,9 +31,10 @@ class PathIndex:
                 self._add(child.value, join_path(path, child.name), (*route, child.keys))
 
 
-def invalidate(survey: Survey) -> None:
+def invalidate(survey: Survey, name: str) -> None:
     """Note that an attribute of the surveyed module was assigned or deleted."""
     survey.stale = True
+    survey.bulk = {keys for keys in survey.bulk if keys[0] != name}
     survey.children, survey.parameters, survey.watches = [], [], []  # let go of the old values
     PathIndex.assignments += 1
 
@@ -53,8 +54,7 @@ def path_of(module: Module, root: Module, caller: Module | None, caller_path: st
 
 def _wrapped(module: Module) -> Module | None:
     """The step whose path a wrapper shares."""
-    step = vars(module).get(module._unnamed or "")
-    return step if is_module(step) else None
+    return vars(module).get("step") if module._wraps else None
 
 
 def _look_up(module: Module, root: Module) -> str | None:

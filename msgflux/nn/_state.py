@@ -36,7 +36,7 @@ def own_buffers(module: Module) -> Iterator[tuple[str, Any]]:
     return ((name, attributes[name]) for name in module._buffer_names if name in attributes)
 
 
-def _items(root: Module) -> dict[str, _Item]:
+def state_items(root: Module) -> dict[str, _Item]:
     items: dict[str, _Item] = {}
     for path, module, survey in walk(root, repeats=True):
         parameters = [(member.name, member.value) for member in survey.parameters]
@@ -51,6 +51,16 @@ def _items(root: Module) -> dict[str, _Item]:
     return items
 
 
+def tied_keys(items: Mapping[str, _Item]) -> list[list[str]]:
+    """The groups of keys that name one and the same value."""
+    ties: dict[object, list[str]] = {}
+    for key, (owner, name, value) in items.items():
+        ties.setdefault(
+            id(value) if isinstance(value, Parameter) else (id(owner), name), []
+        ).append(key)
+    return [keys for keys in ties.values() if len(keys) > 1]
+
+
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.value()
@@ -58,7 +68,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def state_of(root: Module) -> dict[str, Any]:
-    return {key: _snapshot(item.value) for key, item in _items(root).items()}
+    return {key: _snapshot(item.value) for key, item in state_items(root).items()}
 
 
 def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> LoadResult:
@@ -66,7 +76,7 @@ def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> LoadResu
         raise UsageError(
             f"load_state_dict takes what state_dict() returns, not {type(state).__name__}."
         )
-    items = _items(root)
+    items = state_items(root)
     result = LoadResult(
         [key for key in items if key not in state], [key for key in state if key not in items]
     )
@@ -74,20 +84,25 @@ def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> LoadResu
     if strict:
         problems += [f"missing: {key}" for key in result.missing_keys]
         problems += [f"unexpected: {key}" for key in result.unexpected_keys]
-    prepared = []
+    prepared = {}
     for key, item in items.items():
         if key in state:
             try:
-                prepared.append((item, _prepare(state[key], item.value)))
+                prepared[key] = _prepare(state[key], item.value)
             except (TypeError, ValueError) as error:
                 problems.append(f"mismatched: {key} {error}")
+    for keys in tied_keys(items):
+        arrays = {key: prepared[key] for key in keys if isinstance(prepared.get(key), np.ndarray)}
+        if len({array.tobytes() for array in arrays.values()}) > 1:
+            problems.append(f"mismatched: {' and '.join(arrays)} are tied, but differ in the state")
     if problems:
         raise StateError(
             f"The state does not fit {root.name}, which is unchanged. Build the module as it was "
             "when the state was taken; strict=False passes over missing and unexpected keys.\n  "
             + "\n  ".join(problems)
         )
-    for item, value in prepared:
+    for key, value in prepared.items():
+        item = items[key]
         if isinstance(item.value, Parameter):
             item.value._adopt(value)
         else:

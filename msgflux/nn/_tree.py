@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgflux.nn._parameter import Parameter
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 CONTAINERS = (list, tuple, dict)
 BOOKKEEPING = frozenset({"_forward_hooks", "_buffer_names", "_survey", "_path_index"})
-_BULK = 64  # a longer container that holds no member is taken for plain data
+_BULK = 256  # a container with more items inside it, and no member, is taken for plain data
 
 
 def is_module(value: object) -> bool:
@@ -31,10 +31,10 @@ class Watch:
 
     __slots__ = ("_container", "_contents", "_length")
 
-    def __init__(self, container: Any, bulk: bool) -> None:
+    def __init__(self, container: Any) -> None:
         self._container = container
         self._length = len(container)
-        self._contents = None if bulk else self._identities()
+        self._contents = None if self._length > _BULK else self._identities()
 
     def changed(self) -> bool:
         return len(self._container) != self._length or (
@@ -51,16 +51,17 @@ class Survey:
 
     Args:
         module: The module to look at.
-        skip: Lengths, by id, of long containers already known to hold only plain data.
+        skip: Where plain data was found before. It is not read again.
     """
 
-    def __init__(self, module: Module, skip: Mapping[int, int] | None = None) -> None:
+    def __init__(self, module: Module, skip: Collection[tuple[Any, ...]] = ()) -> None:
         self.children: list[Member] = []
         self.parameters: list[Member] = []
         self.watches: list[Watch] = []
-        self.bulk: dict[int, int] = {}
+        self.bulk: set[tuple[Any, ...]] = set()
         self.stale = False
-        self._skip = skip or {}
+        self._skip = skip
+        self._seen = 0
         for name, value in list(vars(module).items()):
             if name not in BOOKKEEPING and name not in module._buffer_names:
                 self._look(value, (name,), (), module._unnamed)
@@ -80,18 +81,20 @@ class Survey:
             return True
         if id(value) in within:
             return False
-        holds, watched = False, len(self.watches)
-        if self._skip.get(id(value)) != len(value):
+        holds, watched, seen = False, len(self.watches), self._seen
+        known = keys in self._skip
+        if not known:
             within = (*within, id(value))
+            self._seen += len(value)
             for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
                 if type(item) not in (str, int, float):
                     holds |= self._look(item, (*keys, key), within, unnamed)
-        bulk = not holds and len(value) > _BULK
-        if bulk:
-            self.bulk[id(value)] = len(value)
+        if known or (not holds and self._seen - seen > _BULK):
+            self.bulk.add(keys)
+            self._seen = seen
             del self.watches[watched:]
-        if not isinstance(value, tuple):
-            self.watches.append(Watch(value, bulk))
+        elif not isinstance(value, tuple):
+            self.watches.append(Watch(value))
         return holds
 
 
@@ -103,7 +106,7 @@ def surveyed(module: Module) -> Survey:
         or survey.stale
         or (survey.watches and any(map(Watch.changed, survey.watches)))
     ):
-        survey = vars(module)["_survey"] = Survey(module, survey.bulk if survey else None)
+        survey = vars(module)["_survey"] = Survey(module, survey.bulk if survey else ())
     return survey
 
 

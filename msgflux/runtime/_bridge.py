@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +26,11 @@ _loans: ContextVar[tuple[Permits, ...]] = ContextVar("msgflux.loans", default=()
 _holds: ContextVar[tuple[Hold, ...]] = ContextVar("msgflux.holds", default=())
 
 
+def _job() -> _Job | None:
+    job = _current_job.get()
+    return job if job is not None and job.pid == os.getpid() else None  # a fork leaves it behind
+
+
 def set_thread_limit(limit: int) -> None:
     """Set how many blocking calls may run at once, across the process. The default is 64."""
     if isinstance(limit, bool) or not isinstance(limit, int) or limit < 1:
@@ -36,7 +43,7 @@ def cancelled() -> bool:
 
     A thread cannot be stopped from outside, so long work should ask now and then, and return.
     """
-    job = _current_job.get()
+    job = _job()
     return job is not None and job.cancelled
 
 
@@ -96,7 +103,7 @@ class Queueing:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        lends = _current_job.get() is not None
+        lends = _job() is not None
         self._count(lends)
         try:
             yield
@@ -124,6 +131,7 @@ class _Job:
 
     def __init__(self) -> None:
         self.loop = this_loop()
+        self.pid = os.getpid()
         self.ticket = Ticket(*_loans.get(), _slots)
         self.holds: tuple[Hold, ...] = ()
         # The thread waits while its nested calls run, so one of them at a time may use its slot.
@@ -193,14 +201,15 @@ class _Errand(Generic[T]):
         self._loop = loop
         self._outcome: Outcome[T] = Outcome()
         self._done = threading.Event()
-        self._scope: anyio.CancelScope | None = None
+        self._cancel: Callable[[], object] | None = None
 
-    def wait(self) -> T:
+    def wait(self, timeout: float | None = None) -> T:
         context = copy_context()
         if not self._loop.call_soon(lambda: self._start(context)):
             self._give_up()
         try:
-            self._done.wait()
+            if not self._done.wait(timeout):
+                self._give_up()
         except BaseException:  # Ctrl-C
             self._loop.call_soon(self.cancel)
             raise
@@ -208,10 +217,7 @@ class _Errand(Generic[T]):
 
     def cancel(self) -> None:
         """Called on the loop's thread."""
-        if self._scope is not None:
-            self._scope.cancel()
-        else:
-            self._give_up()
+        (self._cancel or self._give_up)()
 
     def _start(self, context: Any) -> None:
         try:
@@ -223,7 +229,10 @@ class _Errand(Generic[T]):
         if self._done.is_set():
             return
         try:
-            with anyio.CancelScope() as self._scope:
+            with anyio.CancelScope() as scope:
+                # As each library's own code expects: asyncio's may await in its `finally`.
+                task = scope if self._loop.is_trio else sys.modules["asyncio"].current_task()
+                self._cancel = task.cancel
                 self._outcome.value = await self._function()
                 self._done.set()
         except BaseException as error:
@@ -234,6 +243,8 @@ class _Errand(Generic[T]):
                 self._done.set()
         else:
             self._give_up()
+        finally:
+            self._cancel = None
 
     def _give_up(self) -> None:
         if not self._done.is_set():
@@ -248,7 +259,7 @@ def run_on_loop(function: Callable[[], Awaitable[T]], what: str) -> T:
     `what` names the waiter in the error that a thread with a running loop gets.
     """
     refuse_to_stall(what)
-    job = _current_job.get()
+    job = _job()
     if job is None or job.finished:
         return _Errand(function, background_loop()).wait()
     errand = _Errand(function, job.loop)
@@ -259,3 +270,16 @@ def run_on_loop(function: Callable[[], Awaitable[T]], what: str) -> T:
         return errand.wait()
     finally:
         job.errands.discard(errand)
+
+
+def run_despite_cancellation(
+    function: Callable[[], Awaitable[Any]], what: str, timeout: float
+) -> None:
+    """`run_on_loop`, for cleaning up. The caller's loop may be ending, hence the timeout."""
+    refuse_to_stall(what)
+    job = _job()
+    try:
+        _Errand(function, background_loop() if job is None else job.loop).wait(timeout)
+    except BaseException as error:
+        if not is_cancellation(error):
+            raise

@@ -229,6 +229,12 @@ class traced:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._call._end(error)
 
+    async def __aenter__(self) -> Call:
+        return self.__enter__()
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        self.__exit__(*exc_info)
+
     def __call__(self, function: object) -> NoReturn:
         raise UsageError(
             "traced is no decorator. Use it in `with`, or wrap the function in nn.Lambda."

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from typing import Any
 
 
 def is_async(function: object) -> bool:
@@ -19,3 +20,12 @@ def name_of(function: object) -> str:
         function = function.func
     name = getattr(function, "__name__", None)
     return name.strip("<>") if isinstance(name, str) else type(function).__name__
+
+
+def positional_names(function: Any) -> tuple[str, ...]:
+    """The names of the parameters that take arguments by position, as far as they can be known."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from typing import Any, NamedTuple
 
@@ -114,6 +115,15 @@ class Signal:
         await self._event.wait()
 
 
+def _run_for_ever(loop: Any, never: Any) -> None:
+    # anyio ties its worker threads to the loop's main task, so give it one that lasts.
+    main = loop.create_task(never.wait())
+    while not main.done():
+        # A task that calls sys.exit stops its loop. Its own caller is told; the rest must go on.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_until_complete(main)
+
+
 class _Background:
     """The one loop that serves async calls made from plain code, started on first use."""
 
@@ -131,10 +141,9 @@ class _Background:
                 import asyncio
 
                 native = asyncio.new_event_loop()
-                # anyio ties its worker threads to the loop's main task, so give it one that lasts.
                 thread = threading.Thread(
                     target=Context().run,
-                    args=(native.run_until_complete, asyncio.Event().wait()),
+                    args=(_run_for_ever, native, asyncio.Event()),
                     name="msgflux background loop",
                     daemon=True,
                 )

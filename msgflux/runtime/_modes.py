@@ -8,12 +8,15 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
+import anyio
 import anyio.lowlevel
 
-from msgflux.runtime._bridge import cancelled, run_in_thread, run_on_loop
+from msgflux.runtime._bridge import cancelled, run_despite_cancellation, run_in_thread, run_on_loop
 from msgflux.runtime._loops import cancellation
 
 T = TypeVar("T")
+
+GRACE = 1.0  # seconds
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -48,6 +51,11 @@ class Mode:
         """Wait for an awaitable that user code returned. `what` names that code in errors."""
         return await awaitable
 
+    async def clean_up(self, awaitable: Awaitable[Any], what: str) -> None:
+        """`settle`, for a call that has been cancelled: it gets a short time of grace."""
+        with anyio.move_on_after(GRACE, shield=True):
+            await awaitable
+
     async def checkpoint(self) -> None:
         """Stop here if the call has been cancelled."""
         await anyio.lowlevel.checkpoint()
@@ -67,6 +75,9 @@ class _SyncMode(Mode):
         except BaseException:
             discard(awaitable)
             raise
+
+    async def clean_up(self, awaitable: Awaitable[Any], what: str) -> None:
+        run_despite_cancellation(lambda: ASYNC.clean_up(awaitable, what), what, 2 * GRACE)
 
     async def checkpoint(self) -> None:
         if cancelled():

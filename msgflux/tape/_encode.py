@@ -1,4 +1,4 @@
-"""Takes a redacted snapshot of a value, as JSON data. docs/reference/formats.md has the forms."""
+"""Takes a redacted snapshot of a value, as JSON data. docs/reference/tape-files.md has them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from msgflux.runtime._secrets import Secret
 from msgflux.tape._redact import REDACTED, Redactor
 from msgflux.tape._standins import Missing, Record
 
-MAX_BYTES = 32 * 2**20
+MAX_BYTES = 16 * 2**20
 MAX_ITEMS = 500_000
 MAX_DEPTH = 64
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import traceback
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgflux.errors import TapeError
 from msgflux.runtime._call import Status, message_of
 from msgflux.tape._decode import Decoder
 from msgflux.tape._redact import Redactor
 from msgflux.tape._spec import Spec
+
+Role = Literal["external", "wrapper"] | None  # what a replay must know of the module
 
 _FRAMES = 10
 _MESSAGE = 2_000
@@ -54,7 +56,7 @@ def summarise(error: BaseException, redactor: Redactor | None) -> ErrorSummary:
 
 
 class Values:
-    """The snapshots of one call, by name: `args`, `kwargs`, and then `output` or `error`."""
+    """The snapshots of one call, by name: `args`, `kwargs`, `events`, and `output` or `error`."""
 
     __slots__ = ("classes", "data")
 
@@ -86,6 +88,7 @@ class Entry:
     """
 
     __slots__ = (
+        "_role",
         "_values",
         "attributes",
         "backward_ns",
@@ -114,6 +117,7 @@ class Entry:
         inputs: tuple[Spec, ...],
         params: tuple[str, ...],
         start_ns: int,
+        role: Role,
     ) -> None:
         self.id = id
         self.parent_id = parent_id
@@ -130,6 +134,7 @@ class Entry:
         self.attributes: dict[str, Any] = {}
         self.grad_norm: float | None = None
         self.backward_ns: int | None = None
+        self._role = role
         self._values: Values | None = None
 
     @property

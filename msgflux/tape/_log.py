@@ -11,12 +11,13 @@ from msgflux.nn._paths import path_of
 from msgflux.nn._tree import surveyed
 from msgflux.runtime._call import Call, join_path
 from msgflux.tape._decode import Decoder
-from msgflux.tape._encode import encode
-from msgflux.tape._entry import Entry, Values, summarise
+from msgflux.tape._encode import encode, missing
+from msgflux.tape._entry import Entry, Role, Values, summarise
 from msgflux.tape._redact import Redactor
 from msgflux.tape._spec import argument_names, input_specs, output_specs
 
 _OWN = object()  # in place of a root: the tape began outside all modules, so `call.path` is right
+_MAX_EVENTS = 100_000
 _PLAIN = (int, bool, type(None))
 
 
@@ -31,7 +32,8 @@ class CallLog:
         self.redactor = redactor
         self.classes: dict[str, type] = {}
         self._max_entries = max_entries
-        self._open: dict[int, int] = {}  # for each open entry, its call's clock offset
+        self._events = 0
+        self._open: dict[int, Call] = {}
         self._roots: dict[int, Any] = {}  # only where paths differ from the calls' own
         # Re-entrant, because the collector may end an abandoned call while it is held.
         self._lock = threading.RLock()
@@ -47,18 +49,17 @@ class CallLog:
         if caller is not None and (parent is None or parent.id in self._roots):
             root, path = self._place(call, caller, parent)
         names = argument_names(module)
+        role: Role = None
+        module_id = None
+        params: tuple[str, ...] = ()
+        if module is not None:
+            module_id, params = id(module), surveyed(module).parameter_names
+            role = "external" if module.external else "wrapper" if module._wraps else None
+        inputs = input_specs(names, call.args, call.kwargs)
+        parent_id = None if parent is None else parent.id
         entry = Entry(
-            call.id,
-            None if parent is None else parent.id,
-            None if module is None else id(module),
-            call.name,
-            path,
-            input_specs(names, call.args, call.kwargs),
-            () if module is None else surveyed(module).parameter_names,
-            call.start_ns,
+            call.id, parent_id, module_id, call.name, path, inputs, params, call.start_ns, role
         )
-        if call.attributes:
-            entry.attributes = self.plain(call.attributes)
         if self.values:
             entry._values = Values(self.arguments(names, call.args, call.kwargs), self.classes)
         with self._lock:
@@ -69,7 +70,7 @@ class CallLog:
                 return
             self.entries.append(entry)
             self.by_id[entry.id] = entry
-            self._open[entry.id] = call._epoch
+            self._open[entry.id] = call
             if root is not _OWN:
                 self._roots[entry.id] = root
 
@@ -107,14 +108,29 @@ class CallLog:
             entry.status = call.status
         return entry
 
+    def event(self, call: Call, type: str, data: Any) -> None:
+        if not self.values or call.id not in self._open:
+            return
+        snapshot = encode(data, self.redactor, self.classes)
+        with self._lock:
+            values = self.by_id[call.id]._values
+            if values is not None and call.id in self._open:
+                self._events += 1
+                events = values.data.setdefault("events", [])
+                if self._events <= _MAX_EVENTS:
+                    events.append([self._events, type, snapshot])
+                elif not events or events[-1][0] <= _MAX_EVENTS:
+                    events.append([self._events, type, missing(data, "too many events")])
+
     def close(self) -> None:
         with self._lock:
             self.closed = True
             while self._open:
-                key, epoch = self._open.popitem()
+                key, call = self._open.popitem()
                 entry = self.by_id[key]
                 entry.status = "cancelled"
-                entry.duration_ns = epoch + perf_counter_ns() - entry.start_ns
+                entry.attributes = self.plain(call.attributes)
+                entry.duration_ns = call._epoch + perf_counter_ns() - entry.start_ns
             self._roots.clear()
 
     def arguments(

@@ -1,15 +1,16 @@
 """What can be said of a value without keeping it, consuming it or running its code."""
 
 import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from msgflux.autodiff._tensor import Tensor
 from msgflux.nn._module import Module
+from msgflux.nn._tree import surveyed
 from msgflux.nn.flow._lambda import Lambda
+from msgflux.runtime._callables import positional_names
 
 _MOST = 64  # specs for one call's inputs, or for its outputs
 
@@ -79,24 +80,31 @@ _UNNAMED = tuple(f"args[{index}]" for index in range(_MOST))
 
 
 def argument_names(module: Module | None) -> tuple[str, ...]:
-    """A name for each position in a call of the module."""
-    if module is None:
-        return _UNNAMED
-    if type(module) is Lambda:
-        # Keyed by code, so that the cache keeps no closure alive.
-        code = getattr(module.function, "__code__", None)
-        return _UNNAMED if code is None else _code_names(code, inspect.ismethod(module.function))
-    cls: Any = type(module)
-    return _class_names(cls)
+    """A name for each position in a call of the module. Redaction goes by these too."""
+    while module is not None:
+        cls: Any = type(module)
+        names = _class_names(cls)
+        if names is not None:
+            return names
+        if isinstance(module, Lambda):
+            return _padded(module._parameter_names)
+        # It takes *args and hands them on, as flow modules do.
+        children = surveyed(module).children
+        module = children[0].value if children else None
+    return _UNNAMED
 
 
 @functools.lru_cache(maxsize=1024)
-def _class_names(cls: Any) -> tuple[str, ...]:
-    method: Callable[..., Any] = cls.aforward if cls._prefers_aforward else cls.forward
-    code = getattr(inspect.unwrap(method), "__code__", None)
-    return _UNNAMED if code is None else _code_names(code, True)
+def _class_names(cls: Any) -> tuple[str, ...] | None:
+    method = cls.aforward if cls._prefers_aforward else cls.forward
+    names = positional_names(method)[1:]
+    return (
+        None
+        if not names and getattr(method, "__module__", "").startswith("msgflux.nn.flow")
+        else _padded(names)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def _code_names(code: Any, bound: bool) -> tuple[str, ...]:
-    return (*code.co_varnames[bound : code.co_argcount], *_UNNAMED)[:_MOST]
+def _padded(names: tuple[str, ...]) -> tuple[str, ...]:
+    return (*names, *_UNNAMED)[:_MOST]

@@ -29,6 +29,9 @@ from msgflux.tape._render import render
 class Tape(ForwardHooks, AlsoAsync):
     """Records every call inside a `with` block, across its tasks and threads.
 
+    As an ordinary observer, in `ExecutionContext(hooks=[tape])`, it records calls alone: `grad`
+    and `lazy` take effect in its own block.
+
     Args:
         grad: Also record operations on tensors, for `backward` and `gradient`.
         values: Also keep a snapshot of each call's arguments and output.
@@ -113,6 +116,27 @@ class Tape(ForwardHooks, AlsoAsync):
             return _backward.gradient(target, list(sources), seed)
         return _backward.gradient(target, [sources], seed)[0]
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the tape as JSON Lines, all at once or not at all. A `.gz` suffix compresses it."""
+        from msgflux.tape._write import write
+
+        write(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a tape file. Nothing in it is run, and nothing that it names is imported.
+
+        Raises:
+            TapeError: It is no tape, is damaged, or is past the limits. If only its end is torn
+                off, the rest is returned, with a warning.
+        """
+        from msgflux.tape._read import read_into  # which imports pydantic
+
+        tape = cls()
+        tape._log.close()
+        read_into(tape, path)
+        return tape
+
     def on_forward_begin(self, call: Call) -> None:
         """Start an entry."""
         if call.metadata and not self._log.entries and not self._log.closed:
@@ -124,6 +148,9 @@ class Tape(ForwardHooks, AlsoAsync):
         entry = self._log.end(call)
         if entry is not None and self._gradients is not None:
             self._gradients.watch(entry, call.output)
+
+    def _on_event(self, call: Call, type: str, data: Any) -> None:
+        self._log.event(call, type, data)
 
     def _take_metadata(self, metadata: Mapping[str, Any]) -> None:
         if metadata and metadata is not self._metadata_source:

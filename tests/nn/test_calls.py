@@ -197,10 +197,34 @@ def test_chaining_builds_one_flat_sequential():
     assert chain[1:3]("4") == 5
 
 
-def test_chaining_keeps_the_hooks_of_a_sequential():
+def test_chaining_refuses_to_drop_the_hooks_of_a_sequential():
     first = nn.Sequential(abs)
     first.register_forward_hook(lambda module, args, kwargs, output: output + 1)
-    assert (first >> str)(-1) == "2"
+    with pytest.raises(UsageError, match=r"nn\.Sequential\(left, right\)"):
+        first >> str
+
+
+def test_a_module_behind_a_partial_or_a_method_stays_in_the_tree():
+    inner = nn.Linear(1, 1, bias=False)
+    for step in (functools.partial(inner), inner.acall):
+        assert list(nn.Sequential(step).state_dict()) == ["0.module.weight"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_coroutine_never_becomes_the_output(blocking):
+    class Forgetful(nn.Module):
+        def forward(self):
+            return AsyncOnly().acall(1)
+
+    module = Forgetful()
+    module.blocking = blocking
+    for observers in ([], [mf.Tape()]):
+        with mf.ExecutionContext(hooks=observers):
+            with pytest.raises(UsageError, match="async def aforward"):
+                module()
+            with pytest.raises(UsageError, match="async def aforward"):
+                await module.acall()
 
 
 def test_an_empty_sequential_returns_its_argument():

@@ -56,6 +56,8 @@ def test_a_tied_parameter_is_one_parameter_under_two_state_keys():
     pair[1].weight = pair[0].weight
     assert names(pair.named_parameters()) == ["0.weight"]
     assert list(pair.state_dict()) == ["0.weight", "1.weight"]
+    with pytest.raises(StateError, match="tied"):
+        pair.load_state_dict({"0.weight": np.zeros((2, 2)), "1.weight": np.ones((2, 2))})
     twin = copy.deepcopy(pair)
     assert twin[0].weight is twin[1].weight is not pair[0].weight
 

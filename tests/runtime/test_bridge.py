@@ -1,5 +1,6 @@
 """Threads under `acall`, and loops under plain calls."""
 
+import asyncio
 import multiprocessing
 import threading
 import weakref
@@ -238,12 +239,17 @@ def _call_in_child():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_the_background_loop_works_after_a_fork():
-    _call_in_child()
-    child = multiprocessing.get_context("fork").Process(target=_call_in_child, daemon=True)
-    child.start()
-    child.join(30)
-    assert child.exitcode == 0
+async def test_async_calls_work_after_a_fork_in_a_fallback_thread():
+    def fork():
+        background = threading.Thread(target=_call_in_child)
+        background.start()
+        background.join()
+        child = multiprocessing.get_context("fork").Process(target=_call_in_child, daemon=True)
+        child.start()
+        child.join(30)
+        return child.exitcode
+
+    assert await nn.Lambda(fork).acall() == 0
 
 
 @pytest.mark.parametrize("limit", [0, 1.5, True])
@@ -254,3 +260,56 @@ def test_a_bad_thread_limit_is_refused(limit):
 
 def test_nothing_is_cancelled_outside_a_call():
     assert mf.cancelled() is False
+
+
+async def test_async_error_hooks_run_in_a_cancelled_thread():
+    inside, seen = anyio.Event(), []
+
+    async def hang():
+        inside.set()
+        await anyio.sleep_forever()
+
+    async def clean_up(*_):
+        await anyio.lowlevel.checkpoint()
+        seen.append("async")
+
+    step = nn.Lambda(hang)
+    step.register_forward_error_hook(clean_up)
+    step.register_forward_error_hook(lambda *_: seen.append("plain"))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(Sync(step).acall)
+        await inside.wait()
+        tasks.cancel_scope.cancel()
+    await until(lambda: len(seen) == 2)
+    assert seen == ["async", "plain"]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_asyncio_code_can_clean_up_across_the_bridge():
+    inside, released = anyio.Event(), []
+
+    async def hold():
+        try:
+            inside.set()
+            await anyio.sleep_forever()
+        finally:
+            await asyncio.sleep(0.001)
+            released.append(1)
+
+    task = asyncio.create_task(Sync(nn.Lambda(hold)).acall())
+    await inside.wait()
+    task.cancel()
+    await until(lambda: released)
+    assert task.cancelled()
+
+
+def test_the_background_loop_survives_an_exit():
+    async def leave():
+        raise SystemExit(2)
+
+    async def gather():
+        await asyncio.gather(leave())
+
+    with pytest.raises(SystemExit):
+        nn.Lambda(gather)()
+    assert Async(Sync(abs))(-1) == 1

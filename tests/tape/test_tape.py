@@ -1,3 +1,4 @@
+import functools
 import re
 import threading
 import weakref
@@ -133,6 +134,7 @@ def test_a_vocabulary_is_read_once_however_many_requests_follow():
     root = Caller(config={"words": Vocabulary((str(i), i) for i in range(50_000))}, child=Caller())
     for request in range(5):
         root.recent = [request]
+        root.config["words"][f"new {request}"] = 0
         assert paths(root, root.child, Caller()) == ["", "child", "Caller"]
     assert Vocabulary.reads == 1
 
@@ -302,3 +304,24 @@ def test_a_long_run_of_siblings_is_folded_but_failures_show():
     assert len(lines) == 24
     assert "ZeroDivisionError" in lines[-2]
     assert lines[-1] == "└─ … 30 more"
+
+
+def test_an_argument_is_redacted_by_its_name_through_flow_modules_and_decorators():
+    def login(user, password): ...
+
+    decorated = functools.wraps(login)(lambda *args: login(*args))
+    for step in (login, decorated, functools.partial(login)):
+        with mf.Tape(values=True) as tape:
+            nn.Sequential(nn.Retry(nn.Fallback(step)))("ada", "hunter2")
+        assert [entry.args for entry in tape.entries] == [("ada", "[redacted]")] * 4
+
+
+def test_closing_cancels_open_entries_and_keeps_their_attributes():
+    tape = mf.Tape().__enter__()
+
+    def close():
+        mf.annotate(stage="waiting")
+        tape.__exit__()
+
+    nn.Lambda(close)()
+    assert [(e.status, e.attributes) for e in tape.entries] == [("cancelled", {"stage": "waiting"})]

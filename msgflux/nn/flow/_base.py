@@ -38,6 +38,7 @@ async def call_step(
 class Wrapper(Module):
     """Changes how one step runs. It shares the step's path, and adds nothing to state keys."""
 
+    _wraps = True
     _unnamed = "step"
     step: Module
 

@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import Flow
-from msgflux.runtime._callables import is_async, name_of
+from msgflux.runtime._callables import is_async, name_of, positional_names
 from msgflux.runtime._modes import Mode
 
 
@@ -39,6 +39,12 @@ class Lambda(Flow):
         self.external = external
         self.blocking = blocking
         self._is_async = is_async(f)
+        # So that `partial(module)` and `module.acall` keep their weights in the tree.
+        self.module = _module_behind(f)
+
+    @cached_property
+    def _parameter_names(self) -> tuple[str, ...]:
+        return positional_names(self.function)
 
     async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call, blocking = (
@@ -49,6 +55,19 @@ class Lambda(Flow):
 
     def extra_repr(self) -> str:
         return self.name
+
+
+def _module_behind(function: Any) -> Module | None:
+    while isinstance(function, partial):
+        function = function.func
+    if inspect.ismethod(function) and function.__name__ in (
+        "acall",
+        "aforward",
+        "forward",
+        "__call__",
+    ):
+        function = function.__self__
+    return function if isinstance(function, Module) else None
 
 
 def as_module(step: Callable[..., Any]) -> Module:

@@ -31,9 +31,12 @@ class Sequential(Flow, ModuleList):
 
 
 def chain(first: Callable[..., Any], second: Callable[..., Any]) -> Sequential:
-    """`first >> second`. A bare Sequential on the left is extended, not nested."""
-    if type(first) is Sequential and not (
-        first._forward_hooks or first._buffer_names or first.external or "name" in vars(first)
-    ):
-        return Sequential(*first, second)
-    return Sequential(first, second)
+    """`first >> second`. A Sequential on the left gives its steps to the new one."""
+    if type(first) is not Sequential:
+        return Sequential(first, second)
+    if first._forward_hooks or first._buffer_names or first.external:
+        raise UsageError(
+            "`>>` takes only the steps of the Sequential on its left, and would lose its hooks, "
+            "buffers or flags. Write nn.Sequential(left, right)."
+        )
+    return Sequential(*first, second)

@@ -1,0 +1,87 @@
+"""Writes a tape file."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgflux.errors import TapeError
+from msgflux.runtime._files import atomic_write
+from msgflux.tape._encode import encode
+from msgflux.tape._entry import Entry
+from msgflux.tape._redact import Redactor
+
+if TYPE_CHECKING:
+    from msgflux.tape._tape import Tape
+
+FORMAT, VERSION = "msgflux.tape", 1
+MAX_LINE = 64 * 2**20
+MAX_FILE = 512 * 2**20
+MAX_ENTRIES = 1_000_000
+
+_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_TOO_LARGE = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
+
+
+def write(tape: Tape, path: str | os.PathLike[str]) -> None:
+    with atomic_write(path) as file:
+        if not os.fspath(path).lower().endswith(".gz"):
+            file.writelines(lines(tape))
+            return
+        import gzip
+
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+            for line in lines(tape):
+                packed.write(line)
+
+
+def lines(tape: Tape) -> Iterator[bytes]:
+    """Refuses whatever the reader would refuse, so that every file written can be opened."""
+    entries, redactor = list(tape.entries), tape._log.redactor
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "id": tape.id,
+        "entries": len(entries),
+        "dropped": tape.dropped,
+        "values": tape._log.values,
+        "metadata": _facts(tape.metadata, redactor),
+    }
+    size = 0
+    for fields in (header, *(fields_of(entry, redactor) for entry in entries)):
+        line = _dumps(fields)
+        if len(line) >= MAX_LINE and isinstance(fields.get("values"), dict):
+            fields["values"] = {"args": [_TOO_LARGE], "kwargs": [], "output": _TOO_LARGE}
+            line = _dumps(fields)
+        size += len(line) + 1
+        if len(line) >= MAX_LINE or size > MAX_FILE or len(entries) > MAX_ENTRIES:
+            raise TapeError(
+                f"The tape is too large to save: a file holds {MAX_ENTRIES:,} entries and "
+                f"{MAX_FILE >> 20} MiB at most. Record less of the run, or leave values off."
+            )
+        yield line.encode("ascii") + b"\n"
+
+
+def fields_of(entry: Entry, redactor: Redactor) -> dict[str, Any]:
+    norm = entry.grad_norm
+    optional = {
+        "role": entry._role,
+        "params": entry.params or None,
+        "error": entry.error and entry.error._asdict(),
+        "attributes": _facts(entry.attributes, redactor) or None,
+        "grad_norm": norm if norm is None or math.isfinite(norm) else str(norm),
+        "backward_ns": entry.backward_ns,
+        "values": entry._values and entry._values.data,
+    }
+    required = ("id", "parent_id", "module_id", "name", "path", "status", "start_ns", "duration_ns")
+    return {
+        **{name: getattr(entry, name) for name in (*required, "inputs", "outputs")},
+        **{name: value for name, value in optional.items() if value is not None},
+    }
+
+
+def _facts(facts: Mapping[Any, Any], redactor: Redactor) -> dict[str, Any]:
+    return {str(key): encode(value, redactor, key=key) for key, value in facts.items()}
