@@ -1,0 +1,190 @@
+"""Where requests go and what each one carries, with the credentials held as secrets."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import unquote_plus
+
+import httpx
+
+from msgflux.errors import ArgumentError, UsageError
+from msgflux.runtime._call import trace_headers
+from msgflux.runtime._secrets import Secret, without_secrets
+from msgflux.tape._redact import DEFAULT
+
+# By lower-case name: the name as it was given, and the value.
+_Headers = dict[str, tuple[str, str | Secret]]
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+_ABSOLUTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_CREDENTIAL = re.compile(r"(?i)auth|key|token|secret|session|sig(nature)?$")
+_DEFAULTS: _Headers = {
+    "accept": ("Accept", "*/*"),
+    "accept-encoding": ("Accept-Encoding", "gzip, deflate"),  # those that inflate within a bound
+    "user-agent": ("User-Agent", f"python-httpx/{httpx.__version__}"),
+}
+
+
+class Endpoint:
+    """One origin, a path below it, and the headers and query that go with every request."""
+
+    def __init__(self, base_url: str | httpx.URL, headers: Mapping[str, Any] | None) -> None:
+        url = _parse(_text("base_url", base_url), "base_url")
+        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+            raise ArgumentError(
+                'base_url needs http:// or https:// and a host, as in "https://example.com/v1".'
+            )
+        self.url = url.copy_with(userinfo=b"", query=None, fragment=None)
+        self.host = url.host
+        self.port = _origin(url)[2]
+        self._base = str(self.url)
+        self._secrets = [Secret(url.password or url.username)] if url.userinfo else []
+        self._query = [self._hold(*pair.partition("=")) for pair in _pairs(url.query.decode())]
+        self._headers = {**_DEFAULTS, **_basic_auth(url)}
+        self._headers.update(_checked(headers))
+        for key, (name, value) in self._headers.items():
+            if isinstance(value, Secret) or _is_credential(name):
+                self._headers[key] = name, Secret(_reveal(value))
+                self._secrets += map(Secret, _parts(key, _reveal(value)))
+
+    def _hold(self, name: str, equals: str, value: str) -> tuple[str, str | Secret]:
+        if not _is_credential(name):
+            return name + equals, value
+        self._secrets.append(Secret(unquote_plus(value)))
+        return name + equals, Secret(value)
+
+    def __str__(self) -> str:
+        return without_secrets(self._base)
+
+    def request(
+        self,
+        method: str,
+        url: str | httpx.URL,
+        *,
+        params: Any = None,
+        headers: Mapping[str, Any] | None = None,
+        **body: Any,
+    ) -> httpx.Request:
+        if not isinstance(method, str) or not _TOKEN.fullmatch(method):
+            raise ArgumentError('The method comes first, then the path: api("GET", "/search").')
+        path, _, query = _text("The URL", url).partition("#")[0].partition("?")
+        merged = {**self._headers, **_checked(trace_headers())}
+        if _ABSOLUTE.match(path):
+            absolute = self._own(_parse(path, "The URL"))
+            merged.update(_basic_auth(absolute))
+            path = str(absolute.copy_with(userinfo=b""))
+        else:
+            path = f"{self._base.rstrip('/')}/{path.lstrip('/')}" if path else self._base
+        merged.update(_checked(headers))
+        try:
+            if query := self._merge_query(query, params):
+                path = f"{path}?{query}"
+            pairs = [(name, _reveal(value)) for name, value in merged.values()]
+            request = httpx.Request(method, _parse(path, "The URL"), headers=pairs, **body)
+        except ArgumentError:
+            raise
+        except (TypeError, ValueError, AttributeError) as error:
+            kind = ArgumentError if isinstance(error, ValueError) else UsageError
+            raise kind(f"The request's params or body cannot be encoded: {error}") from None
+        if not isinstance(request.stream, httpx.AsyncByteStream):
+            raise UsageError(
+                "content= takes bytes, text or an async iterable. Read the data first."
+            )
+        return request
+
+    def _merge_query(self, query: str, params: Any) -> str:
+        """The base's query, the URL's and `params`. A later one replaces a name of an earlier."""
+        given = "" if params is None else str(httpx.QueryParams(params))
+        if not (query or self._query):
+            return given
+        pairs = [name + _reveal(value) for name, value in self._query]
+        for later in (_pairs(query), _pairs(given)):
+            names = set(map(_name, later))
+            pairs = [pair for pair in pairs if _name(pair) not in names] + later
+        return "&".join(pairs)
+
+    def _own(self, url: httpx.URL) -> httpx.URL:
+        if _origin(url) != _origin(self.url):
+            raise ArgumentError(
+                f"{url.scheme}://{url.netloc.decode()} is not the origin of {self}, whose "
+                "credentials must not go elsewhere. Make another HTTP for it."
+            )
+        return url
+
+
+def _text(what: str, url: object) -> str:
+    if not isinstance(url, str | httpx.URL):
+        raise UsageError(f"{what} must be a string or an httpx.URL, not {type(url).__name__}.")
+    return str(url)
+
+
+def _parse(url: str, what: str) -> httpx.URL:
+    try:
+        return httpx.URL(url)
+    except (httpx.InvalidURL, UnicodeError):  # their text may quote a password
+        raise ArgumentError(
+            f"{what} is not valid. Check its host, port and length, and percent-encode any "
+            "special characters."
+        ) from None
+
+
+def _origin(url: httpx.URL) -> tuple[str, bytes, int]:
+    return url.scheme, url.raw_host, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _pairs(query: str) -> list[str]:
+    return query.split("&") if query else []
+
+
+def _name(pair: str) -> str:
+    return unquote_plus(pair.partition("=")[0])
+
+
+def _reveal(value: str | Secret) -> str:
+    return value.text if isinstance(value, Secret) else value
+
+
+def _is_credential(name: str) -> bool:
+    return DEFAULT._hides(name) or _CREDENTIAL.search(name) is not None
+
+
+def _parts(name: str, value: str) -> Iterable[str]:
+    """What a server might repeat of a credential: a cookie's value, or what follows `Bearer`."""
+    if name == "cookie":
+        return [cookie.partition("=")[2].strip() for cookie in value.split(";")]
+    return value.split(None, 1)[1:]
+
+
+def _basic_auth(url: httpx.URL) -> _Headers:
+    if not url.userinfo:
+        return {}
+    token = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return {"authorization": ("Authorization", f"Basic {token}")}
+
+
+def _checked(headers: Mapping[str, Any] | None) -> _Headers:
+    """Refuses bad headers here, because httpx's own error would quote the value."""
+    checked: _Headers = {}
+    if headers is None:
+        return checked
+    if not isinstance(headers, Mapping):
+        raise UsageError(f"headers= takes a dict, not {type(headers).__name__}.")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ArgumentError("A header's name must be a string, without spaces or colons.")
+        if hasattr(value, "get_secret_value"):
+            value = Secret(value.get_secret_value())
+        if not isinstance(value, str | Secret):
+            raise UsageError(f"The header {name} must be a string, not {type(value).__name__}.")
+        text = _reveal(value)
+        if not _HEADER_VALUE.fullmatch(text) or text != text.strip():
+            raise ArgumentError(
+                f"The header {name} has a line break, a space at one end, or a character that is "
+                "not ASCII. If it holds a key, check that the key is set, and strip() it."
+            )
+        checked[name.lower()] = name, value
+    return checked

@@ -1,0 +1,195 @@
+"""How a request can fail. These derive from httpx's classes, which `msgflux.errors` cannot load."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import re
+import ssl
+import time
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from msgflux.errors import ArgumentError, DeadlineError, MsgfluxError
+from msgflux.runtime._secrets import without_secrets
+
+
+class _Failure(MsgfluxError):
+    """All state is in `args` and instance attributes, from which pickle and tapes rebuild it."""
+
+    retryable: bool
+    retry_after: float | None
+
+    def __init__(
+        self, message: str, *, request: httpx.Request | None = None, retryable: bool = False
+    ) -> None:
+        self.args = (message,)  # the bases' own initialisers do not agree on their arguments
+        self._request = request
+        self.retryable = retryable
+        self.retry_after = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self.args), vars(self)
+
+
+def _rebuild(cls: type[_Failure], args: tuple[Any, ...]) -> _Failure:
+    error = cls.__new__(cls)
+    error.args = args
+    return error
+
+
+class StatusError(_Failure, httpx.HTTPStatusError):
+    """The server answered with a 4xx or 5xx status. Also an `httpx.HTTPStatusError`.
+
+    Attributes:
+        response: The answer, with as much of its body as could be read within the size cap.
+        retryable: True for 408, 409, 429 and 5xx.
+        retry_after: The seconds that `retry-after-ms` or `Retry-After` asks for, or `None`.
+    """
+
+    def __init__(self, message: str, *, request: httpx.Request, response: httpx.Response) -> None:
+        status = response.status_code
+        super().__init__(message, request=request, retryable=status in _PASSING or status >= 500)
+        self.response = response
+        self.retry_after = _retry_after(response.headers)
+
+
+class TransportError(_Failure, ConnectionError, httpx.TransportError):
+    """A connection could not be made, or broke.
+
+    Also a `ConnectionError`, and the `httpx.TransportError` that httpx would have raised, such as
+    `httpx.ConnectError`. It is retryable, unless a certificate was refused.
+    """
+
+
+class RequestTimeoutError(_Failure, DeadlineError, httpx.TimeoutException):
+    """The deadline passed. Also a `TimeoutError` and an `httpx.TimeoutException`. Retryable."""
+
+
+class ResponseTooLargeError(_Failure, ValueError, httpx.RequestError):
+    """A body exceeds `max_response_bytes`. Also a `ValueError`. Not retryable."""
+
+
+class DecodingError(_Failure, ValueError, httpx.DecodingError):
+    """A body cannot be decompressed. Also an `httpx.DecodingError`. Not retryable."""
+
+
+class ConnectError(TransportError, httpx.ConnectError):
+    pass
+
+
+class ProxyError(TransportError, httpx.ProxyError):
+    pass
+
+
+class ReadError(TransportError, httpx.ReadError):
+    pass
+
+
+class WriteError(TransportError, httpx.WriteError):
+    pass
+
+
+class RemoteProtocolError(TransportError, httpx.RemoteProtocolError):
+    pass
+
+
+_PASSING = (408, 409, 429)
+_CREDENTIALS = "Check the credentials in headers=."
+_STATUS_MENDS = {
+    401: _CREDENTIALS,
+    403: _CREDENTIALS,
+    404: "Check the path and base_url.",
+    407: "Check the credentials in the proxy's URL.",
+    429: "Send less with nn.Limit, or wait and try again with nn.Retry.",
+}
+_AGAIN = "If the request is safe to repeat, wrap the call in nn.Retry."
+_KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
+    httpx.ConnectError: (
+        ConnectError,
+        "could not connect",
+        "Check base_url and any proxy, and that the server is up.",
+    ),
+    httpx.ProxyError: (
+        ProxyError,
+        "was refused by the proxy",
+        "Check HTTPS_PROXY, ALL_PROXY and NO_PROXY.",
+    ),
+    httpx.ReadError: (ReadError, "lost its connection", _AGAIN),
+    httpx.WriteError: (WriteError, "lost its connection", _AGAIN),
+    httpx.RemoteProtocolError: (RemoteProtocolError, "got no whole, valid answer", _AGAIN),
+}
+# Protocol errors go on to quote the bytes at fault, which may hold a key or a query.
+_QUOTED_BYTES = re.compile(r":? *(bytearray\(|\bb['\"]).*", re.DOTALL)
+
+
+def describe(request: httpx.Request) -> str:
+    """The method and URL, without the query."""
+    url = request.url
+    path = url.raw_path.partition(b"?")[0]
+    return without_secrets(f"{request.method} {url.scheme}://{(url.netloc + path).decode()}")
+
+
+def status_error(response: httpx.Response) -> StatusError:
+    # The server's own words stay out, as they often repeat the key or the query.
+    status, request = response.status_code, response.request
+    title = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
+    usual = _AGAIN if status in _PASSING or status >= 500 else "Check the request."
+    return StatusError(
+        f"{describe(request)} was answered with {title}. {_STATUS_MENDS.get(status, usual)} "
+        "The server's reason is in error.response.text.",
+        request=request,
+        response=response,
+    )
+
+
+def transport_error(error: httpx.TransportError, request: httpx.Request) -> MsgfluxError:
+    """Our form of what a transport raised."""
+    causes = list(_causes(error))
+    detail = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
+    detail = _QUOTED_BYTES.sub("", detail).replace(f"?{request.url.query.decode()}", "")
+    detail, what = without_secrets(detail).rstrip("."), describe(request)
+    if isinstance(error, httpx.LocalProtocolError):
+        return ArgumentError(f"{what} cannot be sent ({detail}). Check its headers and body.")
+    if isinstance(error, httpx.TimeoutException):
+        message = f"{what} timed out in its transport ({detail}). {_AGAIN}"
+        return RequestTimeoutError(message, request=request, retryable=True)
+    kind, happened, mend = _KINDS.get(type(error), (TransportError, "failed", _AGAIN))
+    distrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
+    if distrusted:
+        mend = "Check the host's name, or name its certificate authority in SSL_CERT_FILE."
+    return kind(f"{what} {happened} ({detail}). {mend}", request=request, retryable=not distrusted)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """The error and what led to it, as far as the operating system's or TLS's own account."""
+    cause: BaseException | None = error
+    for _ in range(8):
+        if cause is None:
+            return
+        yield cause
+        if isinstance(cause, OSError) and cause.errno is not None:
+            return
+        if isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        else:  # httpcore cuts the chain, but keeps the original as its error's argument
+            wrapped = (arg for arg in cause.args if isinstance(arg, BaseException))
+            cause = cause.__cause__ or next(wrapped, None)
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers.get(name, "")) / per_second
+        except ValueError:
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0.0)
+    try:
+        moment = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return None

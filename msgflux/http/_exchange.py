@@ -1,0 +1,195 @@
+"""One request, from its place in the queue to the last byte of its answer."""
+
+from __future__ import annotations
+
+import datetime as dt
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Self, TypeVar
+
+import anyio
+import httpx
+
+from msgflux.http._body import Body
+from msgflux.http._errors import (
+    DecodingError,
+    RequestTimeoutError,
+    ResponseTooLargeError,
+    describe,
+    status_error,
+    transport_error,
+)
+from msgflux.http._pool import Connection, Pool, Stack
+from msgflux.runtime._call import annotate
+from msgflux.runtime._permits import Ticket
+
+T = TypeVar("T")
+
+_QUEUED = "waiting for a free connection. Raise max_connections or timeout, or send less"
+_SENDING = "connecting or waiting for an answer. Check the server, or raise timeout"
+_READING = "reading the answer. Ask for less, or raise timeout"
+
+
+class Exchange:
+    """Either `await fetch()`, or enter it and iterate over the chunks of the body.
+
+    No cancel scope spans the block, so it may await and yield freely. The deadline runs on
+    meanwhile, and the next read meets it.
+
+    Attributes:
+        response: The status and headers, once entered. Its own ways of reading are not for use.
+    """
+
+    response: httpx.Response
+
+    def __init__(self, pool: Pool, request: httpx.Request, timeout: float, cap: int) -> None:
+        self._pool = pool
+        self._request = request
+        self._timeout = timeout
+        self._cap = cap
+        self._deadline = anyio.current_time() + timeout
+        self._stage = _QUEUED
+        self._ticket = Ticket(pool.permits)
+        self._lease: tuple[Stack, Connection] | None = None
+        self._chunks: AsyncIterator[bytes] | None = None
+        self._complete = False
+
+    async def fetch(self) -> httpx.Response:
+        try:
+            return await self._guarded(self._fetch)
+        finally:
+            await self._release()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._guarded(self._open)
+        except BaseException:
+            await self._release()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._release()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if chunk := await self._guarded(self._next):
+            return chunk
+        raise StopAsyncIteration
+
+    async def aread(self) -> httpx.Response:
+        """The response with its whole body, for an answer that turns out to be no stream."""
+        return await self._guarded(self._read)
+
+    async def _guarded(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Run a step within the deadline, and raise its failures as ours."""
+        try:
+            if anyio.current_time() < self._deadline:
+                with anyio.CancelScope(deadline=self._deadline):
+                    return await step()
+        except httpx.TransportError as error:
+            # Without its cause, which may quote a header.
+            raise transport_error(error, self._request) from None
+        except ssl.SSLError as error:  # after the handshake, httpcore lets asyncio's through
+            raise transport_error(httpx.ReadError(str(error)), self._request) from None
+        raise RequestTimeoutError(
+            f"{describe(self._request)} passed its deadline of {self._timeout:g} s while "
+            f"{self._stage}.",
+            request=self._request,
+            retryable=True,
+        )
+
+    async def _fetch(self) -> httpx.Response:
+        await self._open()
+        return await self._read()
+
+    async def _open(self) -> None:
+        request = self._request
+        await self._ticket.acquire()
+        self._stage, self._started = _SENDING, time.perf_counter()
+        if self._pool.transport is None:
+            self._lease = await self._pool.take()
+            response = await self._lease[1].send(request)
+        else:
+            response = await self._pool.transport.handle_async_request(request)
+        self._stage, self.response, response.request = _READING, response, request
+        # The caller keeps the response, and must get no hold on a socket that others will use.
+        self._on_socket = response.extensions.pop("network_stream", None) is not None
+        if response.is_stream_consumed:  # a mock's, which is decompressed already
+            self._chunks, encoding = aiter(httpx.ByteStream(response.content)), ""
+        else:
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            self._chunks = aiter(response.stream)
+            encoding = response.headers.get("content-encoding", "")
+        self._body = Body(request, encoding, self._cap)
+        annotate(**{"http.response.status_code": response.status_code})
+        if response.status_code >= 400:
+            # The status says more than a fault in the body that explains it.
+            with suppress(ResponseTooLargeError, DecodingError, httpx.TransportError):
+                await self._read()
+            raise status_error(response)
+        length = response.headers.get("content-length", "")
+        if length.isdecimal() and request.method != "HEAD" and response.status_code != 304:
+            self._body.check(int(length))
+
+    async def _next(self) -> bytes:
+        """The next part of the content, or nothing at its end."""
+        while self._chunks is not None and not self._complete:
+            raw = await anext(self._chunks, None)
+            if raw is None:
+                self._complete = True
+                self._body.finish()
+            elif chunk := self._body.feed(raw):
+                return chunk
+        return b""
+
+    async def _read(self) -> httpx.Response:
+        parts = []
+        try:
+            while chunk := await self._next():
+                parts.append(chunk)
+        finally:
+            # As `aread` leaves them. It cannot be used, for it would decompress with no bound.
+            self.response._content = b"".join(parts)
+            self.response._num_bytes_downloaded = self._body.received
+            self.response.is_stream_consumed = True
+        return self.response
+
+    async def _release(self) -> None:
+        lease, self._lease = self._lease, None
+        reusable = False
+        try:
+            if self._chunks is not None:
+                with anyio.CancelScope(shield=True):
+                    await self._close_response(self._chunks)
+                reusable = self._complete
+        finally:
+            try:
+                if lease is not None:
+                    self._request.extensions.clear()
+                    stack, connection = lease
+                    await (stack.put(connection) if reusable else connection.aclose())
+            finally:
+                self._ticket.release()
+
+    async def _close_response(self, chunks: AsyncIterator[bytes]) -> None:
+        response, self._chunks = self.response, None
+        response.elapsed = dt.timedelta(seconds=time.perf_counter() - self._started)
+        if not response.is_closed:
+            await response.aclose()
+            response.stream = httpx.ByteStream(b"")
+        if self._complete:
+            return
+        if self._on_socket:
+            # httpx nests generators, and closing the outer one leaves the rest to the collector,
+            # of which trio warns. A read that fails unwinds them all.
+            with suppress(Exception), anyio.CancelScope() as scope:
+                scope.cancel()
+                async for _ in chunks:
+                    pass
+        elif hasattr(chunks, "aclose"):
+            await chunks.aclose()
