@@ -7,16 +7,21 @@ nav:
       - tutorials/forward-and-async.md
       - tutorials/hooks.md
       - tutorials/tape.md
+      - tutorials/service.md
       - tutorials/gradients.md
       - tutorials/digits.md
       - tutorials/primitive.md
       - tutorials/lazy.md
+  - How-to:
+      - how-to/stream-events.md
   - Explanation:
       - explanation/concurrency.md
   - Reference:
       - reference/modules.md
+      - reference/flow.md
       - reference/runtime.md
       - reference/tape.md
+      - reference/tape-files.md
       - reference/tensors.md
       - reference/numpy.md
       - reference/autodiff.md

@@ -42,7 +42,7 @@ class AccountLookup(nn.Module):
 
 @contextmanager
 def account_server() -> Iterator[str]:
-    """Serve `GET /accounts/{user_id}` from a thread, on a free port, and yield the base URL."""
+    """Serve `/accounts/{user_id}` and `/history/{user_id}` on a free port; yield the base URL."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True)
         thread.start()
@@ -68,11 +68,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         folder, _, user_id = self.path.rpartition("/")
-        if folder != "/accounts" or not user_id:
+        number = zlib.crc32(user_id.encode())
+        facts = {
+            "/accounts": {"plan": "premium" if number % 4 == 0 else "basic"},
+            "/history": {"open_tickets": number % 5},
+        }
+        if folder not in facts or not user_id:
             self.send_error(404)
             return
-        plan = "premium" if zlib.crc32(user_id.encode()) % 4 == 0 else "basic"
-        body = json.dumps({"user_id": unquote(user_id), "plan": plan}).encode()
+        body = json.dumps({"user_id": unquote(user_id), **facts[folder]}).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

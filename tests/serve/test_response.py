@@ -60,7 +60,7 @@ class Connection:
 class Endless:
     """Emits its values, and then waits to be cancelled."""
 
-    def __init__(self, *values):
+    def __init__(self, values):
         self.values = values
         self.stopped = False
 
@@ -180,7 +180,7 @@ LOOP.append(LOOP)
 
 @pytest.mark.parametrize("value", [object(), LOOP, Scores(print)])
 async def test_what_cannot_be_encoded_ends_in_an_error(value, caplog):
-    work = Endless(1, value, 2)
+    work = Endless([1, value, 2])
     emitted = await Connection().serve(EventStreamResponse(work))
     returned = await Connection().serve(EventStreamResponse(lambda: value))
     assert [name for name, _ in emitted.events] == ["progress", "error"]
@@ -216,8 +216,7 @@ async def test_pings_lose_no_event():
 @pytest.mark.parametrize("spec", ["2.0", "2.3", "2.4"])
 @pytest.mark.parametrize("values", [[], range(10**9)], ids=["silent", "flowing"])
 async def test_a_disconnect_stops_the_work_before_the_background_task(spec, values, caplog):
-    work, client, seen = Endless(), Connection(spec), []
-    work.values = values
+    work, client, seen = Endless(values), Connection(spec), []
 
     async def leave_and_work():
         client.gone.set()
@@ -235,7 +234,7 @@ async def test_a_failed_send_alone_stops_the_work(caplog):
             if message["type"] == "http.response.body":
                 raise BrokenPipeError
 
-    work = Endless(1)
+    work = Endless([1])
     await Broken("2.4").serve(EventStreamResponse(work))
     assert work.stopped
     assert not caplog.records
@@ -247,7 +246,7 @@ async def test_a_fault_of_the_server_is_raised_as_itself():
             if message["type"] == "http.response.body":
                 raise RuntimeError("bad message")
 
-    work = Endless(1)
+    work = Endless([1])
     with pytest.raises(RuntimeError, match="bad message"):
         await Faulty().serve(EventStreamResponse(work))
     assert work.stopped
@@ -259,8 +258,8 @@ async def test_a_stalled_client_holds_the_call_back_until_the_server_cancels():
             if message["type"] == "http.response.body":
                 await anyio.sleep_forever()
 
-    work = Endless()
-    work.values = numbers = iter(range(1000))
+    numbers = iter(range(1000))
+    work = Endless(numbers)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(Stalled().serve, EventStreamResponse(work))
         await anyio.wait_all_tasks_blocked()
