@@ -20,14 +20,14 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
-        super().__init__(_values(data), requires_grad=requires_grad)
+        super().__init__(values_of(data), requires_grad=requires_grad)
 
     def assign(self, array: ArrayLike) -> None:
         """Replace the values with a copy of `array`, in this parameter's dtype.
 
         The old array is never written to, so an operation keeps the values that it saw.
         """
-        new = own_array(_values(array), self.dtype)
+        new = own_array(values_of(array), self.dtype)
         if new.shape != self.shape:
             raise ShapeError(
                 f"A parameter of shape {self.shape} cannot be assigned shape {new.shape}. "
@@ -55,5 +55,6 @@ class Parameter(Tensor):
     __imod__ = __ipow__ = __imatmul__ = __setitem__ = _refuse_update
 
 
-def _values(data: ArrayLike) -> ArrayLike:
-    return data.value() if isinstance(data, Tensor) else data
+def values_of(data: Any) -> Any:
+    """A parameter takes only values, so a gradient that is being recorded would end here."""
+    return data._leaving("Putting it in a parameter") if isinstance(data, Tensor) else data

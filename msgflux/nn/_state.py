@@ -10,7 +10,7 @@ import numpy as np
 
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import StateError, UsageError
-from msgflux.nn._parameter import Parameter
+from msgflux.nn._parameter import Parameter, values_of
 from msgflux.nn._tree import walk
 from msgflux.runtime._call import join_path
 
@@ -114,7 +114,7 @@ def _prepare(given: Any, current: Any) -> Any:
     """What to store for a key, checked against what is there now."""
     if not isinstance(current, Tensor | np.ndarray):
         return _snapshot(given)
-    array = np.asarray(given.value() if isinstance(given, Tensor) else given)
+    array = np.asarray(values_of(given))
     numeric = current.dtype.kind in "fiub"
     if numeric and not np.can_cast(array.dtype, current.dtype, "same_kind"):
         raise TypeError(f"is {array.dtype} in the state, but {current.dtype} in the module")

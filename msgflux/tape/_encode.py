@@ -130,7 +130,9 @@ class _Encoder:
         """The members of a container, read as its built-in base so that no subclass's code runs."""
         self._spend(items=base.__len__(values))
         members = list(base.__iter__(values))
-        if len(members) == 2 and base is tuple:  # perhaps a header, as (name, value)
+        if (
+            len(members) == 2 and base in (tuple, list) and _is_header(members[0])
+        ):  # perhaps a header, as (name, value)
             return [self.value(members[0]), self.under(*members)]
         return [self.value(member) for member in members]
 
@@ -269,6 +271,16 @@ class _Encoder:
         return [
             [key, REDACTED if hides(key) else scrub(text)] for key, text in headers.multi_items()
         ]
+
+
+def _is_header(name: object) -> bool:
+    """Other secret keys are too common as words to condemn whatever follows them in a list."""
+    text = name.decode("latin-1") if type(name) is bytes else name
+    return (
+        type(text) is str
+        and len(text) < 64
+        and ("-" in text or "_" in text or text.lower() in ("authorization", "cookie"))
+    )
 
 
 def _secret_types() -> tuple[Any, ...]:

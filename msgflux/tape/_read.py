@@ -89,7 +89,7 @@ class _Reader:
             if len(log.entries) == expected:
                 raise TapeError(f"more follows its {expected} entries. Keep one tape in each file.")
             try:
-                entry = _entry(_checked(_schema.EntryLine, _parse(line)))
+                entry = _entry(_parse(line))
             except _NotJson:
                 number = self.number
                 if next(self._lines, None) is None:
@@ -168,7 +168,8 @@ def _facts(data: dict[str, Any]) -> dict[str, Any]:
     return {key: _decode(value) for key, value in data.items()}
 
 
-def _entry(line: _schema.EntryLine) -> Entry:
+def _entry(fields: Any) -> Entry:
+    line = _checked(_schema.EntryLine, fields)
     inputs = tuple(map(Spec._make, line.inputs))
     entry = Entry(
         line.id,
@@ -189,6 +190,5 @@ def _entry(line: _schema.EntryLine) -> Entry:
     if line.error is not None:
         entry.error = ErrorSummary(line.error.type, line.error.message, line.error.frames)
     if line.values is not None:
-        given = line.values.model_fields_set
-        entry._values = Values({name: value for name, value in line.values if name in given}, {})
+        entry._values = Values(fields["values"], {})
     return entry

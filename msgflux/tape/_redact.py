@@ -24,8 +24,10 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)")
 _HEADER = re.compile(r"(?i)\b((?:authorization|cookie): *)(?!\[redacted\])[^\r\n\"']+")
 _BEARER = re.compile(r"\b(Bearer +)[\w.~+/=-]{8,}")
 _KNOWN_KEY = re.compile(r"\bsk-[\w-]{20,}")
-_NAME = re.compile(r"""(?<![\w-])([A-Za-z][\w-]{1,63}+)(=|\\?["'] *: *|: +)""")
-_VALUE = re.compile(r"""\\"(?:[^"\\]|\\[^"])*+|"(?:[^"\\]|\\.)*+|'[^']*+|[^\s&#,;"'<>(){}\[\]]++""")
+_NAME = re.compile(r"""(?<![\w-])([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *)""")
+_VALUE = re.compile(
+    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+|"(?:[^"\\]|\\.)*+|'[^']*+|[^\s&#,;"'<>(){}\[\]]++"""
+)
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]")
 
 

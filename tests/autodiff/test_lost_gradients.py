@@ -127,3 +127,16 @@ def test_an_affine_graph_has_no_transpose(affine):
 def test_a_refusal_names_only_the_option_at_fault(use, message):
     with pytest.raises(UnsupportedError, match=message):
         use(mf.tensor(X))
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        nn.Parameter,
+        lambda x: nn.Parameter(np.ones((1, 1))).assign(x),
+        lambda x: nn.Linear(1, 1, bias=False).load_state_dict({"weight": x}),
+    ],
+)
+def test_a_recorded_value_cannot_be_put_in_a_parameter(store):
+    with pytest.raises(GradientError, match="in a parameter"):
+        mf.grad(store)(np.ones((1, 1)))
