@@ -1,0 +1,98 @@
+"""What passes between an agent and any model."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ToolCall(_Frozen):
+    """A model's request to run a tool.
+
+    Attributes:
+        id: What the tool's result refers to.
+        name: The tool's name.
+        arguments: JSON, exactly as the model wrote it.
+        extra: Fields that the provider added. They are sent back unchanged.
+    """
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    extra: dict[str, Any] = {}
+
+
+class Message(_Frozen):
+    """One turn of a conversation.
+
+    Attributes:
+        role: Who speaks.
+        content: Text, or a list of parts in the OpenAI format.
+        tool_calls: The tools that an assistant asks for.
+        tool_call_id: The request that a tool's result answers.
+        extra: Fields that the provider added. They are sent back unchanged.
+    """
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[dict[str, Any]] | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    extra: dict[str, Any] = {}
+
+    @property
+    def text(self) -> str:
+        """The content's text, without its images."""
+        if isinstance(self.content, list):
+            return "".join(part.get("text", "") for part in self.content)
+        return self.content or ""
+
+
+class ToolSpec(_Frozen):
+    """What a model is told of a tool.
+
+    Attributes:
+        name: What it is called by.
+        description: What it does.
+        parameters: The JSON schema of its arguments.
+    """
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any]
+
+
+class Usage(_Frozen):
+    """Counts of tokens. They can be added."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+        )
+
+
+class Reply(_Frozen):
+    """What a model returns.
+
+    Attributes:
+        message: What it said.
+        usage: What that cost. Zeros if the server does not tell.
+        finish_reason: Why it stopped, such as `"stop"`, `"tool_calls"` or `"length"`.
+    """
+
+    message: Message
+    usage: Usage = Usage()
+    finish_reason: str = "stop"
