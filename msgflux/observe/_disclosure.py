@@ -1,0 +1,112 @@
+"""What a log record or a span may say about a call: redacted, short, and plain JSON data."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from msgflux.errors import UsageError
+from msgflux.runtime._call import Call
+from msgflux.tape._decode import Decoder
+from msgflux.tape._encode import encode
+from msgflux.tape._entry import ErrorSummary, shorten, summarise
+from msgflux.tape._redact import DEFAULT, REDACTED, Redactor, policy
+from msgflux.tape._render import printable
+from msgflux.tape._spec import argument_names
+
+_LABEL = 200
+_VALUE = 4_000
+_FACTS = 48  # twice this, and our own, stay within the 128 attributes that a span holds
+
+as_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class Disclosure:
+    """The options that all the observers share."""
+
+    def __init__(self, values: bool, error_messages: bool, redact: Redactor | None) -> None:
+        for name, flag in (("values", values), ("error_messages", error_messages)):
+            if not isinstance(flag, bool):  # "false", from the environment, would disclose them
+                raise UsageError(f"{name}= takes True or False, not {flag!r}.")
+        self.values = values
+        self.messages = values or error_messages
+        self.redactor = policy(redact)
+
+    def label(self, text: object) -> str:
+        """A name or a key, on one line."""
+        return printable(shorten(self.redactor._scrub(str(text)), _LABEL))
+
+    def value(self, value: Any, key: object = None) -> Any:
+        """JSON data. What is too long becomes text that says how long it was."""
+        data = _readable(encode(value, self.redactor, key=key))
+        if isinstance(data, str):
+            return shorten(data, _VALUE)
+        if isinstance(data, list | dict) and len(text := as_json(data)) > _VALUE:
+            return shorten(text, _VALUE)
+        return data
+
+    def facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        """Attributes, metadata or arguments, each redacted by its name."""
+        first = list(itertools.islice(facts.items(), _FACTS))
+        shown = {self.label(key) or "_": self.value(value, key) for key, value in first}
+        if len(facts) > _FACTS:
+            shown["…"] = f"{len(facts) - _FACTS:,} more"
+        return shown
+
+    def arguments(self, call: Call) -> dict[str, Any]:
+        named = dict(zip(argument_names(call.module), call.args, strict=False))
+        return self.facts(named | call.kwargs)
+
+    def error(self, call: Call) -> ErrorSummary | None:
+        if call.error is None or call.status != "error":
+            return None
+        kind, message, frames = summarise(call.error, self.redactor if self.messages else None)
+        return ErrorSummary(
+            printable(kind), message and printable(message), tuple(map(printable, frames))
+        )
+
+
+def _readable(data: Any) -> Any:
+    """A snapshot without the tags that only serve to rebuild it."""
+    if type(data) is list:
+        return [_readable(item) for item in data]
+    if type(data) is not dict:
+        return data
+    match data.get("$"):
+        case None:
+            return {key: _readable(item) for key, item in data.items()}
+        case "redacted":
+            return _readable(data.get("value", REDACTED))
+        case "missing":
+            return f"<{data['type']}: {data['reason']}>"
+        case "int":
+            number = int(data["value"], 16)
+            return number if abs(number) < 2**63 else data["value"]
+        case "str" | "bytes" | "bytearray":
+            return base64.b64decode(data["base64"]).decode(errors="backslashreplace")
+        case "array" | "tensor" | "scalar":
+            return _array(data)
+        case "object":
+            return {name: _readable(item) for name, item in data["fields"].items()}
+        case "dict":
+            return {str(_readable(key)): _readable(item) for key, item in data["items"]}
+        case "exception":
+            return f"{data['types'][0].rpartition(':')[2]}: {_readable(data['message'])}"
+    for field in ("value", "items"):
+        if field in data:
+            return _readable(data[field])
+    return {name: _readable(item) for name, item in data.items() if name != "$"}
+
+
+def _array(data: dict[str, Any]) -> Any:
+    if "items" in data:
+        return _readable(data["items"] if data["shape"] else data["items"][0])
+    array = np.asarray(Decoder({})({**data, "$": "array"}))
+    if array.size > 64 or array.dtype.kind not in "biuf" or array.itemsize > 8:
+        return f"{array.dtype}{data['shape']}"
+    return _readable(encode(array.tolist(), DEFAULT))  # which deals with NaN

@@ -1,0 +1,120 @@
+"""Keeps the tapes of the requests that someone will ask about."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from msgflux.errors import UsageError
+from msgflux.nn._arguments import count, number
+from msgflux.observe._disclosure import Disclosure
+from msgflux.observe._folder import BLOCK, Folder
+from msgflux.observe._writer import Writer
+from msgflux.runtime._call import Call
+from msgflux.runtime._callables import is_async
+from msgflux.runtime._context import ForwardHooks
+from msgflux.tape._redact import Redactor
+from msgflux.tape._tape import Tape
+
+
+class FlightRecorder(ForwardHooks):
+    """Stores a tape of each outermost call that failed, was slow or is wanted, and of a sample.
+
+    A thread writes the files, so a request never waits for the disk. Up to 2,000 tapes, or about
+    64 MiB, wait for it; any more are counted in `lost`. A process that exits normally writes them
+    first. Several processes may share a folder.
+
+    Args:
+        directory: Where the files go. It is made if need be.
+        sample: The share of the other calls to store, from 0 to 1.
+        slower_than: Store calls that took longer than this many seconds.
+        keep: Given an outermost call that has ended, says whether to store it.
+        values: Add arguments, outputs, events and exception messages, as a replay needs.
+        error_messages: Add exception messages alone.
+        redact: What to leave out. `None` means the default policy.
+        max_bytes: The oldest recordings are deleted to keep their total under this.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        sample: float = 0.01,
+        slower_than: float | None = None,
+        keep: Callable[[Call], object] | None = None,
+        values: bool = False,
+        error_messages: bool = False,
+        redact: Redactor | None = None,
+        max_bytes: int = 256 * 2**20,
+    ) -> None:
+        if keep is not None and (not callable(keep) or is_async(keep)):
+            raise UsageError("keep= takes a plain function of a call: keep=lambda call: ...")
+        self._keep = keep
+        self._sample = number("sample", sample, 0, 1)
+        self._slow = None if slower_than is None else number("slower_than", slower_than)
+        self._show = Disclosure(values, error_messages, redact)
+        self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
+        self._closed = False
+        self._tapes: dict[int, Tape] = {}  # by the id of each running call
+
+    @property
+    def lost(self) -> int:
+        """How many tapes this process should have stored, but could not. The first is logged."""
+        return self._writer.lost
+
+    def flush(self, *, timeout: float | None = None) -> bool:
+        """Wait until the tapes so far are written or lost. This blocks the calling thread.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Returns:
+            Whether that happened in time.
+        """
+        return self._writer.flush(None if timeout is None else number("timeout", timeout))
+
+    def close(self) -> None:
+        """Record no more, and flush."""
+        self._closed = True
+        self.flush()
+
+    def on_forward_begin(self, call: Call) -> None:
+        """Start an entry, on a new tape if the call is outermost."""
+        tape = None if call.parent is None else self._tapes.get(call.parent.id)
+        if tape is None or tape._log.closed:  # background work may outlive its request
+            if self._closed:
+                return
+            tape = Tape(values=self._show.values, redact=self._show.redactor)
+            tape._log.messages = self._show.messages
+        self._tapes[call.id] = tape
+        tape._log.begin(call)
+
+    def on_forward_end(self, call: Call) -> None:
+        """Finish the entry. If the call is outermost, store its tape or drop it."""
+        tape = self._tapes.pop(call.id, None)
+        if tape is None:
+            return
+        log = tape._log
+        entry = log.end(call)
+        if entry is None or entry.parent_id is not None:
+            return
+        log.close()
+        if not self._closed and self._wants(call, tape):
+            tape.metadata = {"trace_id": call.trace_id, **log.plain(call.metadata)}
+            if call.parent is None:  # otherwise, several tapes may share the trace
+                tape.id = call.trace_id
+            self._writer.put(tape)
+
+    def _on_event(self, call: Call, type: str, data: Any) -> None:
+        if (tape := self._tapes.get(call.id)) is not None:
+            tape._on_event(call, type, data)
+
+    def _wants(self, call: Call, tape: Tape) -> bool:
+        return (
+            call.status == "error"
+            or (self._slow is not None and call.duration_ns > self._slow * 1e9)
+            # The id is random, so no generator is needed, which a seed or a fork could repeat.
+            or int(tape.id[:12], 16) < self._sample * 16**12
+            or (self._keep is not None and bool(self._keep(call)))
+        )
