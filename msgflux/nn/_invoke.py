@@ -11,7 +11,7 @@ from msgflux.errors import UsageError
 from msgflux.nn._definition import refuse_coroutine
 from msgflux.nn._hooks import NO_HOOKS, Hook, HookSet
 from msgflux.nn._paths import path_of
-from msgflux.runtime._call import Call, current_call, is_cancellation, logger
+from msgflux.runtime._call import Call, current_call, is_cancellation, log_failure
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._modes import SYNC, Mode, discard
 
@@ -111,6 +111,6 @@ async def _tell_error_hooks(
             if not stopping:
                 raise
             # To raise would swallow the cancellation.
-            logger.exception("%s failed while the call was cancelled", hook.describe(module))
+            log_failure(f"{hook.describe(module)} failed while the call was cancelled")
         finally:
             discard(result)

@@ -8,15 +8,23 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import anyio
-import anyio.to_thread
+import anyio.lowlevel
 
 from msgflux.errors import ArgumentError
 from msgflux.runtime._call import is_cancellation
-from msgflux.runtime._loops import Loop, background_loop, cancellation, refuse_to_stall, this_loop
+from msgflux.runtime._loops import (
+    Loop,
+    Signal,
+    background_loop,
+    cancellation,
+    refuse_to_stall,
+)
 from msgflux.runtime._permits import Permits, Ticket, guard
+from msgflux.runtime._workers import workers
 
 T = TypeVar("T")
 
@@ -130,7 +138,8 @@ class _Job:
     """One blocking call, and the slot under the thread limit that it holds."""
 
     def __init__(self) -> None:
-        self.loop = this_loop()
+        self.done = Signal()
+        self.loop = self.done.loop
         self.pid = os.getpid()
         self.ticket = Ticket(*_loans.get(), _slots)
         self.holds: tuple[Hold, ...] = ()
@@ -139,20 +148,28 @@ class _Job:
         self.errands: set[_Errand[Any]] = set()
         self.cancelled = False
         self.finished = False
+        self._started = False
         self._claim = threading.Lock()  # taken by the thread's start or by a cancellation
 
     def run(self, function: Callable[[], T], outcome: Outcome[T]) -> None:
         if not self._claim.acquire(blocking=False):
             return
+        self._started = True
         _current_job.set(self)
         _loans.set((self.loan,))
+        sniffio = sys.modules.get("sniffio")
+        if sniffio is not None:  # or libraries would take this thread for the loop's
+            sniffio.current_async_library_cvar.set(None)
         try:
             outcome.value = function()
         except BaseException as error:
             if not self.cancelled:
                 outcome.error = error
-        finally:
+
+    def report(self) -> None:
+        if self._started:
             self._finish()
+            self.done.set()
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -176,6 +193,7 @@ class _Job:
 
 async def run_in_thread(function: Callable[[], T]) -> T:
     """Run a function in a worker thread, in a copy of this context. Cancelling abandons it."""
+    await anyio.lowlevel.checkpoint_if_cancelled()
     job = _Job()
     outcome: Outcome[T] = Outcome()
     await job.ticket.acquire()
@@ -183,10 +201,8 @@ async def run_in_thread(function: Callable[[], T]) -> T:
     for hold in job.holds:
         hold.share(1)
     try:
-        # The ticket is the limit; a limiter of its own keeps the call out of anyio's shared one.
-        await anyio.to_thread.run_sync(
-            job.run, function, outcome, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-        )
+        workers.submit(partial(copy_context().run, job.run, function, outcome), job.report)
+        await job.done.wait()
     except BaseException:
         job.cancel()
         raise

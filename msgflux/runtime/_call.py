@@ -7,6 +7,7 @@ import itertools
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
@@ -51,6 +52,13 @@ def message_of(error: BaseException) -> str:
         return str(error)
     except Exception:
         return "<str() failed>"
+
+
+def log_failure(what: str) -> None:
+    """Log the exception being handled, by type and lines. Its text may hold a request's data."""
+    kind, _, trace = sys.exc_info()
+    lines = "".join(traceback.format_tb(trace)).rstrip()
+    logger.error("%s: %s, raised at\n%s", what, getattr(kind, "__name__", kind), lines)
 
 
 class Call:
@@ -188,7 +196,7 @@ class Call:
                 self._report(observer, method)
 
     def _report(self, observer: ForwardHooks, method: str) -> None:
-        logger.exception("%s.%s failed on a call of %r", type(observer).__name__, method, self.name)
+        log_failure(f"{type(observer).__name__}.{method} failed on a call of {self.name!r}")
 
 
 class traced:

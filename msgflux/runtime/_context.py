@@ -21,7 +21,8 @@ class ForwardHooks:
     """An observer: it sees every call in a run, and cannot change any.
 
     Both methods run inline, in the call's own context, and may be called from several threads
-    at once. An exception in either is logged on the `msgflux` logger and goes no further.
+    at once. An exception in either is logged on the `msgflux` logger, without its text, and
+    goes no further.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

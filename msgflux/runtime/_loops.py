@@ -13,8 +13,6 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, NamedTuple
 
-import anyio
-
 from msgflux.errors import EventLoopError
 from msgflux.runtime._fork import reset_after_fork
 
@@ -97,19 +95,19 @@ def _in_notebook_cell() -> bool:
 class Signal:
     """A one-shot event that one task awaits and any thread may set."""
 
-    __slots__ = ("_event", "_loop", "_thread")
+    __slots__ = ("_event", "_thread", "loop")
 
     def __init__(self) -> None:
-        self._event = anyio.Event()
-        self._loop = this_loop()
+        self.loop = this_loop()
+        self._event = sys.modules["trio" if self.loop.is_trio else "asyncio"].Event()
         self._thread = threading.get_ident()
 
     def set(self) -> bool:
         """False if the waiter's loop has finished."""
-        if self._thread == threading.get_ident() and running_loop() == self._loop:
+        if self._thread == threading.get_ident() and running_loop() == self.loop:
             self._event.set()
             return True
-        return self._loop.call_soon(self._event.set)
+        return self.loop.call_soon(self._event.set)
 
     async def wait(self) -> None:
         await self._event.wait()

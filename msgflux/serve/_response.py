@@ -1,6 +1,5 @@
 """A call, streamed to a web client."""
 
-import logging
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
@@ -12,10 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from msgflux.nn._arguments import positive
 from msgflux.nn.flow._tasks import Tasks
+from msgflux.runtime._call import log_failure
 from msgflux.runtime._stream import astream
 from msgflux.serve._wire import PING, frame
-
-_log = logging.getLogger("msgflux")
 
 # A client takes either name for the end of the stream, so the call's own events cannot have them.
 _RENAMED = {"result": "emitted-result", "error": "emitted-error"}
@@ -26,7 +24,7 @@ class EventStreamResponse(Response):
 
     Each event's name is its type, and its data is one line of JSON. The last is `result`, with
     what the call returned, or `error`, with only the exception's class: `{"type": "ValueError"}`.
-    The exception itself is logged on the `msgflux` logger.
+    Its type and the lines that raised it are logged on the `msgflux` logger.
 
     The call starts when the response is sent, in the context in which the response was made. It
     is cancelled as soon as the client disconnects.
@@ -105,6 +103,6 @@ class EventStreamResponse(Response):
                     return frame("result", self._stream.result), False
                 return frame(_RENAMED.get(event.type, event.type), event.data), True
         except Exception as error:
-            _log.exception("A streamed call failed. Its client gets an error event.")
+            log_failure("A streamed call failed, and its client gets an error event")
             return frame("error", {"type": type(error).__name__}), False
         return PING, True

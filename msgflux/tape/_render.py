@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 
 _WIDEST = 80  # a longer call does not push the times of all the others to the right
 
+# Attributes that are there for exporters, or that the tree already shows, would crowd the line.
+_QUIET = ("flow.branch", "otel.", "http.", "server.", "url.", "error.type", "gen_ai.")
+_COUNTS = ("flow.attempt", "flow.attempts")
+_SHORT = {
+    "http.response.status_code": "status",
+    "gen_ai.usage.input_tokens": "tokens_in",
+    "gen_ai.usage.output_tokens": "tokens_out",
+}
+
 
 def printable(text: str) -> str:
     """Text that can neither start a line nor steer a terminal."""
@@ -99,9 +108,11 @@ def _signature(entry: Entry, parent: Entry | None) -> str:
 def _remarks(entry: Entry) -> Iterator[str]:
     if entry.grad_norm is not None:
         yield f"grad {entry.grad_norm:.3g}"
-    # A branch is already told by its path.
-    attributes = (item for item in entry.attributes.items() if item[0] != "flow.branch")
-    yield from _facts((key.removeprefix("flow."), value) for key, value in attributes)
+    yield from _facts(
+        (_SHORT.get(key, key.removeprefix("flow.")), value)
+        for key, value in entry.attributes.items()
+        if key in _SHORT or not (key.startswith(_QUIET) or (key in _COUNTS and value == 1))
+    )
     if entry.error is not None:
         yield f"✗ {printable(shorten(str(entry.error), 120))}"
     elif entry.status != "ok":
