@@ -1,0 +1,88 @@
+"""One request, with a different marker in each place, seen by all three observers."""
+
+import base64
+import gzip
+import logging
+import re
+
+import pytest
+
+import msgflux as mf
+import msgflux.nn as nn
+from msgflux.http import HTTP
+from msgflux.observe import FlightRecorder, LoggingHooks, OpenTelemetryHooks, find_tapes
+
+CONTENT = {"prompt", "search", "reply", "exception", "ssn"}
+
+
+class Ask(nn.Module):
+    def __init__(self, url):
+        super().__init__()
+        self.api = HTTP(url, headers={"Authorization": "Bearer MARK-key-0123"})
+
+    async def aforward(self, prompt, password, ssn):
+        mf.annotate(access_token="MARK-attribute")
+        await self.api.acall(
+            "POST",
+            "/ask?api_key=MARK-query&q=MARK-search",
+            params={"token": "MARK-param"},
+            headers={"Cookie": "MARK-cookie", "X-Api-Key": "MARK-header"},
+            json={"prompt": prompt},
+        )
+        raise RuntimeError("MARK-exception for MARK-key-0123 at db://me:MARK-url@host")
+
+
+@pytest.fixture
+def outputs(server, provider, exporter, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG, "msgflux.calls")
+    server.handler = lambda exchange: exchange.reply(
+        {"text": "MARK-reply"}, headers={"Set-Cookie": "MARK-session"}
+    )
+
+    async def outputs(**options):
+        ask, recorder = Ask(server.url), FlightRecorder(tmp_path, **options)
+        hooks = [LoggingHooks(**options), OpenTelemetryHooks(provider, **options), recorder]
+        context = mf.ExecutionContext(hooks=hooks, metadata={"api_key": "MARK-metadata"})
+        with context, pytest.raises(RuntimeError):
+            await ask.acall("MARK-prompt", "MARK-argument", "MARK-ssn")
+        await ask.api.aclose()
+        recorder.close()
+        assert "MARK" not in repr([ask, *hooks])
+        [file] = tmp_path.iterdir()
+        text = gzip.decompress(file.read_bytes()).decode()
+        return [
+            repr([vars(record) for record in caplog.records if record.name == "msgflux.calls"]),
+            "".join(span.to_json() for span in exporter.get_finished_spans()),
+            text + repr(list(map(base64.b64decode, re.findall('"base64":"(.*?)"', text)))),
+        ]
+
+    return outputs
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({}, set()),
+        ({"error_messages": True}, {"exception"}),
+        ({"values": True}, CONTENT),
+        ({"values": True, "redact": mf.Redactor(keys=["ssn"])}, CONTENT - {"ssn"}),
+        ({"error_messages": True, "redact": mf.Redactor(patterns=["MARK-exc"])}, set()),
+    ],
+)
+async def test_only_what_was_asked_for_is_disclosed(outputs, options, shown):
+    for text in await outputs(**options):
+        assert set(re.findall("MARK-([a-z]+)", text)) == shown
+        assert "RuntimeError" in text
+        assert re.search(r"test_secrets\.py:\d+ in aforward", text)
+
+
+@pytest.mark.anyio
+async def test_logs_spans_and_recordings_can_be_joined(outputs, caplog, exporter, tmp_path):
+    await outputs()
+    logged = {(r.trace_id, r.call_id) for r in caplog.records if r.name == "msgflux.calls"}
+    spans = [span.attributes for span in exporter.get_finished_spans()]
+    [tape] = find_tapes(tmp_path, trace_id=spans[0]["msgflux.trace_id"])
+    assert len(logged) == 2
+    assert {(span["msgflux.trace_id"], span["msgflux.call_id"]) for span in spans} == logged
+    assert {(tape.id, entry.id) for entry in tape.entries} == logged
