@@ -3,6 +3,7 @@
 __all__ = [
     "ArgumentError",
     "CheckError",
+    "ConversationError",
     "DeadlineError",
     "EventLoopError",
     "GradientError",
@@ -17,6 +18,8 @@ __all__ = [
     "StateError",
     "StreamError",
     "TapeError",
+    "ToolDenied",
+    "ToolError",
     "UnsupportedError",
     "UsageError",
 ]
@@ -92,3 +95,15 @@ class OverloadedError(MsgfluxError, RuntimeError):
 
 class StreamError(MsgfluxError, RuntimeError):
     """A stream was read outside its block, or asked for a result that it does not have."""
+
+
+class ConversationError(MsgfluxError, ValueError, RuntimeError):
+    """A stored conversation cannot be read, or another run is using this one."""
+
+
+class ToolError(MsgfluxError, RuntimeError):
+    """Raise it in a tool to tell the model what went wrong. The run goes on."""
+
+
+class ToolDenied(ToolError):
+    """Raise it in a tool's pre-hook to refuse the call. The model is told, and the run goes on."""

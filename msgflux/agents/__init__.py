@@ -1,5 +1,24 @@
 """Models, tools and agents, all as modules."""
 
+from msgflux.agents._agent import Agent
+from msgflux.agents._conversation import Conversation
 from msgflux.agents._messages import Message, Reply, ToolCall, ToolSpec, Usage
+from msgflux.agents._stops import AgentError, BudgetError, OutputError
+from msgflux.agents._usage import usage
+from msgflux.errors import ToolDenied, ToolError
 
-__all__ = ["Message", "Reply", "ToolCall", "ToolSpec", "Usage"]
+__all__ = [
+    "Agent",
+    "AgentError",
+    "BudgetError",
+    "Conversation",
+    "Message",
+    "OutputError",
+    "Reply",
+    "ToolCall",
+    "ToolDenied",
+    "ToolError",
+    "ToolSpec",
+    "Usage",
+    "usage",
+]

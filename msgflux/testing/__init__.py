@@ -1,5 +1,18 @@
 """Fakes and checks for users' own tests."""
 
+from typing import TYPE_CHECKING
+
 from msgflux.testing._gradients import check_gradients
 
-__all__ = ["check_gradients"]
+__all__ = ["ScriptedModel", "check_gradients"]
+
+if TYPE_CHECKING:
+    from msgflux.testing._scripted import ScriptedModel
+else:
+
+    def __getattr__(name):
+        if name != "ScriptedModel":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from msgflux.testing._scripted import ScriptedModel  # which imports pydantic and httpx
+
+        return ScriptedModel

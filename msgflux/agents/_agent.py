@@ -1,0 +1,298 @@
+"""The loop between a model and its tools."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar, overload
+
+from msgflux.agents._conversation import Conversation, claimed
+from msgflux.agents._messages import Message, Reply, Usage
+from msgflux.agents._signatures import body_of, receiver
+from msgflux.agents._stops import BudgetError, OutputError
+from msgflux.agents._tools import Tools, as_tools
+from msgflux.agents._turn import Turn, tell
+from msgflux.agents._typed import Invalid, Output
+from msgflux.errors import UsageError
+from msgflux.nn import Module
+from msgflux.nn._arguments import count
+from msgflux.nn.flow._base import call_step
+from msgflux.nn.flow._lambda import as_module
+from msgflux.runtime._call import annotate
+from msgflux.runtime._events import attempt
+from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
+
+T = TypeVar("T")
+
+Prompt = str | Message | Sequence[str | dict[str, Any]]
+_Step = Callable[..., Any]
+
+
+class Agent(Module, Generic[T]):
+    """Asks a model, runs the tools that it calls, and returns its answer.
+
+    It emits `delta` events with text, `tool_call` events with a `ToolCall`, and `tool_result`
+    events with the `Message` that answers one.
+
+    Args:
+        model: Any module with the call `(messages, *, tools=(), output_schema=None) -> Reply`.
+        instructions: The system message. Or a function or module that gives it, once in each run;
+            if that takes an argument, it gets the prompt.
+        tools: Typed functions, modules and agents. A dict gives them other names.
+        output_type: `str`, or any type that pydantic can read from JSON.
+        max_turns: How often a run may call the model.
+        max_total_tokens: How many tokens those calls may use, checked after each. An agent that
+            is a tool has a budget of its own.
+        max_repairs: How often invalid output goes back to the model.
+        name: What tapes, spans and other agents call it.
+        description: What another agent's model is told of it, as a tool.
+
+    Attributes:
+        tools: A module for each tool, by name. Its `spec` is what the model is told, and a
+            pre-hook on it that raises `ToolDenied` refuses a call.
+    """
+
+    _output: Output | None = None
+
+    @overload
+    def __init__(
+        self: Agent[str],
+        model: _Step,
+        *,
+        instructions: str | _Step | None = ...,
+        tools: Tools = ...,
+        max_turns: int = ...,
+        max_total_tokens: int | None = ...,
+        max_repairs: int = ...,
+        name: str | None = ...,
+        description: str | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        model: _Step,
+        *,
+        instructions: str | _Step | None = ...,
+        tools: Tools = ...,
+        output_type: type[T] | Any,
+        max_turns: int = ...,
+        max_total_tokens: int | None = ...,
+        max_repairs: int = ...,
+        name: str | None = ...,
+        description: str | None = ...,
+    ) -> None: ...
+    def __init__(
+        self,
+        model: _Step,
+        *,
+        instructions: str | _Step | None = None,
+        tools: Tools = (),
+        output_type: Any = str,
+        max_turns: int = 10,
+        max_total_tokens: int | None = None,
+        max_repairs: int = 2,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        if not callable(model):
+            raise UsageError(
+                f'A model is a module, not {type(model).__name__}: Agent(ChatModel("name")).'
+            )
+        if not (instructions is None or isinstance(instructions, str) or callable(instructions)):
+            raise UsageError(
+                f"instructions takes text or a function, not {type(instructions).__name__}."
+            )
+        self.model = as_module(model)
+        self.instructions = as_module(instructions) if callable(instructions) else instructions
+        self.tools = as_tools(tools)
+        self.output_type = output_type
+        self.max_turns = count("max_turns", max_turns)
+        self.max_total_tokens = (
+            None if max_total_tokens is None else count("max_total_tokens", max_total_tokens)
+        )
+        self.max_repairs = count("max_repairs", max_repairs, 0)
+        self.description = description
+        if name is not None:
+            self.name = name
+        self._reader()  # so that a type without a schema is refused now
+
+    def forward(self, prompt: Prompt, *, conversation: Conversation | None = None) -> T:
+        """Answer a prompt.
+
+        Args:
+            prompt: Text, a `Message`, or a list of texts and content parts.
+            conversation: The history to go on from. It gains this run's messages on success.
+
+        Raises:
+            BudgetError: If the run needs too many turns or tokens.
+            OutputError: If the model gives no valid output.
+            ConversationError: If another run is using the conversation.
+        """
+        return drive(self._run(SYNC, prompt, conversation))
+
+    async def aforward(self, prompt: Prompt, *, conversation: Conversation | None = None) -> T:
+        """`forward`, for `acall`."""
+        return await self._run(ASYNC, prompt, conversation)
+
+    @staticmethod
+    def _as_tool(prompt: str) -> None:
+        """Hands a task to another agent, and returns its answer.
+
+        Args:
+            prompt: The whole task. The agent sees nothing else of this conversation.
+        """
+
+    async def _run(self, mode: Mode, prompt: Prompt, conversation: Conversation | None) -> T:
+        annotate(
+            **{
+                "otel.name": f"invoke_agent {self.name}",
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.agent.name": self.name,
+            }
+        )
+        question = _as_message(prompt)
+        if conversation is None:
+            return await self._loop(mode, [*await self._system(mode, prompt), question])
+        with claimed(conversation):
+            messages = [*await self._system(mode, prompt), *conversation.messages, question]
+            known = len(messages) - 1
+            output = await self._loop(mode, messages)
+            await mode.checkpoint()  # a thread that was abandoned must not write
+            conversation.messages.extend(messages[known:])
+            return output
+
+    async def _loop(self, mode: Mode, messages: list[Message]) -> T:
+        """Go on until there is an output, adding to `messages`."""
+        reader, used, calls, repairs = self._reader(), Usage(), 0, 0
+        options = {
+            "tools": tuple(tool.spec for tool in self.tools.values()),
+            "output_schema": reader and reader.schema,
+        }
+        for number in range(1, self.max_turns + 1):
+            reply, streamed = await self._ask(mode, messages, options, number)
+            turn = Turn(reply, self.tools)
+            messages.append(turn.message)
+            used = self._spend(used + reply.usage, messages)
+            text, wanted = reply.message.text, len(reply.message.tool_calls)
+            try:
+                output: Any = text if reader is None or wanted else reader.read(text)
+            except Invalid as fault:
+                repairs += 1
+                messages.append(self._repair(str(fault), reply, repairs, messages, used))
+                continue
+            if wanted and number == self.max_turns:
+                break  # no model would see the results
+            # Only now, since a delta stops an enclosing Retry or Fallback from trying again.
+            if text and not streamed:
+                await tell(mode, text, "delta")
+            if not wanted:
+                return output  # type: ignore[no-any-return]
+            messages += await turn.run(mode, calls)
+            calls += wanted
+        raise BudgetError(
+            f"{self.name} had no answer after max_turns={self.max_turns} calls of its model. "
+            "Raise max_turns, or read this error's `messages` to see what held it up.",
+            messages=messages,
+            usage=used,
+        )
+
+    async def _ask(
+        self, mode: Mode, messages: list[Message], options: dict[str, Any], turn: int
+    ) -> tuple[Reply, bool]:
+        """The model's reply, and whether it emitted any delta."""
+        streamed = False
+
+        def notice() -> bool:
+            nonlocal streamed
+            streamed = True
+            return True
+
+        await mode.checkpoint()
+        with attempt(notice):
+            reply = await call_step(self.model, mode, ([*messages],), options, {"flow.turn": turn})
+        if not isinstance(reply, Reply):
+            raise UsageError(
+                f"The model of {self.name} returned a {type(reply).__name__}, not a Reply. "
+                'Return Reply(message=Message(role="assistant", content=...)).'
+            )
+        return reply, streamed
+
+    def _spend(self, used: Usage, messages: list[Message]) -> Usage:
+        if used.total_tokens:
+            annotate(
+                **{
+                    "gen_ai.usage.input_tokens": used.input_tokens,
+                    "gen_ai.usage.output_tokens": used.output_tokens,
+                }
+            )
+        if self.max_total_tokens is not None and used.total_tokens > self.max_total_tokens:
+            raise BudgetError(
+                f"{self.name} used {used.total_tokens:,} tokens, which is more than "
+                f"max_total_tokens={self.max_total_tokens}. Raise that, or shorten the history.",
+                messages=messages,
+                usage=used,
+            )
+        return used
+
+    def _repair(
+        self, fault: str, reply: Reply, repairs: int, messages: list[Message], used: Usage
+    ) -> Message:
+        if reply.finish_reason == "length":
+            fault = "it was cut off at the model's limit on tokens"
+        if repairs > self.max_repairs:
+            raise OutputError(
+                f"{self.name} got no valid output, with max_repairs={self.max_repairs}: {fault}. "
+                "Simplify output_type, or describe it in the instructions.",
+                messages=messages,
+                usage=used,
+            ) from None
+        return Message(
+            role="user",
+            content=f"That answer is invalid: {fault}. Answer again, with only the corrected JSON.",
+        )
+
+    async def _system(self, mode: Mode, prompt: Prompt) -> list[Message]:
+        text: Any = self.instructions
+        if callable(text):
+            step = as_module(text)
+            text = await call_step(step, mode, (prompt,) if _needs_argument(step) else (), {})
+        if not (text is None or isinstance(text, str)):
+            raise UsageError(
+                f"The instructions of {self.name} gave a {type(text).__name__}. Return text."
+            )
+        return [Message(role="system", content=text)] if text else []
+
+    def _reader(self) -> Output | None:
+        if self.output_type is str:
+            return None
+        if self._output is None or self._output.kind is not self.output_type:
+            self._output = Output(self.output_type)
+        return self._output
+
+    def __getstate__(self) -> Any:
+        return {key: value for key, value in super().__getstate__().items() if key != "_output"}
+
+
+def _needs_argument(step: Module) -> bool:
+    try:
+        inspect.signature(body_of(receiver(step))).bind()
+    except TypeError:
+        return True
+    except ValueError:  # a built-in that does not tell
+        pass
+    return False
+
+
+def _as_message(prompt: Prompt) -> Message:
+    if isinstance(prompt, Message):
+        return prompt
+    if isinstance(prompt, str):
+        return Message(role="user", content=prompt)
+    if isinstance(prompt, list | tuple) and prompt:
+        parts = [{"type": "text", "text": one} if isinstance(one, str) else one for one in prompt]
+        if all(isinstance(part, dict) and "type" in part for part in parts):
+            return Message(role="user", content=parts)
+    raise UsageError(
+        "A prompt is text, a Message, or a list of texts and content parts; this "
+        f"{type(prompt).__name__} is none of those. Pass earlier messages as conversation=."
+    )

@@ -1,0 +1,133 @@
+"""What a model may pass to a function or a module, read from its signature and docstring."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, create_model
+
+from msgflux.agents._typed import Typed, no_schema
+from msgflux.errors import UsageError
+from msgflux.nn import Batch, Fallback, Lambda, Module, Parallel, Race, Sequential
+from msgflux.nn.flow._base import Wrapper
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def receiver(step: Any) -> Any:
+    """The function or module that gets the arguments which flow modules only pass on."""
+    if isinstance(step, Lambda):
+        return receiver(step.function)
+    if isinstance(step, Wrapper) and not isinstance(step, Batch):
+        return receiver(step.step)
+    if type(step) in (Sequential, Fallback, Parallel, Race):
+        return receiver(next(step.children(), None))
+    if inspect.ismethod(step) and step.__name__ == "acall":
+        return receiver(step.__self__)
+    return step
+
+
+def body_of(target: Any) -> Any:
+    """The callable whose signature is the target's."""
+    if not isinstance(target, Module):
+        return target
+    if hasattr(target, "_as_tool"):
+        return target._as_tool
+    return getattr(target, "aforward" if target._prefers_aforward else "forward")
+
+
+class Signature:
+    """A step's description, the schema of its arguments, and their validator."""
+
+    def __init__(self, step: Callable[..., Any], name: str) -> None:
+        target = receiver(step)
+        function = body_of(target)
+        self._parameters = _open_parameters(function, name)
+        while isinstance(function, partial):
+            function = function.func
+        self.description, notes = _documentation(target, function)
+        fields: dict[str, Any] = {}
+        # Under aliases, because a parameter may be called `schema`, `_id` or `model_config`.
+        for index, parameter in enumerate(self._parameters):
+            note: dict[str, Any] = {"alias": parameter.name}
+            if notes.get(parameter.name):
+                note["description"] = notes[parameter.name]
+            kind, *own = _annotated(_type_of(parameter, function, name))
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"p{index}"] = (Annotated[kind, Field(**note), *own], default)
+        what = f"the arguments of the tool {name!r}"
+        try:
+            model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        except PydanticUserError as error:
+            raise no_schema(what, error) from error
+        self._typed = Typed(model, what)
+        self.schema = {key: value for key, value in self._typed.schema.items() if key != "title"}
+
+    def bind(self, data: dict[str, Any]) -> Arguments:
+        """Every argument, defaults too, so that a hook sees all that the tool will."""
+        valid = self._typed.validate(data, keep_valid_nulls=False)
+        args, kwargs = [], {}
+        for index, parameter in enumerate(self._parameters):
+            value = getattr(valid, f"p{index}")
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                args.append(value)
+            else:
+                kwargs[parameter.name] = value
+        return tuple(args), kwargs
+
+
+def _open_parameters(function: Any, name: str) -> list[inspect.Parameter]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = None
+    named = [
+        one for one in parameters or () if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+    ]
+    if parameters is None or (parameters and not named):
+        raise UsageError(
+            f"The tool {name!r} does not name its parameters, so no model can be told of them. "
+            "Call it from a function or a module that does."
+        )
+    # What `partial` has bound, such as a user's id, is not for the model to see or change.
+    bound = function.keywords if isinstance(function, partial) else ()
+    return [one for one in named if one.name not in bound]
+
+
+def _annotated(kind: Any) -> tuple[Any, ...]:
+    return (kind.__origin__, *kind.__metadata__) if hasattr(kind, "__metadata__") else (kind,)
+
+
+def _type_of(parameter: inspect.Parameter, function: Any, name: str) -> Any:
+    """One at a time, as other annotations may name what is imported only for type checkers."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    if not inspect.isroutine(function):
+        function = function.__init__ if isinstance(function, type) else function.__call__
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    try:
+        return get_type_hints(holder, names, include_extras=True)["it"]
+    except NameError as error:
+        raise UsageError(
+            f"The type of {parameter.name!r} in the tool {name!r} cannot be found: {error}. "
+            "Define or import it at the top level of the tool's file."
+        ) from None
+
+
+def _documentation(target: Any, function: Any) -> tuple[str, dict[str, str | None]]:
+    """The description, and a note for each parameter."""
+    texts = [function.__doc__]
+    if isinstance(target, Module):
+        texts = [getattr(target, "description", None), *texts, type(target).__doc__]
+    elif not inspect.isroutine(function):
+        texts.insert(0, vars(type(function)).get("__call__", lambda: None).__doc__)
+    parsed = [docstring_parser.parse(text) for text in texts if isinstance(text, str) and text]
+    description = next((one.description for one in parsed if one.description), "")
+    notes = {note.arg_name: note.description for one in parsed[::-1] for note in one.params}
+    return description.strip(), notes

@@ -1,0 +1,116 @@
+"""Runs the tools that a model asked for in one turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgflux.agents._messages import Message, Reply, ToolCall
+from msgflux.agents._tools import Tool, as_text
+from msgflux.agents._typed import Invalid, parse
+from msgflux.errors import ToolDenied, ToolError
+from msgflux.nn.flow._base import call_step
+from msgflux.nn.flow._tasks import Tasks
+from msgflux.runtime._events import aemit, emit
+from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime._modes import ASYNC, SYNC, Mode
+
+_Request = tuple[ToolCall, dict[str, Any] | Invalid]
+
+
+async def tell(mode: Mode, data: Any, type: str) -> None:
+    if mode is SYNC:
+        emit(data, type=type)
+    else:
+        await aemit(data, type=type)
+
+
+class Turn:
+    """One reply, and the tool calls in it.
+
+    Attributes:
+        message: The reply as it may be sent back. Servers refuse a history with broken arguments
+            or an empty message.
+    """
+
+    def __init__(self, reply: Reply, tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
+        calls = reply.message.tool_calls
+        cut = len(calls) - 1 if reply.finish_reason == "length" else None
+        self._requests = [_read(call, index == cut) for index, call in enumerate(calls)]
+        change: dict[str, Any] = {"tool_calls": tuple(call for call, _ in self._requests)}
+        if not calls and reply.message.content is None:
+            change["content"] = ""
+        self.message = reply.message.model_copy(update=change)
+
+    async def run(self, mode: Mode, first: int) -> list[Message]:
+        """The results, in order. Calls are numbered from `first`, so no two in a run are alike."""
+        for call, _ in self._requests:
+            await tell(mode, call, "tool_call")
+        if len(self._requests) == 1:
+            return [await self._answer(mode, first, self._requests[0])]
+        return await mode.settle(self._all(first), "An agent with several tools to run")
+
+    async def _all(self, first: int) -> list[Message]:
+        waiting, results = dict(enumerate(self._requests, first)), dict[int, Message]()
+
+        async def answer(number: int, request: _Request) -> None:
+            results[number] = await self._answer(ASYNC, number, request)
+
+        failed = (recorded_timing() or {}).get("flow.failed")
+        if failed in waiting:
+            async with Tasks("tool call") as tasks:
+                tasks.start(failed, answer, failed, waiting.pop(failed))
+        async with Tasks("tool call") as tasks:
+            for number, request in waiting.items():
+                tasks.start(number, answer, number, request)
+        return [results[number] for number in sorted(results)]
+
+    async def _answer(self, mode: Mode, number: int, request: _Request) -> Message:
+        text = await self._result(mode, number, *request)
+        message = Message(role="tool", content=text, tool_call_id=request[0].id)
+        await tell(mode, message, "tool_result")
+        return message
+
+    async def _result(
+        self, mode: Mode, number: int, call: ToolCall, data: dict[str, Any] | Invalid
+    ) -> str:
+        tool = self._tools.get(call.name)
+        if tool is None:
+            known = ", ".join(self._tools) or "none"
+            return f"Error: unknown tool {call.name!r}. The tools are: {known}."
+        try:
+            if isinstance(data, Invalid):
+                raise Invalid(*data.args)
+            args, kwargs = tool._bind(data)
+        except Invalid as fault:
+            return f"Error: {call.name} did not run, as its arguments were invalid: {fault}."
+        stamp = {
+            "flow.item": number,
+            "otel.name": f"execute_tool {call.name}",
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+        }
+        try:
+            return as_text(await call_step(tool, mode, args, kwargs, stamp), call.name)
+        except ToolDenied as denial:
+            return f"Error: this call of {call.name} was denied. {denial}".strip()
+        except ToolError as error:
+            return f"Error: {str(error) or f'{call.name} failed.'}"
+
+
+def _read(call: ToolCall, cut_off: bool) -> _Request:
+    data: dict[str, Any] | Invalid = {}
+    if cut_off:
+        data = Invalid("cut off at the limit on tokens; send shorter ones")
+    elif call.arguments.strip():
+        try:
+            parsed = parse(call.arguments)
+            if isinstance(parsed, dict):
+                return call, parsed
+            data = Invalid("not a JSON object")
+        except Invalid as fault:
+            data = Invalid(*fault.args)  # without the traceback, which leads back here
+    return call.model_copy(update={"arguments": "{}"}), data

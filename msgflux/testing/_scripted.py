@@ -1,0 +1,135 @@
+"""A model that says what a test tells it to."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pydantic_core
+
+from msgflux.agents import Message, Reply, ToolCall, ToolSpec, Usage
+from msgflux.agents._turn import tell
+from msgflux.errors import CheckError, UsageError
+from msgflux.nn import Module
+from msgflux.runtime._call import annotate
+from msgflux.runtime._callables import is_async
+from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
+from msgflux.runtime._permits import guard
+
+
+class ScriptedModel(Module):
+    """Gives prepared replies in turn, and keeps what it was asked.
+
+    ```python
+    model = ScriptedModel([ScriptedModel.tool_call("add", a=1, b=2), "It is 3."])
+    ```
+
+    It streams text word by word, and counts a word or a tool call as one token.
+
+    Args:
+        replies: A list, with one reply for each call. Or a function of the messages that gives
+            the reply, for any number of calls. A reply is text, a `ToolCall` or a list of them,
+            a `Message`, a `Reply`, an exception to raise, a function as above, or a dict,
+            dataclass or pydantic model to send as JSON.
+
+    Attributes:
+        requests: A dict for each call so far, with its `messages`, `tools` and `output_schema`.
+    """
+
+    external = True
+
+    def __init__(self, replies: Sequence[Any] | Callable[[list[Message]], Any]) -> None:
+        if not (callable(replies) or isinstance(replies, list | tuple)):
+            raise UsageError(
+                f"ScriptedModel takes a list of replies or a function, not "
+                f'{type(replies).__name__}: ScriptedModel(["Hello."]).'
+            )
+        self.replies = replies if callable(replies) else list(replies)
+        self.requests: list[dict[str, Any]] = []
+
+    @staticmethod
+    def tool_call(name: str, /, **arguments: Any) -> ToolCall:
+        """A request to run a tool. It gets its id when it is sent."""
+        return ToolCall(id="", name=name, arguments=pydantic_core.to_json(arguments).decode())
+
+    def forward(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[ToolSpec] = (),
+        output_schema: dict[str, Any] | None = None,
+    ) -> Reply:
+        """The next reply. Raises `CheckError` if there is none left."""
+        return drive(self._answer(SYNC, list(messages), tools, output_schema))
+
+    async def aforward(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[ToolSpec] = (),
+        output_schema: dict[str, Any] | None = None,
+    ) -> Reply:
+        """`forward`, for `acall`."""
+        return await self._answer(ASYNC, list(messages), tools, output_schema)
+
+    async def _answer(
+        self, mode: Mode, messages: list[Message], tools: Sequence[ToolSpec], schema: object
+    ) -> Reply:
+        annotate(
+            **{
+                "otel.name": "chat scripted",
+                "gen_ai.operation.name": "chat",
+                "gen_ai.request.model": "scripted",
+            }
+        )
+        line = self._next({"messages": messages, "tools": tuple(tools), "output_schema": schema})
+        if callable(line):
+            script = line
+            line = await mode.call(
+                lambda: script(messages), "The script, being async,", blocking=not is_async(script)
+            )
+        if isinstance(line, BaseException):
+            raise line
+        reply = line if isinstance(line, Reply) else _as_reply(line, messages)
+        for word in re.findall(r"\s*\S+|\s+", reply.message.text):
+            await tell(mode, word, "delta")
+        annotate(**{f"gen_ai.usage.{key}": tokens for key, tokens in reply.usage})
+        return reply
+
+    def _next(self, request: dict[str, Any]) -> Any:
+        with guard.lock:
+            self.requests.append(request)
+            number = len(self.requests)
+        if callable(self.replies):
+            return self.replies
+        if number > len(self.replies):
+            raise CheckError(
+                f"ScriptedModel has no reply for call {number}: its script holds "
+                f"{len(self.replies)}. Add one, or read its `requests` to see what was asked."
+            )
+        return self.replies[number - 1]
+
+
+def _as_reply(line: Any, asked: list[Message]) -> Reply:
+    calls = [line] if isinstance(line, ToolCall) else line
+    if isinstance(calls, list | tuple) and calls and all(isinstance(c, ToolCall) for c in calls):
+        line = Message(role="assistant", tool_calls=tuple(calls))
+    elif not isinstance(line, Message):
+        text = line if isinstance(line, str) else json.dumps(pydantic_core.to_jsonable_python(line))
+        line = Message(role="assistant", content=text)
+    first = 1 + sum(len(message.tool_calls) for message in asked)
+    numbered = tuple(
+        call.model_copy(update={"id": call.id or f"call_{number}"})
+        for number, call in enumerate(line.tool_calls, first)
+    )
+    return Reply(
+        message=line.model_copy(update={"tool_calls": numbered}),
+        usage=Usage(input_tokens=sum(map(_tokens, asked)), output_tokens=_tokens(line)),
+        finish_reason="tool_calls" if numbered else "stop",
+    )
+
+
+def _tokens(message: Message) -> int:
+    return len(message.text.split()) + len(message.tool_calls)
