@@ -8,6 +8,7 @@ nav:
       - tutorials/hooks.md
       - tutorials/tape.md
       - tutorials/service.md
+      - tutorials/production.md
       - tutorials/gradients.md
       - tutorials/digits.md
       - tutorials/primitive.md
@@ -22,6 +23,7 @@ nav:
       - reference/runtime.md
       - reference/tape.md
       - reference/tape-files.md
+      - reference/observe.md
       - reference/tensors.md
       - reference/numpy.md
       - reference/autodiff.md

@@ -5,8 +5,9 @@ curl -N 127.0.0.1:8000/triage/stream --json '{"text": "My card never arrived", "
 """
 
 import argparse
+import logging
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
@@ -20,6 +21,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from accounts import account_server
 from msgflux.http import HTTP
+from msgflux.observe import FlightRecorder, LoggingHooks
 from msgflux.serve import EventStreamResponse
 from tickets import read_tickets
 from triage import SAMPLE, Decision, Router, train
@@ -75,8 +77,13 @@ class NewTicket(BaseModel):
     user_id: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")  # it becomes part of a URL
 
 
-def create_app(router: Router, upstream: str, *, timeout: float = 2) -> FastAPI:
-    """Build the service. Each attempt to reach the URL `upstream` gets `timeout` seconds."""
+def create_app(
+    router: Router, upstream: str, *, timeout: float = 2, hooks: Sequence[mf.ForwardHooks] = ()
+) -> FastAPI:
+    """Build the service. Each attempt to reach the URL `upstream` gets `timeout` seconds.
+
+    The observers in `hooks` see every request.
+    """
     triage = Triage(router, upstream.rstrip("/"), timeout=timeout)
 
     @asynccontextmanager
@@ -85,6 +92,9 @@ def create_app(router: Router, upstream: str, *, timeout: float = 2) -> FastAPI:
         for module in triage.modules():
             if isinstance(module, HTTP):
                 await module.aclose()
+        for observer in hooks:
+            if isinstance(observer, FlightRecorder):
+                observer.flush()  # after a SIGTERM, uvicorn ends with no normal exit
 
     app = FastAPI(title="Triage", lifespan=lifespan)
     app.state.triage = triage
@@ -92,7 +102,7 @@ def create_app(router: Router, upstream: str, *, timeout: float = 2) -> FastAPI:
     @app.middleware("http")
     async def identify(request: Request, handle: Callable[..., Awaitable[Response]]) -> Response:
         request_id = uuid.uuid4().hex
-        with mf.ExecutionContext(metadata={"request_id": request_id}):
+        with mf.ExecutionContext(hooks=hooks, metadata={"request_id": request_id}):
             response = await handle(request)
         response.headers["X-Request-ID"] = request_id
         return response
@@ -128,9 +138,19 @@ def main() -> None:
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
     parser.add_argument("--upstream", metavar="URL", help="default: a stand-in account service")
+    parser.add_argument("--log", action="store_true", help="log each run of the pipeline")
+    parser.add_argument("--tapes", metavar="FOLDER", help="keep failed and slow requests here")
     args = parser.parse_args()
+    hooks: list[mf.ForwardHooks] = []
+    if args.log:
+        logging.basicConfig(format="%(levelname)s %(message)s")
+        logging.getLogger("msgflux.calls").setLevel(logging.INFO)
+        hooks.append(LoggingHooks())
+    if args.tapes:
+        hooks.append(FlightRecorder(args.tapes, slower_than=1))
     with nullcontext(args.upstream) if args.upstream else account_server() as upstream:
-        uvicorn.run(create_app(sample_router(), upstream), host=args.host, port=args.port)
+        app = create_app(sample_router(), upstream, hooks=hooks)
+        uvicorn.run(app, host=args.host, port=args.port)
 
 
 if __name__ == "__main__":

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import os
+import random
 from collections.abc import Callable
 from typing import Any
 
 from msgflux.errors import UsageError
 from msgflux.nn._arguments import count, number
 from msgflux.observe._disclosure import Disclosure
+from msgflux.observe._draft import Draft
 from msgflux.observe._folder import BLOCK, Folder
 from msgflux.observe._writer import Writer
 from msgflux.runtime._call import Call
 from msgflux.runtime._callables import is_async
 from msgflux.runtime._context import ForwardHooks
+from msgflux.runtime._fork import reset_after_fork
 from msgflux.tape._redact import Redactor
 from msgflux.tape._tape import Tape
+
+
+class _Dice(random.Random):
+    """Apart from the global generator, so that sampling disturbs no seeded program."""
+
+    def reset(self) -> None:
+        self.seed()
+
+
+_dice = _Dice()
+reset_after_fork(_dice)
 
 
 class FlightRecorder(ForwardHooks):
@@ -56,7 +70,7 @@ class FlightRecorder(ForwardHooks):
         self._show = Disclosure(values, error_messages, redact)
         self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
         self._closed = False
-        self._tapes: dict[int, Tape] = {}  # by the id of each running call
+        self._drafts: dict[int, Draft] = {}  # by the id of each running call
 
     @property
     def lost(self) -> int:
@@ -80,41 +94,43 @@ class FlightRecorder(ForwardHooks):
         self.flush()
 
     def on_forward_begin(self, call: Call) -> None:
-        """Start an entry, on a new tape if the call is outermost."""
-        tape = None if call.parent is None else self._tapes.get(call.parent.id)
-        if tape is None or tape._log.closed:  # background work may outlive its request
+        """Note the call, on a new tape if it is outermost."""
+        draft = None if call.parent is None else self._drafts.get(call.parent.id)
+        if draft is None or draft.closed:  # background work may outlive its request
             if self._closed:
                 return
-            tape = Tape(values=self._show.values, redact=self._show.redactor)
-            tape._log.messages = self._show.messages
-        self._tapes[call.id] = tape
-        tape._log.begin(call)
+            draft = Draft(call.id, self._show)
+        self._drafts[call.id] = draft
+        draft.begin(call)
 
     def on_forward_end(self, call: Call) -> None:
-        """Finish the entry. If the call is outermost, store its tape or drop it."""
-        tape = self._tapes.pop(call.id, None)
-        if tape is None:
+        """Note the end. If the call is outermost, store its tape or drop it."""
+        draft = self._drafts.pop(call.id, None)
+        if draft is None or draft.closed:
             return
-        log = tape._log
-        entry = log.end(call)
-        if entry is None or entry.parent_id is not None:
-            return
-        log.close()
-        if not self._closed and self._wants(call, tape):
-            tape.metadata = {"trace_id": call.trace_id, **log.plain(call.metadata)}
-            if call.parent is None:  # otherwise, several tapes may share the trace
-                tape.id = call.trace_id
-            self._writer.put(tape)
+        draft.end(call)
+        if call.id == draft.root:
+            try:
+                if not self._closed and self._wants(call):
+                    self._store(call, draft.tape())
+            finally:
+                draft.close()
 
     def _on_event(self, call: Call, type: str, data: Any) -> None:
-        if (tape := self._tapes.get(call.id)) is not None:
-            tape._on_event(call, type, data)
+        if self._show.values and (draft := self._drafts.get(call.id)) is not None:
+            draft.tape()._on_event(call, type, data)
 
-    def _wants(self, call: Call, tape: Tape) -> bool:
+    def _wants(self, call: Call) -> bool:
         return (
             call.status == "error"
             or (self._slow is not None and call.duration_ns > self._slow * 1e9)
-            # The id is random, so no generator is needed, which a seed or a fork could repeat.
-            or int(tape.id[:12], 16) < self._sample * 16**12
+            or _dice.random() < self._sample
             or (self._keep is not None and bool(self._keep(call)))
         )
+
+    def _store(self, call: Call, tape: Tape) -> None:
+        tape._log.close()
+        tape.metadata = {"trace_id": call.trace_id, **tape._log.plain(call.metadata)}
+        if call.parent is None:  # otherwise, several tapes may share the trace
+            tape.id = call.trace_id
+        self._writer.put(tape)

@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from contextlib import ExitStack, suppress
+from operator import attrgetter
 
 import anyio
 import pytest
@@ -72,6 +73,30 @@ def test_what_is_stored(tmp_path, options, kept):
     serve(recorder, [0])
     assert recorder.flush()
     assert stored(tmp_path / "new" / "folder") == kept
+
+
+@pytest.mark.parametrize("calls", [2, 300])
+def test_a_recording_has_the_entries_of_an_ordinary_tape(tmp_path, calls):
+    def grow(items):
+        for _ in range(calls):
+            items = append(items=items)
+        return items
+
+    append = nn.Lambda(lambda items: items.append(0) or items)
+    recorder = FlightRecorder(tmp_path, sample=1)
+    with mf.ExecutionContext(hooks=[recorder]), mf.Tape() as tape:
+        nn.Lambda(grow)([])
+    recorder.close()
+    [recording] = find_tapes(tmp_path)
+    facts = attrgetter("id", "parent_id", "path", "inputs", "outputs", "status", "duration_ns")
+    assert list(map(facts, recording.entries)) == list(map(facts, tape.entries))
+
+
+def test_a_long_call_does_not_keep_the_values_of_all_its_steps(tmp_path):
+    step = nn.Lambda(lambda: {1})
+    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]), mf.traced("long"):
+        outputs = [weakref.ref(step()) for _ in range(1000)]
+        assert sum(output() is not None for output in outputs) <= 128
 
 
 def test_slowness_is_in_seconds(tmp_path):
