@@ -8,6 +8,7 @@ __all__ = [
     "EventLoopError",
     "GradientError",
     "GraphError",
+    "MCPError",
     "MissingDependencyError",
     "MsgfluxError",
     "NotFoundError",
@@ -107,3 +108,7 @@ class ToolError(MsgfluxError, RuntimeError):
 
 class ToolDenied(ToolError):
     """Raise it in a tool's pre-hook to refuse the call. The model is told, and the run goes on."""
+
+
+class MCPError(MsgfluxError, ConnectionError):
+    """An MCP server cannot be reached, or did not answer a call."""

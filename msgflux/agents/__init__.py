@@ -2,6 +2,7 @@
 
 from msgflux.agents._agent import Agent
 from msgflux.agents._conversation import Conversation
+from msgflux.agents._mcp import mcp_tools
 from msgflux.agents._messages import Message, Reply, ToolCall, ToolSpec, Usage
 from msgflux.agents._stops import AgentError, BudgetError, OutputError
 from msgflux.agents._usage import usage
@@ -20,5 +21,6 @@ __all__ = [
     "ToolError",
     "ToolSpec",
     "Usage",
+    "mcp_tools",
     "usage",
 ]

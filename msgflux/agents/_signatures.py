@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
-from msgflux.agents._typed import Typed, no_schema
+from msgflux.agents._typed import Invalid, Schema, Typed, drop_nulls, no_schema
 from msgflux.errors import UsageError
 from msgflux.nn import Batch, Fallback, Lambda, Module, Parallel, Race, Sequential
 from msgflux.nn.flow._base import Wrapper
@@ -79,6 +79,21 @@ class Signature:
             else:
                 kwargs[parameter.name] = value
         return tuple(args), kwargs
+
+
+class Declared:
+    """A signature that a server has stated, and checks for itself."""
+
+    def __init__(self, description: str, schema: Schema) -> None:
+        self.description = description
+        self.schema = {"properties": {}, **schema}
+
+    def bind(self, data: dict[str, Any]) -> Arguments:
+        try:
+            drop_nulls(data, self.schema, self.schema, keep_valid=False)
+        except RecursionError:
+            raise Invalid("nested too deeply") from None
+        return (), data
 
 
 def _open_parameters(function: Any, name: str) -> list[inspect.Parameter]:

@@ -12,7 +12,7 @@ import numpy as np
 import pydantic_core
 
 from msgflux.agents._messages import ToolSpec
-from msgflux.agents._signatures import Arguments, Signature, receiver
+from msgflux.agents._signatures import Arguments, Declared, Signature, receiver
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn import Lambda, Module
@@ -37,8 +37,8 @@ class Tool(Module):
         )
 
     @cached_property
-    def _signature(self) -> Signature:
-        return Signature(self, self.name)
+    def _signature(self) -> Signature | Declared:
+        return getattr(receiver(self), "_declared", None) or Signature(self, self.name)
 
     def _bind(self, data: dict[str, Any]) -> Arguments:
         """The arguments of a call, from the model's JSON. Raises `Invalid`."""
@@ -53,7 +53,8 @@ class FunctionTool(Tool, Lambda):
     """A function, which is taken to reach outside."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, external=True)
+        super().__init__(function)
+        self.external = self.module is None  # `module.acall` is no more external than its module
 
 
 class ModuleTool(Tool, Flow, Wrapper):
