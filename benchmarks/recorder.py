@@ -5,8 +5,8 @@ keeps 0.95 of it. CPU time covers the recorder's thread and the garbage collecto
 the time that other programs take. The sides alternate in slices of 64 requests from 32 clients, in
 an order that rotates, and the totals are compared. A third side, also without the recorder, shows
 how much noise remains. The ASGI application is called directly and the account service has its own
-process, so neither a web server nor a client dilutes the cost. What exists at start-up is frozen, or
-a few long collections would fall on one side by chance.
+process, so neither a web server nor a client dilutes the cost. What exists at start-up is frozen,
+or a few long collections would fall on one side by chance.
 
 For memory, 200,000 requests pass through a pipeline of four calls that does no I/O, of which one
 in 500 fails. The folder is small enough to be trimmed many times. As that loop never waits, the
