@@ -8,6 +8,7 @@ nav:
       - tutorials/hooks.md
       - tutorials/tape.md
       - tutorials/service.md
+      - tutorials/agent.md
       - tutorials/production.md
       - tutorials/gradients.md
       - tutorials/digits.md
@@ -15,6 +16,7 @@ nav:
       - tutorials/lazy.md
   - How-to:
       - how-to/stream-events.md
+      - how-to/wrap-another-agent.md
   - Explanation:
       - explanation/concurrency.md
   - Reference:
@@ -29,6 +31,7 @@ nav:
       - reference/autodiff.md
       - reference/layers.md
       - reference/checkpoints.md
+      - reference/agents.md
       - reference/testing.md
       - reference/errors.md
 

@@ -123,7 +123,7 @@ def _type_of(parameter: inspect.Parameter, function: Any, name: str) -> Any:
     if parameter.annotation is parameter.empty:
         return Any
     if not inspect.isroutine(function):
-        function = function.__init__ if isinstance(function, type) else function.__call__
+        function = getattr(function, "__init__" if isinstance(function, type) else "__call__")
     names = getattr(inspect.unwrap(function), "__globals__", {})
     holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
     try:
