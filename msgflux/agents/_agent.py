@@ -164,13 +164,14 @@ class Agent(Module, Generic[T]):
     async def _loop(self, mode: Mode, messages: list[Message]) -> T:
         """Go on until there is an output, adding to `messages`."""
         reader, used, calls, repairs = self._reader(), Usage(), 0, 0
+        tools = as_tools(self.tools)  # again, as the user may have added or wrapped some
         options = {
-            "tools": tuple(tool.spec for tool in self.tools.values()),
+            "tools": tuple(tool.spec for tool in tools.values()),
             "output_schema": reader and reader.schema,
         }
         for number in range(1, self.max_turns + 1):
             reply, streamed = await self._ask(mode, messages, options, number)
-            turn = Turn(reply, self.tools)
+            turn = Turn(reply, tools)
             messages.append(turn.message)
             used = self._spend(used + reply.usage, messages)
             text, wanted = reply.message.text, len(reply.message.tool_calls)

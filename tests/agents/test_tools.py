@@ -289,6 +289,13 @@ def test_an_agent_is_a_tool():
     assert told([inner], call("shout", prompt="hello")) == ["HELLO"]
 
 
+def test_tools_may_be_added_and_wrapped_later():
+    agent = agent_for([add], call("add", a=1, b=2), call("aadd", a=3, b=4))
+    agent.tools["add"] = nn.Timeout(agent.tools["add"], 60)
+    agent.tools["aadd"] = aadd
+    assert agent("Go.") == ["3", "7"]
+
+
 def opaque(lock: threading.Event): ...
 def unresolved(price: Decimal): ...
 def nameless(*args, **kwargs): ...
