@@ -15,6 +15,7 @@ nav:
       - tutorials/primitive.md
       - tutorials/lazy.md
   - How-to:
+      - how-to/read-tapes.md
       - how-to/stream-events.md
       - how-to/wrap-another-agent.md
   - Explanation:
@@ -33,6 +34,7 @@ nav:
       - reference/checkpoints.md
       - reference/agents.md
       - reference/testing.md
+      - reference/command-line.md
       - reference/errors.md
 
 theme:

@@ -181,5 +181,10 @@ class Tape(ForwardHooks, AlsoAsync):
     def __str__(self) -> str:
         return render(self)
 
+    def _repr_html_(self) -> str:
+        from msgflux.tape._html import embedded
+
+        return embedded(self)
+
     def __repr__(self) -> str:
         return f"<Tape {self.id[:8]} with {len(self.entries)} entries>"

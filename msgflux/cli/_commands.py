@@ -1,0 +1,149 @@
+"""The commands, and how they end. docs/reference/command-line.md has them."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from msgflux.cli._console import note, say
+from msgflux.cli._files import load, reason, tape_files, write
+from msgflux.cli._show import tree
+from msgflux.cli._stats import Statistics
+from msgflux.cli._trace import chrome_trace
+from msgflux.errors import MsgfluxError, TapeError
+from msgflux.tape._compare import find_parting
+from msgflux.tape._html import page
+
+DIFFERENT, TROUBLE = 1, 2
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
+
+_file = click.Path(readable=False)  # for completion alone: opening it gives the better error
+_output = click.option(
+    "-o", "--output", type=_file, metavar="FILE", help="Where to write, or - for standard output."
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit with 1, which here means "different"
+            _discard_output()
+            return _BROKEN_PIPE
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="msgflux", message="msgflux %(version)s")
+def commands() -> None:
+    """Read the tapes that Tape.save and the flight recorder write."""
+
+
+@commands.command()
+@click.argument("tape", type=_file)
+@click.option("-a", "--all", "unfold", is_flag=True, help="Unfold runs of more than 20 calls.")
+@click.option("-d", "--details", is_flag=True, help="Add values, and each error's frames.")
+def show(tape: str, unfold: bool, details: bool) -> None:
+    """Print the tree of calls."""
+    say(tree(load(tape), unfold=unfold, details=details))
+
+
+@commands.command()
+@click.argument("paths", nargs=-1, required=True, type=_file)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
+def stats(paths: tuple[str, ...], as_json: bool) -> None:
+    """Print counts, errors and times for each path.
+
+    PATHS are tapes, or folders to search at any depth for *.jsonl and *.jsonl.gz.
+    """
+    statistics = Statistics()
+    for file in tape_files(paths):
+        try:
+            statistics.add(load(file))
+        except (TapeError, OSError) as error:
+            statistics.skipped += 1
+            note(f"skipped: {reason(error)}")
+    if not statistics.tapes:
+        raise TapeError(f"Found no readable *.jsonl or *.jsonl.gz tape in {', '.join(paths)}.")
+    say(json.dumps(statistics.summary(), indent=2).split("\n") if as_json else statistics.table())
+
+
+@commands.command()
+@click.argument("first", type=_file)
+@click.argument("second", type=_file)
+@click.option("--no-values", is_flag=True, help="Compare only calls, specs and outcomes.")
+def diff(first: str, second: str, no_values: bool) -> int:
+    """Find where two tapes part.
+
+    The exit status is 0 if they agree, 1 if they part, and 2 if one cannot be read.
+    """
+    tapes = load(first), load(second)
+    for name, tape in zip((first, second), tapes, strict=True):
+        if tape.dropped:
+            note(f"warning: {name} lacks {tape.dropped:,} of its calls, which cannot be compared.")
+    values = not no_values and all(tape._log.values for tape in tapes)
+    parting = find_parting(*tapes, values=values)
+    if parting is None:
+        say([f"The tapes agree{', values too' if values else '; values were not compared'}."])
+        return 0
+    where, ours, theirs = parting.difference
+    width = max(len(first), len(second)) + 1
+    say(
+        [
+            f"The tapes part at {parting.place}",
+            f"  {where}",
+            f"    {first + ':':<{width}} {ours}",
+            f"    {second + ':':<{width}} {theirs}",
+        ]
+    )
+    return DIFFERENT
+
+
+@commands.command()
+@click.argument("tape", type=_file)
+@_output
+def export(tape: str, output: str | None) -> None:
+    """Write Chrome trace JSON, for Perfetto.
+
+    By default, run.jsonl gives run.trace.json in the current folder.
+    """
+    trace = json.dumps(chrome_trace(load(tape)), separators=(",", ":"))
+    write(trace + "\n", output, source=tape, suffix=".trace.json")
+
+
+@commands.command()
+@click.argument("tape", type=_file)
+@_output
+def view(tape: str, output: str | None) -> None:
+    """Write a waterfall as one HTML file, which needs no network.
+
+    By default, run.jsonl gives run.html in the current folder.
+    """
+    write(page(load(tape)), output, source=tape, suffix=".html")
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Run the `msgflux` command with these arguments, or else the process's, and exit."""
+    try:
+        sys.exit(commands.main(args, "msgflux", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "msgflux"
+        note(f"{error.format_message()} See `{command} --help`.")
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+    except (MsgfluxError, OSError) as error:
+        note(reason(error))
+        try:
+            sys.stdout.flush()
+        except OSError:  # the output itself was the trouble, as on a full disk
+            _discard_output()
+    sys.exit(TROUBLE)
+
+
+def _discard_output() -> None:
+    """Python would otherwise try the same write again as it exits, and report that too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
