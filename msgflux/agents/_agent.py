@@ -175,6 +175,14 @@ class Agent(Module, Generic[T]):
             messages.append(turn.message)
             used = self._spend(used + reply.usage, messages)
             text, wanted = reply.message.text, len(reply.message.tool_calls)
+            refusal = reply.message.extra.get("refusal")
+            if not (text or wanted) and (refusal or reply.finish_reason == "content_filter"):
+                raise OutputError(
+                    f"The model of {self.name} declined to answer ({refusal or 'content filter'}). "
+                    "Change the prompt, or the model.",
+                    messages=messages,
+                    usage=used,
+                )
             try:
                 output: Any = text if reader is None or wanted else reader.read(text)
             except Invalid as fault:

@@ -27,4 +27,4 @@ class BudgetError(AgentError):
 
 
 class OutputError(AgentError):
-    """The model gave no valid `output_type`, even after `max_repairs` repairs."""
+    """The model declined to answer, or gave no valid output after `max_repairs` repairs."""

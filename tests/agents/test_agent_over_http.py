@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.agents import Agent, BudgetError, ChatModel, Conversation, Usage, usage
+from msgflux.agents import Agent, BudgetError, ChatModel, Conversation, OutputError, Usage, usage
 from tests.support.completions import ask, play, says, sent
 
 pytestmark = pytest.mark.anyio
@@ -123,6 +123,13 @@ async def test_a_model_that_calls_tools_forever_stops_at_max_turns(server, agent
     assert [one.role for one in error.messages] == ["user", *["assistant", "tool"] * 2, "assistant"]
     assert error.usage == Usage(input_tokens=30, output_tokens=6)
     assert (len(server.requests), len(ran)) == (3, 2)
+
+
+@pytest.mark.parametrize("reply", [says(None, refusal="No."), says("", finish="content_filter")])
+async def test_a_refusal_is_not_an_empty_answer(server, agent, reply):
+    play(server, reply)
+    with pytest.raises(OutputError, match="declined to answer"):
+        await agent.acall("Go.")
 
 
 class Size(enum.Enum):
