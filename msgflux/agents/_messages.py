@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 
 class _Frozen(BaseModel):
@@ -32,7 +32,8 @@ class Message(_Frozen):
 
     Attributes:
         role: Who speaks.
-        content: Text, or a list of parts in the OpenAI format.
+        content: Text, or a list of parts in the OpenAI format. A string in the list becomes a
+            text part, and `image_part` makes one of an image.
         tool_calls: The tools that an assistant asks for.
         tool_call_id: The request that a tool's result answers.
         extra: Fields that the provider added. They are sent back unchanged.
@@ -43,6 +44,13 @@ class Message(_Frozen):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     extra: dict[str, Any] = {}
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _text_parts(cls, content: Any) -> Any:
+        if not isinstance(content, list):
+            return content
+        return [{"type": "text", "text": one} if isinstance(one, str) else one for one in content]
 
     @property
     def text(self) -> str:
