@@ -15,6 +15,7 @@ nav:
       - tutorials/primitive.md
       - tutorials/lazy.md
   - How-to:
+      - how-to/call-an-api.md
       - how-to/read-tapes.md
       - how-to/stream-events.md
       - how-to/wrap-another-agent.md
@@ -23,6 +24,7 @@ nav:
   - Reference:
       - reference/modules.md
       - reference/flow.md
+      - reference/http.md
       - reference/runtime.md
       - reference/tape.md
       - reference/tape-files.md
@@ -33,6 +35,7 @@ nav:
       - reference/layers.md
       - reference/checkpoints.md
       - reference/agents.md
+      - reference/models.md
       - reference/testing.md
       - reference/command-line.md
       - reference/errors.md

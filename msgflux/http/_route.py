@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import ssl
 from contextlib import suppress
@@ -27,6 +28,7 @@ class Route:
     """Reads the environment once, as an httpx client does, and makes one-connection transports."""
 
     def __init__(self, url: httpx.URL) -> None:
+        importlib.import_module("httpcore")  # now, or the first request stalls its loop for it
         self._proxy = _proxy_for(url)
         self._password = Secret(self._proxy.auth[1]) if self._proxy and self._proxy.auth else None
         self._tls_proxy = self._proxy is not None and self._proxy.url.scheme == "https"
