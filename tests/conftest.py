@@ -3,6 +3,7 @@ import gc
 import pytest
 
 import msgflux as mf
+from tests.support.llama import llama  # noqa: F401 (a fixture)
 from tests.support.servers import LoopbackServer
 
 

@@ -12,7 +12,9 @@ is the request's body. When the steps run out, `otherwise` answers.
 
 import json
 from collections import deque
+from functools import partial
 
+import msgflux as mf
 from msgflux.agents import ChatModel
 from tests.support.servers import LoopbackServer
 
@@ -133,3 +135,13 @@ def refuses(status, message="No.", *, code=None, headers=None):
 
 def hangs_up(exchange):
     exchange.close_connection = True
+
+
+async def listen(model, *args, heard=None, **options):
+    """Call with a listener, and return the deltas and the result."""
+    heard = [] if heard is None else heard
+    async with mf.astream(partial(model.acall, *args, **options)) as stream:
+        async for one in stream:
+            if one.type == "delta":
+                heard.append(one.data)
+    return heard, stream.result
