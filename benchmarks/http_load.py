@@ -2,9 +2,13 @@
 
 The server is another process on loopback, and answers each request after 50 ms. Each caller sends
 its next request as soon as it has an answer, and there are as many connections allowed as callers.
-After a warm-up, the answers and the client's CPU time are counted over a fixed window. The sides
-alternate over three rounds, and the figures are medians. Time per request is the window divided by
-the answers, so a ratio of 0.1 is ten times the requests.
+After a warm-up, the answers and the client's CPU time are counted over a window. Time per request
+is the window divided by the answers, so a ratio of 0.1 is ten times the requests.
+
+The stock client has `Limits(max_connections=200)`, which keeps every connection. It answers in
+bursts that are seconds apart, and a short window would understate it, so it gets one long window.
+A second row has it keep only 20, httpx's default: it then opens a new connection for most requests,
+which is cheap on loopback without TLS. Our figures are medians of three short windows.
 """
 
 import asyncio
@@ -25,7 +29,6 @@ from msgflux.http import HTTP
 ANSWER = (
     b'HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 11\r\n\r\n{"ok":true}'
 )
-WARM_UP, WINDOW, ROUNDS = 1.0, 2.0, 3
 
 
 class Cost(NamedTuple):
@@ -46,7 +49,9 @@ async def serve() -> None:
         await asyncio.to_thread(sys.stdin.read)  # until the benchmark has ended
 
 
-async def load(send: Callable[[str, str], Awaitable[httpx.Response]], callers: int) -> Cost:
+async def load(
+    send: Callable[[str, str], Awaitable[httpx.Response]], callers: int, window: float
+) -> Cost:
     answers, running = 0, True
 
     async def caller() -> None:
@@ -57,9 +62,9 @@ async def load(send: Callable[[str, str], Awaitable[httpx.Response]], callers: i
 
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(caller()) for _ in range(callers)]
-        await asyncio.sleep(WARM_UP)
+        await asyncio.sleep(max(1, window / 5))
         before, start, cpu = answers, time.perf_counter(), time.process_time()
-        await asyncio.sleep(WINDOW)
+        await asyncio.sleep(window)
         while answers == before:
             await asyncio.sleep(0.05)
         count = answers - before
@@ -72,29 +77,30 @@ async def load(send: Callable[[str, str], Awaitable[httpx.Response]], callers: i
 
 async def ours(url: str, callers: int) -> Cost:
     async with HTTP(url, max_connections=callers) as api:
-        return await load(api.acall, callers)
+        return await load(api.acall, callers, 1.5)
 
 
-async def stock(url: str, callers: int) -> Cost:
-    limits = httpx.Limits(max_connections=callers)
+async def stock(url: str, callers: int, kept: int | None, window: float) -> Cost:
+    limits = httpx.Limits(max_connections=callers, max_keepalive_connections=kept)
     async with httpx.AsyncClient(base_url=url, limits=limits, timeout=30) as client:
-        return await load(client.request, callers)
+        return await load(client.request, callers, window)
 
 
 def rows() -> Iterator[Row]:
     os.environ["no_proxy"] = "*"
-    cases = [(ours, 200), (stock, 200), (ours, 500), (ours, 16)]
     command = [sys.executable, "-m", __name__]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         url = f"http://127.0.0.1:{int(server.stdout.readline())}"
-        rounds = [[asyncio.run(side(url, n)) for side, n in cases] for _ in range(ROUNDS)]
-    at_200, peer, at_500, at_16 = (
+        rounds = [[asyncio.run(ours(url, n)) for n in (200, 500, 16)] for _ in range(3)]
+        peer = asyncio.run(stock(url, 200, None, 15))
+        keeping_20 = asyncio.run(stock(url, 200, 20, 4))
+    at_200, at_500, at_16 = (
         Cost(*map(statistics.median, zip(*costs, strict=True)))
         for costs in zip(*rounds, strict=True)
     )
-    client = "httpx.AsyncClient"
-    yield Row("time per request at 200 callers", client, at_200.seconds, peer.seconds, 0.1)
-    yield Row("CPU per request at 200 callers", client, at_200.cpu, peer.cpu)
+    work, client = "time per request at 200 callers", "httpx.AsyncClient"
+    yield Row(work, client, at_200.seconds, peer.seconds, 0.1)
+    yield Row(work, f"{client} that keeps 20", at_200.seconds, keeping_20.seconds)
     yield Row("CPU per request at 500 callers", "at 16 callers", at_500.cpu, at_16.cpu, 1.3)
 
 
