@@ -6,7 +6,7 @@ from msgflux.autodiff._recorder import checkpoint
 from msgflux.autodiff._scope import no_grad
 from msgflux.autodiff._tensor import Tensor, tensor
 from msgflux.autodiff._transforms import grad, jacobian, jvp, value_and_grad, vjp
-from msgflux.errors import MsgfluxError
+from msgflux.errors import MsgfluxError, ReplayMismatch
 from msgflux.runtime._bridge import cancelled, set_thread_limit
 from msgflux.runtime._call import Call, annotate, traced
 from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks
@@ -24,6 +24,7 @@ __all__ = [
     "MsgfluxError",
     "Redactor",
     "RemovableHandle",
+    "ReplayMismatch",
     "Spec",
     "Stream",
     "Tape",

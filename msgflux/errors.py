@@ -15,6 +15,7 @@ __all__ = [
     "OperationError",
     "OutOfRangeError",
     "OverloadedError",
+    "ReplayMismatch",
     "ShapeError",
     "StateError",
     "StreamError",
@@ -112,3 +113,17 @@ class ToolDenied(ToolError):
 
 class MCPError(MsgfluxError, ConnectionError):
     """An MCP server cannot be reached, or did not answer a call."""
+
+
+class ReplayMismatch(MsgfluxError, RuntimeError):
+    """A replayed run made a call that the tape cannot answer.
+
+    Attributes:
+        path: That of the call.
+    """
+
+    retryable = False
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path

@@ -56,7 +56,7 @@ class Message(_Frozen):
     def text(self) -> str:
         """The content's text, without its images."""
         if isinstance(self.content, list):
-            return "".join(part.get("text", "") for part in self.content)
+            return "".join(part.get("text") or "" for part in self.content)
         return self.content or ""
 
 

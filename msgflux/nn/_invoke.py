@@ -32,7 +32,7 @@ async def invoke(
     `stamp` gives the call its first attributes. The output is returned, or appended to `into`.
     """
     hooks = module._forward_hooks or NO_HOOKS
-    call = None
+    call = answer = None
     try:
         scope = current_scope.get()
         if scope.observers or process.observers:
@@ -45,6 +45,9 @@ async def invoke(
             if stamp:
                 call.attributes.update(stamp)
             call._begin(scope)
+            interceptor = scope.interceptor or process.interceptor
+            if interceptor is not None and (answer := interceptor.intercept(call)) is not None:
+                hooks = NO_HOOKS
         try:
             for hook in hooks.pre:
                 result = hook.function(module, args, kwargs)
@@ -52,7 +55,9 @@ async def invoke(
                     result = await mode.settle(result, hook.describe(module))
                 if result is not None:
                     args, kwargs = _new_arguments(result, hook, module)
-            if mode is SYNC:
+            if answer is not None:
+                output = await answer(mode)
+            elif mode is SYNC:
                 output = module.forward(*args, **kwargs)
                 if type(output) is CoroutineType:
                     refuse_coroutine(module.name, output)

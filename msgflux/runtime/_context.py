@@ -149,6 +149,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.observers: tuple[ForwardHooks, ...] = ()
+        self.interceptor: Interceptor | None = None  # for a test that replays, in all its threads
         self._registered: dict[object, ForwardHooks] = {}
         self._lock = threading.RLock()
 

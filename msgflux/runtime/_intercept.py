@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgflux.runtime._call import Call, current_call
-from msgflux.runtime._context import current_scope
+from msgflux.runtime._context import current_scope, process
 
 if TYPE_CHECKING:
     from msgflux.runtime._modes import Mode
@@ -24,5 +24,5 @@ class Interceptor(Protocol):
 
 def recorded_timing() -> Mapping[str, Any] | None:
     """In a replay, what timing decided in the current call. The call then waits for nothing."""
-    interceptor, call = current_scope.get().interceptor, current_call()
+    interceptor, call = current_scope.get().interceptor or process.interceptor, current_call()
     return None if interceptor is None or call is None else interceptor.timing(call)

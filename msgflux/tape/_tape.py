@@ -6,7 +6,7 @@ import fnmatch
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Self, overload
+from typing import Any, Self, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
 
@@ -17,13 +17,22 @@ from msgflux.autodiff._scope import current_scope as gradient_scope
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import UsageError
 from msgflux.nn._arguments import count
+from msgflux.nn._module import Module
 from msgflux.runtime._call import Call
 from msgflux.runtime._context import AlsoAsync, ExecutionContext, ForwardHooks, current_scope
+from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
 from msgflux.tape._entry import Entry
 from msgflux.tape._gradients import GradientLog
 from msgflux.tape._log import CallLog
 from msgflux.tape._redact import Redactor, policy
 from msgflux.tape._render import render
+
+
+class ReplayOptions(TypedDict, total=False):
+    entry: Entry | None
+    external: Iterable[str]
+    types: Iterable[Any]
+    allow_redacted: bool
 
 
 class Tape(ForwardHooks, AlsoAsync):
@@ -136,6 +145,49 @@ class Tape(ForwardHooks, AlsoAsync):
         tape._log.close()
         read_into(tape, path)
         return tape
+
+    def replay(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
+        """Run the recorded call again, on today's code and weights, and return its output.
+
+        External calls are answered from the tape, with their errors and events, and without
+        running their hooks or children. Everything else really runs, so a replay inside a
+        gradient tape is differentiable.
+
+        Args:
+            module: The module of the tape's one outermost call, or that of `entry`.
+
+        Other Parameters:
+            entry (Entry): Replay this call instead.
+            external (list[str]): Globs of more paths to answer from the tape.
+            types (list[type]): Classes of recorded values that no annotation names.
+            allow_redacted (bool): Run even if arguments were redacted.
+
+        Raises:
+            ReplayMismatch: The tape has no answer to a call, even if the pipeline caught that.
+            TapeError: The tape lacks values or entries, or is from another pipeline.
+        """
+        return drive(self._rerun(module, SYNC, False, options))
+
+    async def areplay(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
+        """`replay`, through `acall`."""
+        return await self._rerun(module, ASYNC, False, options)
+
+    def resume(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
+        """Finish a failed run, without repeating the effects of what succeeded.
+
+        A call that ended well is replayed whole. Elsewhere, external calls that succeeded are
+        answered from the tape, and the rest really run. The options are those of `replay`.
+        """
+        return drive(self._rerun(module, SYNC, True, options))
+
+    async def aresume(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
+        """`resume`, through `acall`."""
+        return await self._rerun(module, ASYNC, True, options)
+
+    def _rerun(self, module: Module, mode: Mode, resume: bool, options: ReplayOptions) -> Any:
+        from msgflux.tape._replay._run import run  # which few processes need
+
+        return run(self, module, mode, resume=resume, **options)
 
     def on_forward_begin(self, call: Call) -> None:
         """Start an entry."""

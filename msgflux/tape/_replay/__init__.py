@@ -1,0 +1,1 @@
+"""Runs a recorded call again, answering its external calls from the tape."""

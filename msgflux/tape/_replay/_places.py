@@ -1,0 +1,58 @@
+"""Where a call stands in the call tree, in a form that a recorded and a live call can share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+_STAMPS = ("flow.branch", "flow.item")
+
+
+class Spot(NamedTuple):
+    """What a call hands down to those inside it.
+
+    A wrapper is no part of a place, so it hands down its own caller's, and only adds its stamps.
+    """
+
+    place: int = 0  # of the nearest call that is no wrapper; 0 above the outermost
+    path: str = ""  # of that call
+    stamps: tuple[str, ...] = ()
+    wrappers: tuple[str, ...] = ()
+
+
+class Places:
+    """Gives each place a number, so that one deep in the tree is as cheap to compare as any."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+
+    def enter(
+        self,
+        spot: Spot,
+        path: str,
+        name: str,
+        attributes: Mapping[str, Any],
+        *,
+        wraps: bool,
+        known_by: str,
+    ) -> tuple[int, Spot]:
+        """The place of a call made from `spot`, and the spot of those made from it.
+
+        `known_by` tells it from its siblings.
+        """
+        stamps = spot.stamps
+        if spot.place:  # the call that a replay starts from is no branch of anything
+            stamps += tuple(f"{key}={attributes[key]}" for key in _STAMPS if key in attributes)
+        wrapper = (name, spot.wrappers.count(name)) if wraps else None
+        key = (spot.place, known_by, stamps, wrapper)
+        place = self._numbers.setdefault(key, len(self._numbers) + 1)
+        if wraps:
+            return place, Spot(spot.place, spot.path, stamps, (*spot.wrappers, name))
+        return place, Spot(place, path)
+
+
+def relative(path: str, base: str) -> str | None:
+    """`path` as seen from `base`, or `None` if it is not below it."""
+    if not base or path == base:
+        return path[len(base) :]
+    return path[len(base) + 1 :] if path.startswith(base + ".") else None
