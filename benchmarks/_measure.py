@@ -2,8 +2,12 @@
 
 import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+
+
+class Skipped(Exception):
+    """Raised by a benchmark that lacks something optional. The message says what to supply."""
 
 
 @dataclass(frozen=True)
@@ -66,16 +70,26 @@ def compare(
         pick: Reduces one side's times to a figure. Noise only adds to computation, hence `min`;
             use `statistics.median` for work that waits or whose cost varies by nature.
     """
-    our_times: list[float] = []
-    their_times: list[float] = []
-    sides = [(ours, our_times), (theirs, their_times)]
-    ours()
-    theirs()
+    times = race({"ours": ours, "theirs": theirs}, operations, repeats, pick)
+    return Row(work, peer, times["ours"], times["theirs"], target)
+
+
+def race(
+    sides: Mapping[str, Callable[[], object]],
+    operations: int = 1,
+    repeats: int = 200,
+    pick: Callable[[Sequence[float]], float] = min,
+) -> dict[str, float]:
+    """Return the seconds per operation of any number of sides, timed as in `compare`."""
+    order = list(sides.items())
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for run in sides.values():
+        run()
     gc.collect()
     for _ in range(repeats):
-        for run, times in sides:
+        for name, run in order:
             start = time.perf_counter()
             run()
-            times.append((time.perf_counter() - start) / operations)
-        sides.reverse()
-    return Row(work, peer, pick(our_times), pick(their_times), target)
+            times[name].append((time.perf_counter() - start) / operations)
+        order.reverse()
+    return {name: pick(found) for name, found in times.items()}
