@@ -14,6 +14,7 @@ Sample = Callable[[Any, Any], Any]
 """A use of a function, as `lambda f, x: f(x(2, 3), axis=0)`, where `x` makes random inputs."""
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+SHORTCUTS: dict[Any, Callable[..., Any]] = {}  # the same, or a quicker way to the same result
 SAMPLES: dict[Any, tuple[Sample, ...]] = {}
 
 _TORCH_NAMES = {"dim": "axis", "keepdim": "keepdims"}
@@ -26,6 +27,7 @@ def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         FUNCTIONS[function] = implementation
+        SHORTCUTS[function] = getattr(implementation, "_shortcut", implementation)
         SAMPLES[function] = samples
         return implementation
 

@@ -6,17 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from msgflux.autodiff._node import UNTRACKED, GradNode, Slot, Source, next_key
 from msgflux.autodiff._pending import Deferred, Pending, is_placeholder, resolve
 from msgflux.autodiff._scope import Scope, current_scope
 from msgflux.autodiff._tensor import Tensor, check_real, own_array, wrap
 from msgflux.errors import GradientError, MsgfluxError, ShapeError
-from msgflux.runtime._call import current_call
+from msgflux.runtime._call import call_cell, current_call
 
 if TYPE_CHECKING:
     from msgflux.autodiff._operator import Operator
 
+NO_PARAMS: Mapping[str, Any] = {}
+_scope, _call, _new = current_scope.get, call_cell.get, object.__new__
 _NUMBERS = (float, int, bool)  # left as they are, so that they take their partner's dtype
 
 
@@ -28,44 +31,45 @@ def apply(
     Rules rely on that: the same rule runs on arrays for a first derivative, and on tensors when
     the derivative is itself recorded. `output` is the result, where the caller already has it.
     """
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            break
-    else:
-        return primitive._forward(*operands, **params) if output is None else output
-
-    scope = current_scope.get()
+    scope = _scope()
     stage = scope.stage
     values: list[Any] = []
     sources: list[Source | None] = []
-    tracked = pending = borrowed = False
+    tensors = tracked = pending = arrays = False
     for operand in operands:
-        source = None
         if isinstance(operand, Tensor):
             if stage is not None:
                 operand = stage.admit(operand)
-            value, source = operand._data, operand._source
-            tracked = tracked or source is not None
-            pending = pending or type(value) is Pending
-        elif type(operand) in _NUMBERS:
-            value = operand
-        elif type(operand) is np.ndarray and operand.flags.forc:
-            value, borrowed = check_real(operand), True
+            tensors, value, source = True, operand._data, operand._source
+            if source is not None:
+                tracked = True
+            if type(value) is Pending:
+                pending = True
+            values.append(value)
+            sources.append(source)
         else:
-            value = own_array(operand)
-        values.append(value)
-        sources.append(source)
+            if type(operand) not in _NUMBERS:
+                arrays = True
+            values.append(operand)
+            sources.append(None)
+    if not tensors:
+        return primitive._forward(*operands, **params) if output is None else output
 
     tracked = tracked and primitive._differentiable and not scope.paused
     deferred = pending and any(map(is_placeholder, values))
     if stage is not None and (stage.is_trace or (output is None and not primitive._immediate)):
         deferred = True
-    if borrowed and (deferred or primitive._foreign or (tracked and scope.recording is not None)):
+    if arrays:
         # The caller may change its array before the operation, or its backward rule, runs.
-        values = [
-            value.copy("K") if value is operand and type(value) is np.ndarray else value
-            for value, operand in zip(values, operands, strict=True)
-        ]
+        kept = deferred or primitive._foreign or (tracked and scope.recording is not None)
+        for index, operand in enumerate(operands):
+            if type(operand) is ndarray and operand.flags.forc:
+                if operand.dtype.kind not in "fiub":
+                    check_real(operand)
+                if kept:
+                    values[index] = operand.copy("K")
+            elif not isinstance(operand, Tensor) and type(operand) not in _NUMBERS:
+                values[index] = own_array(operand)
 
     if deferred:
         output = _defer(primitive, values, params)
@@ -82,14 +86,46 @@ def apply(
             if not primitive._immediate:
                 infer(primitive, values, params)  # a shape rule explains a mismatch better
             raise
+    return result_of(primitive, values, params, sources if tracked else None, output, scope)
 
-    source = _record(primitive, values, params, sources, output, scope) if tracked else None
-    if primitive.outputs == 1:
-        return wrap(output, source if source is None or output.dtype.kind == "f" else None)
-    return tuple(
-        wrap(value, slot_source(source, slot) if value.dtype.kind == "f" else None)
-        for slot, value in enumerate(output)
-    )
+
+def result_of(
+    primitive: Operator,
+    values: Sequence[Any],
+    params: Mapping[str, Any],
+    sources: Sequence[Source | None] | None,
+    output: Any,
+    scope: Scope,
+) -> Any:
+    """Make tensors of an operation's output, and record it if it has `sources`."""
+    source: Source | None = None
+    if sources is not None and not scope.paused:
+        recording = scope.recording
+        if recording is None or not recording.open:
+            source = UNTRACKED
+        elif UNTRACKED in sources:
+            raise untracked(f"An operand of {primitive.name}{place()}")
+        else:
+            source = node = _new(GradNode)  # filled in here, which saves a call on every operation
+            node.key = next_key()
+            node.inputs = sources
+            node.recording = recording
+            node._primitive = primitive
+            node._values = values
+            node._params = params
+            node._output = output
+            call = _call()[0]
+            node._call_id = None if call is None else call.id
+            node._slot_keys = () if primitive.outputs == 1 else tuple([next_key() for _ in output])
+    if primitive.outputs != 1:
+        return tuple(
+            wrap(value, slot_source(source, slot) if value.dtype.kind == "f" else None)
+            for slot, value in enumerate(output)
+        )
+    result = _new(Tensor)
+    result._data = output
+    result._source = source if source is None or output.dtype.kind == "f" else None
+    return result
 
 
 def slot_source(source: Source | None, slot: int) -> Source | None:
@@ -118,27 +154,6 @@ def _defer(primitive: Operator, values: Sequence[Any], params: Mapping[str, Any]
     operation = None if any(map(is_placeholder, values)) else Deferred(primitive, values, params)
     outputs = [Pending(shape, dtype, operation, slot) for slot, (shape, dtype) in enumerate(specs)]
     return outputs[0] if primitive.outputs == 1 else tuple(outputs)
-
-
-def _record(
-    primitive: Operator,
-    values: Sequence[Any],
-    params: Mapping[str, Any],
-    sources: Sequence[Source | None],
-    output: Any,
-    scope: Scope,
-) -> Source:
-    recording = scope.recording
-    if recording is None or not recording.open:
-        return UNTRACKED
-    if UNTRACKED in sources:
-        raise untracked(f"An operand of {primitive.name}{place()}")
-    call = current_call()
-    call_id = None if call is None else call.id
-    node = GradNode(primitive, values, params, sources, output, recording, call_id)
-    if primitive.outputs != 1:
-        node._slot_keys = tuple(next_key() for _ in output)
-    return node
 
 
 def untracked(what: str) -> GradientError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from msgflux.autodiff._dispatch import FUNCTIONS, call_function
+from msgflux.autodiff._dispatch import FUNCTIONS, SHORTCUTS, call_function
 
 if TYPE_CHECKING:
     from msgflux.autodiff._tensor import Tensor
@@ -18,21 +18,21 @@ _Binary = Callable[[Any, Any], "Tensor"]
 
 
 def _unary(ufunc: Any) -> Callable[[Any], Tensor]:
-    return lambda self: FUNCTIONS[ufunc](self)
+    return lambda self: SHORTCUTS[ufunc](self)
 
 
 def _binary(ufunc: Any) -> tuple[_Binary, _Binary]:
     """The operator, and its reflection."""
     return (
-        lambda self, other: FUNCTIONS[ufunc](self, other),
-        lambda self, other: FUNCTIONS[ufunc](other, self),
+        lambda self, other: SHORTCUTS[ufunc](self, other),
+        lambda self, other: SHORTCUTS[ufunc](other, self),
     )
 
 
 def _equality(ufunc: Any) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
         numeric = (ArrayMethods, np.ndarray, np.bool_, Number, list, tuple)
-        return FUNCTIONS[ufunc](self, other) if isinstance(other, numeric) else NotImplemented
+        return SHORTCUTS[ufunc](self, other) if isinstance(other, numeric) else NotImplemented
 
     return compare
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from msgflux.autodiff._recorder import GraphOperator
     from msgflux.autodiff._scope import Recording
 
-# Keys only grow, so sorting by key puts every value after those that it was computed from.
+# Keys only grow, so no value was computed from one with a higher key.
 next_key = itertools.count(1).__next__
 
 
@@ -51,25 +51,12 @@ class GradNode(Source):
 
     __slots__ = ("_call_id", "_output", "_params", "_primitive", "_slot_keys", "_values")
 
-    def __init__(
-        self,
-        primitive: Operator,
-        values: Sequence[Any],
-        params: Mapping[str, Any],
-        inputs: Sequence[Source | None],
-        output: Any,
-        recording: Recording,
-        call_id: int | None,
-    ) -> None:
-        self.key = next_key()
-        self.inputs = inputs
-        self.recording = recording
-        self._primitive = primitive
-        self._values = values
-        self._params = params
-        self._output = output
-        self._call_id = call_id
-        self._slot_keys: tuple[int, ...] = ()  # only with several outputs
+    _primitive: Operator
+    _values: Sequence[Any]
+    _params: Mapping[str, Any]
+    _output: Any
+    _call_id: int | None
+    _slot_keys: tuple[int, ...]  # only with several outputs
 
     @property
     def graph(self) -> RecordedGraph:

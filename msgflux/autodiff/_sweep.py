@@ -11,6 +11,7 @@ from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from msgflux.autodiff._gate import slot_source
 from msgflux.autodiff._node import GradNode, Slot, Source
@@ -22,7 +23,10 @@ from msgflux.errors import ShapeError
 
 
 class Path:
-    """The part of the graph that leads from some sources to some targets, oldest first.
+    """The part of the graph that leads from some sources to some targets, inputs first.
+
+    The order follows from the graph's shape alone, not from which task ran first. So sums are
+    rounded alike, and a gradient is the same to the last bit, however the work was scheduled.
 
     Args:
         targets: Where the path ends.
@@ -31,20 +35,28 @@ class Path:
 
     def __init__(self, targets: Iterable[Source], sources: Collection[int] | None = None) -> None:
         floor = min(sources, default=0) if sources is not None else 0
-        found = {target.key: target for target in targets}
-        stack = list(found.values())
+        found: set[int] = set()
+        steps: list[Source] = []
+        stack: list[Any] = list(targets)  # a None lies on each step whose inputs are being listed
         self.pruned = False
         while stack:
             step = stack.pop()
-            # Nothing older than the oldest source can depend on a source.
-            if step.key > floor and step.inputs:
-                for source in step.inputs:
-                    if source is not None and source.key not in found:
-                        found[source.key] = source
-                        stack.append(source)
-            elif sources is not None and (step.inputs or step.key not in sources):
-                self.pruned = True
-        self.steps = [found[key] for key in sorted(found)]
+            if step is None:
+                steps.append(stack.pop())
+            elif (key := step.key) not in found:
+                found.add(key)
+                # Nothing older than the oldest source can depend on a source.
+                if key > floor and step.inputs:
+                    stack.append(step)
+                    stack.append(None)
+                    for source in step.inputs:
+                        if source is not None and source.key not in found:
+                            stack.append(source)
+                else:
+                    steps.append(step)
+                    if sources is not None and (step.inputs or key not in sources):
+                        self.pruned = True
+        self.steps = steps
         self.keys: Collection[int] = found
         if self.pruned and sources is not None:
             kept: dict[int, Source] = {}
@@ -116,31 +128,36 @@ def pull_back(
 
     With `linear`, the path is a traced linear map, and its transpose rules are used.
     """
+    usual = not (lifted or linear)
     for step in reversed(path.steps):
         key = step.key
-        if key not in cotangents:
+        cotangent = cotangents.get(key)
+        if cotangent is None:
             continue
-        cotangent = cotangents[key]
         if profile is not None:
             profile.visit(step, cotangent)
         if type(step) is GradNode:
-            wanted = path.wanted(step)
-            if not any(wanted):
+            wanted = inputs = step.inputs
+            if path.pruned and not any(wanted := path.wanted(step)):
                 continue
-            primitive = step._primitive
-            values, output = _operands(step, lifted)
-            rule = primitive._transposed if linear else primitive._pull
-            if linear and any(
-                is_placeholder(x) and not w for x, w in zip(values, wanted, strict=True)
-            ):
-                raise not_linear(primitive.name)  # such as a mask made from a tangent
-            parts = rule(cotangent, output, values, wanted, **step._params)
-            for source, want, part, value in zip(step.inputs, wanted, parts, values, strict=False):
-                if want and source is not None and part is not None:
-                    if part.shape != value.shape or part.dtype != value.dtype:
+            primitive, values, output = step._primitive, step._values, step._output
+            if not usual or type(output) is not ndarray:
+                values, output = _operands(step, lifted)
+            if linear:
+                parts = _transposed(step, cotangent, output, values, wanted)
+            elif step._params:
+                parts = primitive._pull(cotangent, output, values, wanted, **step._params)
+            else:
+                parts = primitive._pull(cotangent, output, values, wanted)
+            index = 0
+            for part in parts:
+                if part is not None and wanted[index]:
+                    value, source_key = values[index], inputs[index].key  # type: ignore[union-attr]
+                    if part.shape != value.shape or part.dtype is not value.dtype:
                         part = fit_to(part, value, primitive.name)
-                    earlier = cotangents.get(source.key)
-                    cotangents[source.key] = part if earlier is None else earlier + part
+                    earlier = cotangents.get(source_key)
+                    cotangents[source_key] = part if earlier is None else earlier + part
+                index += 1  # noqa: SIM113 - enumerate and zip both cost more than the rule
         elif type(step) is Slot:
             slots = cotangents.setdefault(step.node.key, [None] * len(step.node._slot_keys))
             slots[step.index] = cotangent
@@ -149,6 +166,14 @@ def pull_back(
         if key not in keep:
             del cotangents[key]
     return cotangents
+
+
+def _transposed(
+    node: GradNode, cotangent: Any, output: Any, values: Sequence[Any], wanted: Sequence[Any]
+) -> Sequence[Any]:
+    if any(is_placeholder(x) and not want for x, want in zip(values, wanted, strict=True)):
+        raise not_linear(node._primitive.name)  # such as a mask made from a tangent
+    return node._primitive._transposed(cotangent, output, values, wanted, **node._params)
 
 
 def push_forward(path: Path, tangents: dict[int, Any], *, lifted: bool = False) -> dict[int, Any]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from msgflux.autodiff._dispatch import FUNCTIONS, call_function, call_ufunc
+from msgflux.autodiff._dispatch import SHORTCUTS, call_function, call_ufunc
 from msgflux.autodiff._methods import ArrayMethods
 from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Source, node_of
 from msgflux.autodiff._pending import Pending, resolve
@@ -162,9 +162,9 @@ class Tensor(ArrayMethods):
         return np.array(self._leaving("Converting to a NumPy array"), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if kwargs or method != "__call__" or ufunc not in FUNCTIONS:
+        if kwargs or method != "__call__" or ufunc not in SHORTCUTS:
             return call_ufunc(ufunc, method, inputs, kwargs)
-        return FUNCTIONS[ufunc](*inputs)
+        return SHORTCUTS[ufunc](*inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call_function(function, args, kwargs)

@@ -22,11 +22,11 @@ logger = logging.getLogger("msgflux")
 next_call_id = itertools.count(1).__next__
 
 # The current call sits in a cell, so that it can be swapped in every copy of its context at once.
-_cell: ContextVar[Sequence[Call | None]] = ContextVar("msgflux.call", default=(None,))
+call_cell: ContextVar[Sequence[Call | None]] = ContextVar("msgflux.call", default=(None,))
 
 
 def current_call() -> Call | None:
-    return _cell.get()[0]
+    return call_cell.get()[0]
 
 
 def join_path(path: str, name: str) -> str:
@@ -151,7 +151,7 @@ class Call:
         if process.observers:
             observers = merge(process.observers, observers) if observers else process.observers
         cell = [self]
-        self._entered = observers, cell, _cell.set(cell)
+        self._entered = observers, cell, call_cell.set(cell)
         for observer in observers:
             try:
                 observer.on_forward_begin(self)
@@ -182,7 +182,7 @@ class Call:
                 cell[0] = husk = copy.copy(self)
                 husk.args, husk.kwargs, husk.error, husk.parent = (), {}, None, None
             try:  # noqa: SIM105 - suppress() would cost every call
-                _cell.reset(token)
+                call_cell.reset(token)
             except ValueError:
                 pass  # an abandoned coroutine is being closed from another context
 

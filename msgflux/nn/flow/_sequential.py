@@ -5,12 +5,10 @@ from typing import Any
 
 from msgflux.errors import UsageError
 from msgflux.nn._containers import ModuleList
-from msgflux.nn.flow._base import Flow, call_step
 from msgflux.nn.flow._lambda import as_module
-from msgflux.runtime._modes import Mode
 
 
-class Sequential(Flow, ModuleList):
+class Sequential(ModuleList):
     """Feeds each step's output to the next. The first step gets all the call's arguments.
 
     Args:
@@ -22,12 +20,24 @@ class Sequential(Flow, ModuleList):
 
     _admit = staticmethod(as_module)  # type: ignore[assignment]
 
-    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The last step's output."""
+        # Not through `Flow`: between small layers, its coroutines would cost more than they do.
         for step in self._items:
-            args, kwargs = (await call_step(step, mode, args, kwargs),), {}
-        if len(args) != 1 or kwargs:
-            raise UsageError("A Sequential with no steps takes one argument, and returns it.")
-        return args[0]
+            args, kwargs = (step(*args, **kwargs),), {}
+        return args[0] if self._items else _only(args, kwargs)
+
+    async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The last step's output."""
+        for step in self._items:
+            args, kwargs = (await step.acall(*args, **kwargs),), {}
+        return args[0] if self._items else _only(args, kwargs)
+
+
+def _only(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if len(args) != 1 or kwargs:
+        raise UsageError("A Sequential with no steps takes one argument, and returns it.")
+    return args[0]
 
 
 def chain(first: Callable[..., Any], second: Callable[..., Any]) -> Sequential:
