@@ -1,10 +1,16 @@
-"""Fakes and checks for users' own tests."""
+"""Fakes and checks for users' own tests.
+
+It is also a pytest plugin, loaded only on request: `pytest_plugins = ["msgflux.testing"]`.
+PYTEST_DONT_REWRITE
+"""
 
 from typing import TYPE_CHECKING
 
 from msgflux.testing._gradients import check_gradients
 
 __all__ = ["ScriptedModel", "check_gradients"]
+
+pytest_plugins = ["msgflux.testing._plugin"]
 
 if TYPE_CHECKING:
     from msgflux.testing._scripted import ScriptedModel

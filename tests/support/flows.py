@@ -22,7 +22,7 @@ class Failed:
 
 
 def outcome_of(error):
-    return Failed("deadline" if isinstance(error, DeadlineError) else error.args[0])
+    return Failed("deadline" if isinstance(error, DeadlineError) else str(error))
 
 
 @dataclass

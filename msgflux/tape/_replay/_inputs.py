@@ -37,7 +37,7 @@ def fingerprint(inputs: Any) -> str:
 
 
 def fits(recorded: Any, actual: Any) -> bool:
-    """Equality, where a redacted part stands for anything: the policy that removed it is not here."""
+    """Equality, where a redacted part stands for anything: its policy is not on the tape."""
     if isinstance(recorded, str) and REDACTED in recorded:
         return recorded == REDACTED or (isinstance(actual, str) and _fits_text(recorded, actual))
     if isinstance(recorded, list) and isinstance(actual, list):
@@ -61,7 +61,7 @@ def _fits_text(recorded: str, actual: str) -> bool:
 
 
 def tagged(data: Any, tag: str) -> Iterator[Mapping[str, Any]]:
-    """The parts of a snapshot with this tag. What an exception holds besides its text is its own."""
+    """The parts of a snapshot with this tag. What an exception holds is not searched."""
     stack = [data]
     while stack:
         item = stack.pop()

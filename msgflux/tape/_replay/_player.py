@@ -54,7 +54,7 @@ class Player:
         resume: Whether what did not succeed is to really run.
 
     Attributes:
-        failure: The first mismatch or refusal. The pipeline may have caught it; the caller must not.
+        failure: The first mismatch or refusal. It counts even if the pipeline catches it.
     """
 
     def __init__(
@@ -261,5 +261,5 @@ def refuse_missing(snapshot: Any, what: str) -> None:
     for part in tagged(snapshot, "missing"):
         raise TapeError(
             f"{what} cannot be replayed: a {part.get('type')} in it was not recorded "
-            f"({part.get('reason')}). Pass and return values that a tape can store, and record again."
+            f"({part.get('reason')}). Use values that a tape can store, and record again."
         )

@@ -72,7 +72,7 @@ class Script:
         self._taken: set[int] = set()
         # For each entry: the spot and the callers of the calls inside it, and its root's path.
         above: dict[int | None, tuple[Spot, tuple[int, ...], str]] = {}
-        top = (Spot(), (TOP,), "")
+        top: tuple[Spot, tuple[int, ...], str] = (Spot(), (TOP,), "")
         for entry in entries:
             if entry is root or (root is None and entry.parent_id is None):
                 spot, callers, root_path = top
