@@ -103,6 +103,25 @@ def diff(first: str, second: str, no_values: bool) -> int:
 
 @commands.command()
 @click.argument("tape", type=_file)
+@click.argument("target", metavar="PACKAGE.MODULE:ATTRIBUTE")
+@click.option("--entry", "path", metavar="PATH", help="Replay only the call at this path.")
+@click.option("--nth", type=click.IntRange(1), metavar="N", help="Which, if there are several.")
+@click.option("--external", multiple=True, metavar="GLOB", help="Answer these paths from the tape.")
+@click.option("--type", "types", multiple=True, metavar="MODULE:CLASS", help="A value's class.")
+@click.option("--allow-redacted", is_flag=True, help="Run even if arguments were redacted.")
+def replay(tape: str, target: str, **options: Any) -> int:
+    """Run a recorded call again, on today's code.
+
+    ATTRIBUTE is a module, or a class or function that makes one with no arguments. The exit status
+    is 0 if the outcome is the recorded one, 1 if it is not, and 2 if the tape cannot be replayed.
+    """
+    from msgflux.cli import _replay  # which the other commands need not load
+
+    return 0 if _replay.replay(load(tape), target, **options) else DIFFERENT
+
+
+@commands.command()
+@click.argument("tape", type=_file)
 @_output
 def export(tape: str, output: str | None) -> None:
     """Write Chrome trace JSON, for Perfetto.

@@ -1,0 +1,189 @@
+"""Replays a tape on the user's own code, and compares what happens with what was recorded."""
+
+import fnmatch
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgflux.cli._console import note, say
+from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
+from msgflux.nn import Module
+from msgflux.runtime._call import join_path
+from msgflux.tape import Entry, Tape
+from msgflux.tape._compare import Difference, _differences, _in_outcome, _place
+from msgflux.tape._describe import describe
+from msgflux.tape._redact import REDACTED
+from msgflux.tape._replay._inputs import comparable, fingerprint, fits, tagged
+from msgflux.tape._replay._places import relative
+from msgflux.tape._replay._run import check_whole, root_of
+from msgflux.tape._replay._script import values_of
+
+# Inside a call with one of these, a replay leaves out what did not decide the outcome.
+_SHORTCUTS = {"flow.winner", "flow.failed", "flow.expired", "flow.batch_size"}
+_AS_OPTIONS = {
+    r"allow_redacted=True": "--allow-redacted",
+    r"\bentry=": "--nth or --entry",
+    r"types=\[(\w+)\]": r"--type package.module:\1",
+}
+
+
+def replay(
+    tape: Tape,
+    target: str,
+    *,
+    path: str | None,
+    nth: int | None,
+    external: Sequence[str],
+    types: Sequence[str],
+    allow_redacted: bool,
+) -> bool:
+    """Print the verdict, and return whether the outcome is the recorded one."""
+    again = Tape(values=True, max_entries=sys.maxsize)
+    mismatch = None
+    try:
+        check_whole(tape)
+        root = root_of(tape, _chosen(tape, path, nth))
+        module, classes = _build(target), [_import(name) for name in types]
+        with again:
+            tape.replay(
+                module, entry=root, external=external, types=classes, allow_redacted=allow_redacted
+            )
+    except TapeError as error:
+        raise TapeError(_with_options(str(error))) from None
+    except ReplayMismatch as error:
+        mismatch = error
+    except (Exception, SystemExit):  # the pipeline's own failure is an outcome like any other
+        if not again.entries:
+            raise
+
+    ours, theirs = root, again.entries[0]
+    _align(tape, root, again)
+    if mismatch is not None:
+        say(["The replay left the tape.", f"  {mismatch}"])
+        return False
+    same = _fits(ours, theirs, "output") or _in_outcome(ours, theirs, True) is None
+    if same:
+        say([f"The outcome is the recorded one: it {_outcome(ours)}"])
+        output = values_of(ours).get("output")
+        if any(tagged(output, "missing")) or REDACTED in fingerprint(output):
+            note("warning: part of the output was redacted or not stored, so was not compared.")
+    else:
+        say(["The outcome differs.", *_sides(_outcome(ours), _outcome(theirs), "  ")])
+    if theirs.error is not None:
+        say(f"    at {frame}" for frame in theirs.error.frames)
+    for place, (where, recorded, replayed) in _partings(tape, root, again, external):
+        heading = "On the way, they part" if same else "They part"
+        say([f"{heading} at {place}", f"  {where}", *_sides(recorded, replayed, "    ")])
+        break
+    return same
+
+
+def _with_options(message: str) -> str:
+    for keyword, option in _AS_OPTIONS.items():
+        message = re.sub(keyword, option, message)
+    return message
+
+
+def _chosen(tape: Tape, path: str | None, nth: int | None) -> Entry | None:
+    if path is None and nth is None:
+        return None
+    path = path or ""
+    at_path = {entry.id: entry for entry in tape.find(path)}
+    # A wrapper shares its step's path, and the two are one call here.
+    found = [entry for entry in at_path.values() if entry.parent_id not in at_path]
+    if not found:
+        paths = list(dict.fromkeys(repr(entry.path) for entry in tape.entries))
+        raise ArgumentError(f"No call is at {path!r}. The paths include {', '.join(paths[:10])}.")
+    if (nth is None and len(found) > 1) or (nth or 1) > len(found):
+        raise ArgumentError(f"Choose a call at {path!r} with --nth, from 1 to {len(found)}.")
+    return found[(nth or 1) - 1]
+
+
+def _import(target: str) -> Any:
+    name, _, attribute = target.partition(":")
+    if not all(part.isidentifier() for part in (*name.split("."), *attribute.split("."))):
+        raise ArgumentError(f"{target!r} is not package.module:attribute, such as app:pipeline.")
+    if name.endswith(".py") and os.path.isfile(name):
+        raise ArgumentError(f"Leave out the .py: {name.removesuffix('.py')}:{attribute}.")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return functools.reduce(getattr, attribute.split("."), importlib.import_module(name))
+    except (Exception, SystemExit) as error:
+        raise ArgumentError(f"Cannot import {target}: {type(error).__name__}: {error}") from None
+
+
+def _build(target: str) -> Module:
+    found = _import(target)
+    if callable(found) and not isinstance(found, Module):
+        try:
+            found = found()
+        except (Exception, SystemExit) as error:
+            raise ArgumentError(
+                f"Calling {target} with no arguments raised {type(error).__name__}: {error}"
+            ) from None
+    if not isinstance(found, Module):
+        raise ArgumentError(f"{target} gives a {type(found).__name__}, not an nn.Module.")
+    return found
+
+
+def _align(tape: Tape, root: Entry, again: Tape) -> None:
+    """Remove what differs only because the replay began at `root`, in another process."""
+    for entry in again.entries:
+        entry.path = join_path(root.path, entry.path) if entry.path else root.path
+    again.entries[0].attributes.update(root.attributes)
+    for entry in (*tape.entries, *again.entries):
+        data = values_of(entry)
+        data.update({name: comparable(value) for name, value in data.items()})
+
+
+def _partings(
+    tape: Tape, root: Entry, again: Tape, external: Sequence[str]
+) -> Iterator[tuple[str, Difference]]:
+    def may_skip_calls(entry: Entry) -> bool:
+        paths = entry.path, relative(entry.path, root.path) or ""
+        return (
+            entry._role == "external"
+            or not _SHORTCUTS.isdisjoint(entry.attributes)
+            or any(fnmatch.fnmatchcase(path, glob) for glob in external for path in paths)
+        )
+
+    part, within, by_id = Tape(), {root.id}, tape._log.by_id
+    part.entries.append(root)
+    for entry in tape.entries:
+        if entry.parent_id in within:
+            within.add(entry.id)
+            part.entries.append(entry)
+    root.parent_id = None
+    for (ours, theirs), difference, cancelled in _differences(part, again, True):
+        if ours is None:
+            expected = False
+        elif theirs is None:
+            expected = ours.parent_id is not None and may_skip_calls(by_id[ours.parent_id])
+        else:
+            expected = _fits(ours, theirs, "args", "kwargs", "output")
+        if not (cancelled or expected):
+            yield _place(tape, ours) or _place(again, theirs), difference
+
+
+def _fits(recorded: Entry, actual: Entry, *names: str) -> bool:
+    """Whether two calls differ in nothing but what the recording's own policy redacted."""
+    ours, theirs = (
+        [entry.status, list((entry.error or ())[:2]), *map(values_of(entry).get, names)]
+        for entry in (recorded, actual)
+    )
+    return REDACTED in fingerprint(ours) and fits(ours, theirs)
+
+
+def _outcome(entry: Entry) -> str:
+    if entry.status == "ok":
+        return f"returned {describe(values_of(entry).get('output'), 100)}"
+    return f"raised {entry.error}" if entry.error else "was cancelled"
+
+
+def _sides(recorded: str, replayed: str, margin: str) -> list[str]:
+    return [f"{margin}recorded: {recorded}", f"{margin}replayed: {replayed}"]
