@@ -104,7 +104,7 @@ def _seed(target: Tensor, seed: Any, lifted: bool) -> Any:
                 f"The target has shape {target.shape}, so it needs a seed of that shape. "
                 "Pass seed=, or reduce the target to one number with sum() or mean()."
             )
-        seed = np.ones(target.shape, target.dtype)
+        seed = np.array(1, target.dtype, ndmin=target.ndim)
         return wrap(seed, None) if lifted else seed
     return conform(seed, target, "seed", lifted)
 

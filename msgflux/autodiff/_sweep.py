@@ -21,6 +21,8 @@ from msgflux.autodiff._scope import Listener
 from msgflux.autodiff._tensor import wrap
 from msgflux.errors import ShapeError
 
+_NO_KEYS: frozenset[int] = frozenset()
+
 
 class Path:
     """The part of the graph that leads from some sources to some targets, inputs first.
@@ -77,7 +79,7 @@ class Profile:
 
     def __init__(self, listeners: Collection[Listener]) -> None:
         self._listeners = listeners
-        self._watched = {key for listener in listeners for key in list(listener.watched)}
+        self._watched = _NO_KEYS.union(*[listener.watched for listener in listeners])
         self._squares: dict[int, float] = {}
         self._elapsed: dict[int | None, int] = {}
         self._call_id: int | None = None

@@ -120,7 +120,7 @@ class Tensor(ArrayMethods):
         """The one element, as a Python number through which no gradient flows."""
         if self.size != 1:
             raise ShapeError(f"item() needs one element, not shape {self.shape}. Use tolist().")
-        return self.value().item()
+        return resolve(self._staged()._data).item()
 
     def tolist(self) -> Any:
         """The values, as nested lists through which no gradient flows."""

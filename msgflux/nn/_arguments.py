@@ -9,6 +9,8 @@ from msgflux.errors import ArgumentError
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
+    if type(value) is int and value >= least:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ArgumentError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)

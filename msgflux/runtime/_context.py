@@ -123,19 +123,21 @@ class ExecutionContext(AlsoAsync):
     def __init__(
         self, *, hooks: Iterable[ForwardHooks] = (), metadata: Mapping[str, Any] | None = None
     ) -> None:
-        if not isinstance(hooks, Iterable):
+        if not hasattr(hooks, "__iter__"):
             raise UsageError("hooks= takes a list of observers: write hooks=[observer].")
         if metadata is not None and not isinstance(metadata, Mapping):
             raise UsageError('metadata= takes a dict, such as {"request_id": "r1"}.')
         self._observers = tuple(map(_checked, hooks))
-        self._metadata = dict(metadata or {})
+        if len(self._observers) > 1:
+            self._observers = merge(self._observers)
+        self._metadata = dict(metadata) if metadata else None
 
     def __enter__(self) -> Self:
         outer = current_scope.get()
         metadata = outer.metadata
         if self._metadata:
             metadata = MappingProxyType({**metadata, **self._metadata})
-        observers = merge(outer.observers, self._observers)
+        observers = merge(outer.observers, self._observers) if outer.observers else self._observers
         interceptor = self._interceptor or outer.interceptor
         current_scope.set(Scope(observers, metadata, outer, self, interceptor))
         return self

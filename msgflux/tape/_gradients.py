@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from msgflux.autodiff._tensor import Tensor
@@ -16,23 +16,29 @@ class GradientLog:
     def __init__(self, entries: Mapping[int, Entry]) -> None:
         self.watched: set[int] = set()
         self._entries = entries
-        self._outputs: dict[int, set[int]] = {}
+        self._outputs: dict[int, Collection[int]] = {}
 
     def watch(self, entry: Entry, output: Any) -> None:
-        keys = {one._source.key for one in _tensors(output) if one._source is not None}
+        if type(output) is Tensor:
+            keys: Collection[int] = () if output._source is None else (output._source.key,)
+        else:
+            keys = {one._source.key for one in _tensors(output) if one._source is not None}
         if keys:
             self._outputs[entry.id] = keys
-            self.watched |= keys
+            self.watched.update(keys)
 
     def report(self, squares: Mapping[int, float], elapsed: Mapping[int | None, int]) -> None:
         spent = dict(elapsed)
         for entry in reversed(list(self._entries.values())):  # children before their parents
-            found = [squares[key] for key in self._outputs.get(entry.id, ()) if key in squares]
-            if found:
-                entry.grad_norm = math.sqrt(sum(found))
-            if found or entry.id in spent:
-                entry.backward_ns = spent.get(entry.id, 0)
-                spent[entry.parent_id] = spent.get(entry.parent_id, 0) + entry.backward_ns
+            total = None
+            for key in self._outputs.get(entry.id, ()):
+                if key in squares:
+                    total = squares[key] + (total or 0)
+            if total is not None:
+                entry.grad_norm = math.sqrt(total)
+            if total is not None or entry.id in spent:
+                entry.backward_ns = own = spent.get(entry.id, 0)
+                spent[entry.parent_id] = spent.get(entry.parent_id, 0) + own
 
 
 def _tensors(value: Any, depth: int = 3) -> Iterator[Tensor]:

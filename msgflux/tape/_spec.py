@@ -36,7 +36,6 @@ class Spec(NamedTuple):
 
 
 _new = tuple.__new__
-_dtype_name = functools.lru_cache(maxsize=256)(str)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,15 +46,21 @@ def _plain_spec(name: str, kind: type) -> Spec | None:
     return Spec(name, kind.__name__)
 
 
+@functools.lru_cache(maxsize=4096)
+def _array_spec(name: str, kind: type, shape: tuple[int, ...], dtype: object) -> Spec:
+    return Spec(name, kind.__name__, shape, str(dtype))
+
+
 def spec_of(name: str, value: Any) -> Spec:
     kind: Any = type(value)  # not isinstance, which would ask the value for its __class__
     try:
-        spec = _plain_spec(name, kind)
-        if spec is not None:
+        if kind is Tensor:
+            value = value._data
+        elif (spec := _plain_spec(name, kind)) is not None:
             return spec
-        if kind is list or kind is tuple:
+        elif kind is list or kind is tuple:
             return _new(Spec, (name, kind.__name__, (len(value),), None))
-        return _new(Spec, (name, kind.__name__, value.shape, _dtype_name(value.dtype)))
+        return _array_spec(name, kind, value.shape, value.dtype)
     except Exception:  # a metaclass, or a subclass of ndarray, may do anything
         return Spec(name, kind.__name__)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -49,7 +50,6 @@ class Tape(ForwardHooks, AlsoAsync):
         redact: What to leave out of values, attributes, metadata and error messages.
 
     Attributes:
-        id: 32 hex digits.
         metadata: That of the context in which the tape began, or its first call did.
     """
 
@@ -62,7 +62,6 @@ class Tape(ForwardHooks, AlsoAsync):
         max_entries: int = 100_000,
         redact: Redactor | None = None,
     ) -> None:
-        self.id = os.urandom(16).hex()
         self.metadata: dict[str, Any] = {}
         self._grad = grad
         self._log = CallLog(
@@ -72,6 +71,11 @@ class Tape(ForwardHooks, AlsoAsync):
         self._gradients: GradientLog | None = None
         self._blocks: list[AbstractContextManager[Any]] = []
         self._metadata_source: Mapping[str, Any] | None = None
+
+    @functools.cached_property
+    def id(self) -> str:
+        """32 hex digits."""
+        return os.urandom(16).hex()
 
     @property
     def entries(self) -> list[Entry]:
