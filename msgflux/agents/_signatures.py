@@ -70,7 +70,7 @@ class Signature:
 
     def bind(self, data: dict[str, Any]) -> Arguments:
         """Every argument, defaults too, so that a hook sees all that the tool will."""
-        valid = self._typed.validate(data, keep_valid_nulls=False)
+        valid = self._typed.validate(data)
         args, kwargs = [], {}
         for index, parameter in enumerate(self._parameters):
             value = getattr(valid, f"p{index}")
@@ -90,7 +90,7 @@ class Declared:
 
     def bind(self, data: dict[str, Any]) -> Arguments:
         try:
-            drop_nulls(data, self.schema, self.schema, keep_valid=False)
+            drop_nulls(data, self.schema, self.schema)
         except RecursionError:
             raise Invalid("nested too deeply") from None
         return (), data

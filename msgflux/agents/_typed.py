@@ -65,9 +65,9 @@ class Typed:
         self.schema = {**_resolved(schema, schema), **schema}
         self.schema.pop("$ref", None)
 
-    def validate(self, data: Any, *, keep_valid_nulls: bool) -> Any:
+    def validate(self, data: Any) -> Any:
         try:
-            drop_nulls(data, self.schema, self.schema, keep_valid=keep_valid_nulls)
+            drop_nulls(data, self.schema, self.schema)
             # As JSON, so that a strict model still takes a date as text and a tuple as a list.
             return self._adapter.validate_json(json.dumps(data))
         except ValidationError as error:
@@ -98,12 +98,15 @@ class Output:
     def read(self, text: str) -> Any:
         fenced = _FENCED.fullmatch(text.strip())
         data = parse(fenced[1] if fenced else text)
-        value = self._typed.validate(data, keep_valid_nulls=True)
+        value = self._typed.validate(data)
         return value.value if self._wrapped else value
 
 
-def drop_nulls(data: Any, schema: Any, root: Schema, *, keep_valid: bool) -> None:
-    """Under a strict schema no field can be left out, so a model writes null for the default."""
+def drop_nulls(data: Any, schema: Any, root: Schema) -> None:
+    """Remove each null that an optional field cannot hold, so that its default applies.
+
+    Under a strict schema no field can be left out, so a model writes null for the default.
+    """
     if not isinstance(data, dict | list):
         return
     for option in _options(schema, root):
@@ -111,17 +114,28 @@ def drop_nulls(data: Any, schema: Any, root: Schema, *, keep_valid: bool) -> Non
             leading = option.get("prefixItems", ())
             for index, item in enumerate(data):
                 inner = leading[index] if index < len(leading) else option.get("items")
-                drop_nulls(item, inner, root, keep_valid=keep_valid)
+                drop_nulls(item, inner, root)
         elif option is schema or _describes(option, data):
-            fields = option.get("properties", {})
+            fields, required = option.get("properties", {}), option.get("required", ())
             for key, value in list(data.items()):
                 inner = fields.get(key, option.get("additionalProperties"))
                 if value is not None:
-                    drop_nulls(value, inner, root, keep_valid=keep_valid)
-                elif key in fields and key not in option.get("required", ()):
-                    kinds = (one.get("type", "null") for one in _options(inner, root))
-                    if not (keep_valid and "null" in kinds):
-                        del data[key]
+                    drop_nulls(value, inner, root)
+                elif key in fields and key not in required and not _takes_null(inner, root):
+                    del data[key]
+
+
+def _takes_null(schema: Any, root: Schema) -> bool:
+    for option in _options(schema, root):
+        kinds = option.get("type", "null")
+        if (
+            "null" in (kinds if isinstance(kinds, list) else [kinds])
+            and None in option.get("enum", [None])
+            and option.get("const") is None
+            and not option.keys() & {"$ref", "allOf", "not"}  # these are not followed
+        ):
+            return True
+    return False
 
 
 def _describes(option: Schema, data: dict[str, Any]) -> bool:

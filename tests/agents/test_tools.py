@@ -6,7 +6,7 @@ import functools
 import json
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 import jsonschema
@@ -110,10 +110,22 @@ def test_other_styles_of_docstring_are_read(text):
     assert spec.parameters["properties"]["q"]["description"] == "The query."
 
 
-def test_arguments_arrive_typed_and_null_stands_for_a_default_at_any_depth():
+def test_arguments_arrive_typed_and_a_null_that_does_not_fit_is_the_default_at_any_depth():
     parcel = {"to": [{"city": "Oslo", "floor": None}], "day": "2030-01-02"}
-    expected = (Parcel([Address(city="Oslo")], dt.date(2030, 1, 2)), Speed.SLOW, 1)
+    expected = (Parcel([Address(city="Oslo")], dt.date(2030, 1, 2)), Speed.SLOW, None)
     assert told([ship], call("ship", parcel=parcel, speed=None, copies=None)) == [repr(expected)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "given"),
+    [(int | None, None), (Literal[5, None], None), (int, 5), (Literal[5, "all"], 5)],
+)
+def test_a_null_is_kept_only_where_the_type_allows_it(kind, given):
+    def search(limit=5):
+        return repr(limit)
+
+    search.__annotations__ = {"limit": kind}
+    assert told([search], call("search", limit=None), call("search")) == [repr(given), "5"]
 
 
 def test_any_name_and_kind_of_parameter_will_do():
