@@ -2,8 +2,16 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 import agent
-from tests.support.completions import ask, play, says, sent
+from tests.support.model_server import ModelServer, call, refuses, says
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
 
 
 def run(*args, **env):
@@ -25,17 +33,17 @@ def test_with_no_server_it_says_that_the_model_is_scripted():
 
 def test_it_uses_the_server_that_the_environment_names(server):
     draft = says('{"reply": "No such order.", "escalate": true}')
-    play(server, says(None, ask("order_status", '{"order": "Z9"}')), draft)
-    result = run("Where is Z9?", "--model", "small", OPENAI_BASE_URL=server.url)
+    server.script(says(calls=[call("order_status", order="Z9")]), draft)
+    result = run("Where is Z9?", "--model", "small", OPENAI_BASE_URL=server.base_url)
     assert result.returncode == 0, result.stderr
     assert "scripted" not in result.stdout
-    assert result.stdout.endswith("reply: No such order.\nescalate: True\ntokens: 24\n")
-    assert sent(server)["model"] == "small"
-    assert sent(server)["messages"][-1]["content"] == "Error: There is no order Z9."
+    assert result.stdout.endswith("reply: No such order.\nescalate: True\ntokens: 30\n")
+    assert server.bodies[-1]["model"] == "small"
+    assert server.bodies[-1]["messages"][-1]["content"] == "Error: There is no order Z9."
 
 
 def test_a_refusal_by_the_server_is_an_error_without_a_traceback(server):
-    server.handler = lambda exchange: exchange.reply({"error": {"message": "Who are you?"}}, 401)
-    result = run(OPENAI_BASE_URL=server.url)
+    server.script(refuses(401, "Who are you?"))
+    result = run(OPENAI_BASE_URL=server.base_url)
     assert result.returncode == 1
     assert result.stderr.startswith("error: ")
