@@ -11,6 +11,7 @@ import pytest
 
 import msgflux as mf
 import service
+from msgflux.observe import find_tapes
 from tests.support.web import events_in, serving
 from tickets import read_tickets
 
@@ -146,3 +147,24 @@ def test_the_script_serves_on_loopback_until_it_is_interrupted(router):
         ("category", category),
         ("result", {"category": category, "priority": False}),
     ]
+
+
+def test_the_script_logs_a_failed_request_and_keeps_its_tape_past_a_sigterm(server, tmp_path):
+    server.handler = lambda exchange: exchange.reply(RECORD, 404)
+    options = ["--port", "0", "--upstream", server.url, "--log", "--tapes", tmp_path]
+    command = [sys.executable, service.__file__, *options]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        try:
+            lines = (line.decode() for line in process.stderr)
+            url = next(found[0] for line in lines if (found := re.search(r"http://\S+", line)))
+            failed = httpx.post(f"{url}/triage", json=TICKET, trust_env=False)
+            server.handler = lambda exchange: exchange.reply(RECORD)
+            httpx.post(f"{url}/triage", json=TICKET, trust_env=False)
+            process.terminate()
+            log = "".join(lines)
+        finally:
+            process.kill()
+    assert re.findall(r"(\w+) Triage (\w+) in", log) == [("ERROR", "error"), ("INFO", "ok")]
+    assert TICKET["text"] not in log
+    [tape] = find_tapes(tmp_path, request_id=failed.headers["X-Request-ID"])
+    assert (tape.entries[0].name, tape.entries[0].error.type) == ("Triage", "StatusError")
