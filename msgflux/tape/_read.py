@@ -63,8 +63,10 @@ class _Reader:
 
     def header(self, tape: Tape) -> int:
         """Fill in the tape's own fields, and give the number of entries that should follow."""
+        if (line := next(self._lines, None)) is None:
+            raise TapeError("it is empty. Save or copy the tape again.")
         try:
-            fields = _parse(next(self._lines, ""))
+            fields = _parse(line)
         except _NotJson:
             fields = None
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:

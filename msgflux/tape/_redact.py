@@ -54,6 +54,10 @@ class Redactor:
     ) -> None:
         if isinstance(keys, str) or isinstance(patterns, str | re.Pattern):
             raise UsageError('keys= and patterns= take lists: Redactor(keys=["ssn"]).')
+        keys, patterns = list(keys), list(patterns)
+        for one in (*keys, *(p.pattern if isinstance(p, re.Pattern) else p for p in patterns)):
+            if not isinstance(one, str):
+                raise UsageError(f"A key or a pattern is text, not {type(one).__name__}.")
         self._keys = frozenset((*_WHOLE_KEYS, *map(_normal, keys)))
         try:
             self._patterns = tuple(re.compile(pattern) for pattern in patterns)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from msgflux.tape._describe import fact
 from msgflux.tape._entry import Entry, shorten
 
 if TYPE_CHECKING:
@@ -30,6 +33,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def columns(text: str) -> int:
+    """How wide printable text is in a terminal."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
+
+
 def duration(ns: float) -> str:
     if ns < 999_500:
         return f"{ns / 1e3:.0f} µs"
@@ -45,13 +56,14 @@ def children_of(entries: Sequence[Entry]) -> dict[int | None, list[Entry]]:
 
 def render(tape: Tape, siblings: int | None = 20) -> str:
     """Beyond `siblings` calls under one parent, only as many failures are shown besides."""
-    rows = list(_rows(tape.entries, siblings))
-    width = min(max((len(text) for text, entry in rows if entry), default=0), _WIDEST)
+    rows = list(_rows(tape.entries, siblings, functools.cache(tape._log.redactor._scrub)))
+    width = min(max((columns(text) for text, entry in rows if entry), default=0), _WIDEST)
     lines = [_heading(tape)]
     for text, entry in rows:
         if entry is not None:
             time = "" if entry.status == "running" else duration(entry.duration_ns)
-            text = "  ".join([f"{text:<{width}}", f"{time:>8}", *_remarks(entry)])
+            text += " " * (width - columns(text))
+            text = "  ".join([text, f"{time:>8}", *_remarks(entry)])
         lines.append(text.rstrip())
     return "\n".join(lines)
 
@@ -64,7 +76,9 @@ def _heading(tape: Tape) -> str:
     return "  ".join([*parts, *_facts(tape.metadata.items())])
 
 
-def _rows(entries: Sequence[Entry], siblings: int | None) -> Iterator[tuple[str, Entry | None]]:
+def _rows(
+    entries: Sequence[Entry], siblings: int | None, scrub: Callable[[str], str] = str
+) -> Iterator[tuple[str, Entry | None]]:
     children = children_of(entries)
     # Each item: an entry or a count of hidden ones, its parent, its own prefix, its children's.
     stack: list[tuple[Entry | int, Entry | None, str, str]] = [
@@ -75,7 +89,7 @@ def _rows(entries: Sequence[Entry], siblings: int | None) -> Iterator[tuple[str,
         if isinstance(item, int):
             yield f"{prefix}… {item:,} more", None
             continue
-        yield prefix + printable(_signature(item, parent)), item
+        yield prefix + printable(_signature(item, parent, scrub)), item
         for index, child in enumerate(reversed(_shown(children[item.id], siblings))):
             branch, trunk = ("├─ ", "│  ") if index else ("└─ ", "   ")
             stack.append((child, item, below + branch, below + trunk))
@@ -89,14 +103,14 @@ def _shown(entries: list[Entry], siblings: int | None) -> list[Entry | int]:
     return [*entries[:siblings], *failures, *([hidden] if hidden else [])]
 
 
-def _signature(entry: Entry, parent: Entry | None) -> str:
+def _signature(entry: Entry, parent: Entry | None, scrub: Callable[[str], str]) -> str:
     label = entry.path
     if parent is not None:
         label = "" if label == parent.path else label.removeprefix(parent.path + ".")
-    label = f"{label}: " if label and label != entry.name else ""
+    label = f"{scrub(label)}: " if label and label != entry.name else ""
     named = len(entry.inputs) > 1  # a lone argument needs no name
     inputs = (f"{s.name}={s}" if named and s.name.isidentifier() else str(s) for s in entry.inputs)
-    text = f"{label}{entry.name}({', '.join(inputs)})".replace("NoneType", "None")
+    text = f"{label}{scrub(entry.name)}({', '.join(inputs)})".replace("NoneType", "None")
     outputs = ", ".join(map(str, entry.outputs))
     if entry.status != "ok":
         return text
@@ -120,4 +134,9 @@ def _remarks(entry: Entry) -> Iterator[str]:
 
 
 def _facts(items: Iterable[tuple[str, object]]) -> Iterator[str]:
-    return (printable(f"{key}={shorten(str(value), 60)}") for key, value in items)
+    for key, value in items:
+        try:
+            text = shorten(str(value), 60)
+        except ValueError:  # it is, or holds, an integer too long for `str`
+            text = fact(value, 60)
+        yield printable(f"{key}={text}")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgflux.errors import TapeError
@@ -51,7 +52,7 @@ def lines(tape: Tape) -> Iterator[bytes]:
         "metadata": _facts(tape.metadata, redactor),
     }
     size = 0
-    for fields in (header, *(fields_of(entry, redactor) for entry in entries)):
+    for fields in (header, *_scrubbed(entries, redactor)):
         line = _dumps(fields)
         if len(line) >= MAX_LINE and isinstance(fields.get("values"), dict):
             fields["values"] = {"args": [_TOO_LARGE], "kwargs": [], "output": _TOO_LARGE}
@@ -65,7 +66,21 @@ def lines(tape: Tape) -> Iterator[bytes]:
         yield line.encode("ascii") + b"\n"
 
 
-def fields_of(entry: Entry, redactor: Redactor) -> dict[str, Any]:
+def _scrubbed(entries: Iterable[Entry], redactor: Redactor) -> Iterator[dict[str, Any]]:
+    """Each entry's fields. A name may be made from data, such as a URL, and paths repeat it."""
+    scrub = functools.cache(redactor._scrub)
+    changed: dict[int | None, tuple[str, str]] = {}
+    for entry in entries:
+        path = entry.path
+        # The caller's part first, or the end of the path would be taken for more of its secret.
+        if (above := changed.get(entry.parent_id)) and path.startswith(above[0]):
+            path = above[1] + path.removeprefix(above[0])
+        if (path := scrub(path)) != entry.path:
+            changed[entry.id] = entry.path, path
+        yield _fields(entry, redactor) | {"name": scrub(entry.name), "path": path}
+
+
+def _fields(entry: Entry, redactor: Redactor) -> dict[str, Any]:
     norm = entry.grad_norm
     optional = {
         "role": entry._role,
@@ -84,4 +99,6 @@ def fields_of(entry: Entry, redactor: Redactor) -> dict[str, Any]:
 
 
 def _facts(facts: Mapping[Any, Any], redactor: Redactor) -> dict[str, Any]:
-    return {str(key): encode(value, redactor, key=key) for key, value in facts.items()}
+    return {
+        redactor._scrub(str(key)): encode(value, redactor, key=key) for key, value in facts.items()
+    }

@@ -232,7 +232,9 @@ def bomb(data, chunk, times):
     [
         (lambda data: data.replace(b'"version":1', b'"version":2'), "version 2.*Upgrade"),
         (lambda data: data.replace(b'"version":1', b'"version":true'), "version is missing"),
-        (lambda data: b"", "no msgflux tape"),
+        (lambda data: b"", "it is empty"),
+        (lambda data: b"\xef\xbb\xbf\r\n \n", "it is empty"),
+        (lambda data: gzip.compress(b""), "it is empty"),
         (lambda data: b"text,category\n", "no msgflux tape"),
         (lambda data: b"\x89PNG\r\n", "no msgflux tape"),
         (lambda data: data[len(header(data)) :], "no msgflux tape"),

@@ -117,3 +117,25 @@ def test_a_bad_policy_is_refused():
         mf.Redactor(patterns=["("])
     with pytest.raises(UsageError, match="Redactor"):
         mf.Tape(redact=["ssn"])
+
+
+def test_a_saved_tape_has_no_secret_in_a_name_a_path_or_a_key(tmp_path):
+    name = f"GET /x?api_key={MARK}"
+    with mf.ExecutionContext(metadata={name: 1}), mf.Tape() as tape, mf.traced(name):
+        mf.annotate(**{name: 1})
+        with mf.traced("parse"), mf.traced(f"token={MARK}"):
+            pass
+    tape.save(path := tmp_path / "tape.jsonl")
+    assert MARK not in path.read_text()
+    shown = "GET /x?api_key=[redacted]"
+    assert [(entry.name, entry.path) for entry in mf.Tape.load(path).entries] == [
+        (shown, shown),
+        ("parse", f"{shown}.parse"),
+        ("token=[redacted]", f"{shown}.parse.token=[redacted]"),
+    ]
+
+
+@pytest.mark.parametrize("options", [{"keys": [1]}, {"patterns": [b"x"]}, {"patterns": [None]}])
+def test_keys_and_patterns_that_are_no_text_are_refused_at_once(options):
+    with pytest.raises(UsageError, match="is text, not"):
+        mf.Redactor(**options)
