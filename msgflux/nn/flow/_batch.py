@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sized
-from contextlib import nullcontext
+import copy
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
+from contextlib import nullcontext, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._loops import Loop, cancellation, this_loop
 
 _Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
+_NO_LISTS = (str, bytes, Mapping, Set)  # a set's order would give callers each other's results
 
 
 class _Gathering:
@@ -48,7 +50,8 @@ class Batch(Shared):
 
     Args:
         step: Takes a list of items, and gives one result for each, in a list or an array. An
-            exception among the results is raised to that caller alone.
+            exception among the results is raised to that caller alone. One that the step raises
+            goes to every caller, each with a copy of its own.
         max_size: A batch starts as soon as it has this many items.
         max_wait: Otherwise it starts this many seconds after its first item came.
     """
@@ -116,11 +119,12 @@ class Batch(Shared):
             for outcome in gathering.items:
                 outcome.error = cancellation() if is_cancellation(error) else error
         finally:
+            _unshare(gathering.items)
             gathering.done.set()
 
     async def _serve(self, items: Mapping[Outcome[Any], Any]) -> None:
         results = await self.step.acall(list(items.values()))
-        is_list = isinstance(results, Sized) and not isinstance(results, str | bytes | Mapping)
+        is_list = isinstance(results, Sized) and not isinstance(results, _NO_LISTS)
         length = len(results) if is_list and getattr(results, "shape", None) != () else None
         if length != len(items):
             found = f"a {type(results).__name__}" if length is None else f"{length} results"
@@ -136,3 +140,29 @@ class Batch(Shared):
 
     def extra_repr(self) -> str:
         return f"max_size={self.max_size}, max_wait={self.max_wait:g}"
+
+
+def _unshare(outcomes: Iterable[Outcome[Any]]) -> None:
+    """An error gathers notes and frames as it rises, and no request may see another's."""
+    seen: set[int] = set()
+    for outcome in outcomes:
+        if outcome.error is not None and id(outcome.error) in seen:
+            with suppress(Exception):  # one that cannot be copied is still better than none
+                outcome.error = _twin(outcome.error)
+        else:
+            seen.add(id(outcome.error))
+
+
+def _twin(error: BaseException) -> BaseException:
+    kind = type(error)
+    try:
+        twin = copy.copy(error)
+    except Exception:  # its `__init__` does not take its `args`
+        twin = kind.__new__(kind)
+    twin.args = error.args
+    vars(twin).update(vars(error))
+    if hasattr(error, "__notes__"):
+        twin.__notes__ = [*error.__notes__]
+    twin.__cause__, twin.__context__ = error.__cause__, error.__context__
+    twin.__suppress_context__ = error.__suppress_context__
+    return twin.with_traceback(error.__traceback__)
