@@ -44,6 +44,12 @@ class _Producer:
         except BaseException as error:
             if not is_cancellation(error):
                 self.error = error
+            elif not self.channel.closed:  # or the reader would take a part for the whole
+                self.error = StreamError(
+                    f"The call was stopped by {type(error).__name__}, though its stream was still "
+                    "open. Look for a task or a future that it awaited, and that was cancelled."
+                )
+                self.error.__cause__ = error
         finally:
             self.channel.close(drop=False)
             self.finished.set()

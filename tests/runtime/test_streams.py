@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import gc
 import itertools
@@ -255,3 +256,14 @@ async def test_misuse_is_explained():
         with pytest.raises(StreamError, match="runs once"):
             await stream.__aenter__()
     assert await collect(says("a", type="two\nlines")) == ([], ArgumentError)
+
+
+async def test_a_stray_cancellation_does_not_pass_for_the_end_of_the_stream():
+    async def write():
+        await mf.aemit("half", type="delta")
+        raise asyncio.CancelledError  # as from awaiting a task that someone else cancelled
+
+    async with mf.astream(write) as stream:
+        assert (await anext(stream)).data == "half"
+        with pytest.raises(StreamError, match="stopped by CancelledError"):
+            await anext(stream)
