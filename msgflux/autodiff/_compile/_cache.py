@@ -1,0 +1,169 @@
+"""Finds the program that fits a call, or traces a new one."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msgflux.autodiff._compile._passes import fingerprint
+from msgflux.autodiff._compile._program import Program
+from msgflux.autodiff._compile._watch import SCALARS, Watch
+from msgflux.autodiff._nests import leaves_of, map_leaves
+from msgflux.autodiff._node import next_key
+from msgflux.autodiff._scope import Block, current_scope
+from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff._trace import Trace
+from msgflux.errors import UsageError
+
+MAX_SIGNATURES = 32
+MAX_STATES = 4  # for each signature: training and evaluation, say
+
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
+_TENSOR = object()  # marks where a tensor goes in a result
+
+
+class _Plan(NamedTuple):
+    holds: Callable[[], bool]
+    program: Program | None = None  # without one, the function itself runs
+    result: Any = None
+    statics: Sequence[Any] = ()  # kept alive, since a signature may hold their ids
+
+
+def _is_input(value: Any) -> bool:
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.kind in "fiub"
+    return isinstance(value, Tensor)
+
+
+def _describe(value: Any, inputs: list[Any]) -> Hashable:
+    """What the trace may depend on. The arrays go to `inputs`, in the order of `map_leaves`."""
+    if _is_input(value):
+        inputs.append(value)
+        return value.shape, value.dtype, isinstance(value, Tensor)
+    if isinstance(value, dict):
+        return dict, *[(fingerprint(key), _describe(item, inputs)) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return type(value), *[_describe(item, inputs) for item in value]
+    return fingerprint(value)
+
+
+def _signature(args: _Args, kwargs: _Kwargs) -> tuple[Hashable, Sequence[Any]]:
+    if not kwargs:
+        # The usual call. An array of text or objects is never found this way: see `Cache._plan`.
+        flat: tuple[Any, ...] = ()
+        for value in args:
+            if type(value) is np.ndarray:
+                flat += (value.shape, value.dtype, False)
+            elif isinstance(value, Tensor):
+                flat += (value._data.shape, value._data.dtype, True)
+            else:
+                break
+        else:
+            return flat, args
+    inputs: list[Any] = []
+    return _describe((args, kwargs), inputs), inputs
+
+
+class Cache:
+    """The programs of one function, by its arguments' shapes and by the state that it reads.
+
+    Args:
+        function: What to trace.
+        name: For nodes and errors.
+        watching: Makes the block in which a trace runs. The block gives a `Watch`, and may end the
+            trace early, once it has set `eager`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        watching: Callable[[], AbstractContextManager[Watch]],
+    ) -> None:
+        self._function, self._name, self._watching = function, name, watching
+        self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
+        self._lock = threading.Lock()
+
+    def call(self, args: _Args, kwargs: _Kwargs) -> Any:
+        scope = current_scope.get()
+        if scope.stage is not None and scope.stage.is_trace:
+            return self._function(*args, **kwargs)  # it becomes part of the enclosing graph
+        signature, inputs = _signature(args, kwargs)
+        seeds = None
+        for plan in self._plans.get(signature, ()):
+            if plan.holds():
+                program = plan.program
+                break
+        else:
+            plan = self._plan(signature, inputs, args, kwargs)
+            program = plan.program
+            seeds = program.first_seeds if program else None
+        if program is None:
+            return self._function(*args, **kwargs)
+        if scope.recording is None and scope.stage is None and seeds is None:
+            outputs = program.run(scope.paused, *inputs)
+        else:
+            outputs = program.record(inputs, seeds)
+        if plan.result is _TENSOR:
+            return outputs[0]
+        supply = iter(outputs)
+        return map_leaves(lambda x: next(supply) if x is _TENSOR else copy.copy(x), plan.result)
+
+    def program(self, args: _Args, kwargs: _Kwargs) -> Program | None:
+        """What such a call would run, or `None` if it would run eagerly."""
+        signature, inputs = _signature(args, kwargs)
+        known = (plan for plan in self._plans.get(signature, ()) if plan.holds())
+        return (next(known, None) or self._plan(signature, inputs, args, kwargs)).program
+
+    def _plan(
+        self, signature: Hashable, inputs: Sequence[Any], args: _Args, kwargs: _Kwargs
+    ) -> _Plan:
+        if not all(map(_is_input, inputs)):
+            return _Plan(lambda: False)
+        plan = self._trace(inputs, args, kwargs)
+        if plan.holds():  # else the function has changed its own state, as it will next time
+            with self._lock:
+                older = self._plans.pop(signature, ())
+                self._plans[signature] = (plan, *older)[:MAX_STATES]
+                if len(self._plans) > MAX_SIGNATURES:
+                    del self._plans[next(iter(self._plans))]
+        return plan
+
+    def _trace(self, inputs: Sequence[Any], args: _Args, kwargs: _Kwargs) -> _Plan:
+        trace, keys = Trace(abstract=True), [next_key() for _ in inputs]
+        supply = iter(keys)
+        statics = [leaf for leaf in leaves_of((args, kwargs)) if not _is_input(leaf)]
+        outputs: list[Hashable] = []
+
+        def enter(leaf: Any) -> Any:
+            return trace.placeholder(leaf, next(supply)) if _is_input(leaf) else leaf
+
+        def leave(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor):
+                outputs.append(trace.output_key(leaf))
+                return _TENSOR
+            if not isinstance(leaf, (*SCALARS, np.ndarray)):
+                raise UsageError(
+                    f"{self._name} returned a {type(leaf).__name__}, which compiled code cannot "
+                    "build. Return tensors, alone or in tuples, lists and dicts."
+                )
+            return copy.copy(leaf)
+
+        result = None
+        with self._watching() as watch:
+            watch.add((self._function, *statics))
+            if not watch.eager:
+                with Block(record=True, stage=trace):
+                    args, kwargs = map_leaves(enter, (args, kwargs))
+                    result = map_leaves(leave, self._function(*args, **kwargs))
+        if watch.eager or not outputs:
+            return _Plan(watch.guard(), statics=statics)
+        borrowed = [not isinstance(value, Tensor) for value in inputs]
+        program = Program(self._name, trace, keys, outputs, borrowed)
+        return _Plan(watch.guard(), program, result, statics)

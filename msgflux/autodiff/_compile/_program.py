@@ -1,0 +1,232 @@
+"""One trace, as generated code that is a single node on a tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgflux.autodiff._compile._passes import gradient_origins, merge_repeats
+from msgflux.autodiff._compile._reverse import Reverse, reverse
+from msgflux.autodiff._compile._source import Code, Writer, as_tuple, generate
+from msgflux.autodiff._derivative import any_tensor
+from msgflux.autodiff._gate import apply
+from msgflux.autodiff._graph import RecordedGraph
+from msgflux.autodiff._node import UNTRACKED
+from msgflux.autodiff._pending import Pending, resolve
+from msgflux.autodiff._random import Seed
+from msgflux.autodiff._recorder import GraphOperator
+from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._tensor import Tensor, as_tensor, wrap
+from msgflux.autodiff._trace import Trace, needed_for
+from msgflux.errors import MsgfluxError
+
+_MAX_VARIANTS = 16
+
+
+class _Forward(NamedTuple):
+    """It gives the outputs, and then the values that backward reads, whose keys are `saved`."""
+
+    code: Code
+    saved: tuple[Hashable, ...]
+
+
+class Program:
+    """Its operands are the call's arrays, then the tensors that it captured, then random seeds.
+
+    Args:
+        name: For the node.
+        trace: An abstract one that has ended.
+        inputs: The keys of its placeholders.
+        outputs: The keys of its results.
+        borrowed: For each input, whether it comes as an array, which its owner may change.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        trace: Trace,
+        inputs: Sequence[Hashable],
+        outputs: Sequence[Hashable],
+        borrowed: Sequence[bool],
+    ) -> None:
+        self.name, self._borrowed = name, borrowed
+        checks = [o.output_keys[0] for o in trace.operations if o.primitive.name == "check_indices"]
+        needed = needed_for([*outputs, *checks], trace.operations)
+        used = {*outputs, *(key for operation in needed for key in operation.input_keys)}
+        seeds, captured = {}, {}
+        for key, tensor in list(trace.captured.items()):
+            if type(tensor) is Seed:  # also an unused one, which moves the stream along
+                seeds[key] = tensor
+            elif key in used and type(tensor) is Tensor and tensor._source is None:
+                trace.values[key] = resolve(tensor._data)
+            elif key in used:
+                captured[key] = tensor
+        trace.captured = {}
+        trace.operations, renamed = merge_repeats(needed, trace.values)
+        outputs = [renamed.get(key, key) for key in outputs]
+        self._checks = [renamed.get(key, key) for key in checks]
+        self.graph = graph = RecordedGraph._from_trace(
+            trace, [*inputs, *captured, *seeds], [*outputs, *self._checks]
+        )
+        graph.output_keys = tuple(outputs)
+        self.first_seeds = list(seeds.values())  # drawn by the trace, on behalf of its call
+        self._captured = list(captured.values())
+        self._origins = gradient_origins(graph.operations, graph.input_keys, graph._specs)
+        self._reach = [self._origins.get(key, 0) for key in outputs]
+        self._reached = 0
+        for bits in self._reach:
+            self._reached |= bits
+        self._forwards: dict[int, _Forward] = {}
+        self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
+
+    def record(self, inputs: Sequence[Any], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
+        """Run it through the gate, so that any tape sees it."""
+        if seeds is None:
+            seeds = [Seed() for _ in self.first_seeds]
+        operands = [*map(as_tensor, inputs), *self._captured, *seeds]
+        moving = 0
+        for index, operand in enumerate(operands):
+            if operand._source is not None:
+                if self._reached >> index & 1:
+                    moving |= 1 << index
+                else:
+                    operands[index] = operand.detach()
+        invocation = _Invocation(self, 0 if current_scope.get().recording is None else moving)
+        result = apply(invocation, operands, {})
+        return [
+            output if bits & moving else as_tensor(output).detach()
+            for output, bits in zip(
+                (result,) if invocation.outputs == 1 else result, self._reach, strict=True
+            )
+        ]
+
+    @cached_property
+    def run(self) -> Callable[..., Sequence[Tensor]]:
+        """`run(paused, *inputs)` does what `record` would where nothing records or defers."""
+        writer = Writer(resolve=resolve, wrap=wrap, Seed=Seed, UNTRACKED=UNTRACKED)
+        names = [f"x{index}" for index in range(len(self._borrowed))]
+        arrays = [name for name, borrowed in zip(names, self._borrowed, strict=True) if borrowed]
+        if any(operation.primitive._foreign for operation in self.graph.operations):
+            writer.lines += [f"{name} = {name}.copy()" for name in arrays]  # it may keep them
+        values = [name if name in arrays else f"resolve({name}._data)" for name in names]
+        for tensor in self._captured:
+            data = f"{writer.refer(tensor)}._data"
+            values.append(f"resolve({data})" if type(tensor._data) is Pending else data)
+        values += ["Seed()._data"] * len(self.first_seeds)
+        outputs = [f"y{slot}" for slot in range(len(self._reach))]
+        forward = writer.refer(self.forward(0).code.function)
+        writer.lines.append(f"{as_tuple(outputs)} = {forward}({', '.join(values)})")
+
+        operands, results = [*names, *map(writer.refer, self._captured)], []
+        for y, bits in zip(outputs, self._reach, strict=True):
+            if arrays:
+                shared = " or ".join([f"{y}.base is not None", *(f"{y} is {x}" for x in arrays)])
+                writer.lines.append(f"if {shared}: {y} = {y}.copy('K')")
+            sources = [x for n, x in enumerate(operands) if bits >> n & 1 and x not in arrays]
+            tracked = " or ".join(f"{x}._source" for x in sources) or "False"
+            results.append(f"wrap({y}, UNTRACKED if not paused and ({tracked}) else None)")
+        writer.lines.append(f"return {as_tuple(results)}")
+        return writer.define("run", ["paused", *names]).function
+
+    def source(self) -> str:
+        """Both passes, as they are when every floating operand needs a gradient."""
+        moving = self._reached
+        code = self.backward(moving, moving, self._slots(moving)) if moving else None
+        return self.forward(moving).code.text + ("" if code is None else f"\n{code.text}")
+
+    def forward(self, moving: int) -> _Forward:
+        """The forward pass that prepares for the gradients of the operands with these bits."""
+        found = self._forwards.get(moving)
+        if found is None:
+            graph, slots = self.graph, self._slots(moving)
+            traced = self._reverse(moving, slots) if moving else None
+            read = {k for one in traced.operations for k in one.input_keys} if traced else set()
+            # Users' code may not give the same again, so a fallback must not run it twice.
+            saved = tuple(
+                key
+                for operation in graph.operations
+                if not read.isdisjoint(operation.output_keys)
+                or (moving and operation.primitive._foreign)
+                for key in operation.output_keys
+            )
+            outputs = [*graph.output_keys, *saved]
+            code = generate(
+                "forward", graph.operations, graph._specs, graph.input_keys, outputs, self._checks
+            )
+            found = _keep(self._forwards, moving, _Forward(code, saved))
+            if moving:
+                _keep(self._backwards, (moving, moving, slots), self._written(traced, saved))
+        return found
+
+    def backward(self, moving: int, wanted: int, slots: tuple[int, ...]) -> Code | None:
+        """From operands, saved values and seeds to cotangents. `None` if it cannot be traced."""
+        saved = self.forward(moving).saved
+        try:
+            return self._backwards[moving, wanted, slots]
+        except KeyError:
+            code = self._written(self._reverse(wanted, slots), saved)
+            return _keep(self._backwards, (moving, wanted, slots), code)  # type: ignore[no-any-return]
+
+    def _slots(self, moving: int) -> tuple[int, ...]:
+        return tuple(slot for slot, bits in enumerate(self._reach) if bits & moving)
+
+    def _reverse(self, wanted: int, slots: Sequence[int]) -> Reverse | None:
+        try:
+            return reverse(self.graph, self._origins, wanted, slots)
+        except MsgfluxError:  # a rule needs values, or refuses: it gets its turn in backward
+            return None
+
+    def _written(self, traced: Reverse | None, saved: Sequence[Hashable]) -> Code | None:
+        if traced is None:
+            return None
+        operations = [*self.graph.operations, *traced.operations]
+        inputs = [*self.graph.input_keys, *saved, *traced.seeds]
+        return generate("backward", operations, traced.values, inputs, traced.cotangents)
+
+
+def _keep(variants: dict[Any, Any], key: Hashable, value: Any) -> Any:
+    if len(variants) >= _MAX_VARIANTS:
+        variants.clear()
+    variants[key] = value
+    return value
+
+
+class _Invocation(GraphOperator):
+    """One call of a program. It holds what its forward pass saved, for as long as its node."""
+
+    _foreign = False  # its operands are all tensors, so the gate has nothing to copy
+
+    def __init__(self, program: Program, moving: int) -> None:
+        self.name, self.graph = program.name, program.graph
+        self.keys, self.outputs = self.graph.input_keys, len(self.graph.output_keys)
+        self._program, self._moving = program, moving
+        self._pass = program.forward(moving)
+        self._saved: Sequence[Any] = ()
+
+    @property
+    def retained(self) -> Mapping[Hashable, Any]:  # type: ignore[override]
+        return dict(zip(self._pass.saved, self._saved, strict=False))
+
+    def _forward(self, *values: Any) -> Any:
+        results = self._pass.code.function(*values)
+        self._saved = results[self.outputs :]
+        return results[0] if self.outputs == 1 else results[: self.outputs]
+
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[Any],
+        /,
+        **params: Any,
+    ) -> Sequence[Any]:
+        every = [cotangent] if self.outputs == 1 else cotangent
+        if not any_tensor(every):
+            bits = sum([1 << index for index, want in enumerate(wanted) if want])
+            slots = tuple([slot for slot, one in enumerate(every) if one is not None])
+            code = self._program.backward(self._moving, bits, slots)
+            if code is not None:
+                return code.function(*values, *self._saved, *[every[slot] for slot in slots])  # type: ignore[no-any-return]
+        return super()._pull(cotangent, output, values, wanted)

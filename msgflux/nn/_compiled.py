@@ -1,0 +1,203 @@
+"""`compile`, and all that it must know about modules."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import MethodType
+from typing import Any
+
+from msgflux.autodiff._compile._cache import Cache
+from msgflux.autodiff._compile._watch import ITEM, Reader, Watch
+from msgflux.autodiff._nests import leaves_of
+from msgflux.autodiff._pending import is_placeholder
+from msgflux.autodiff._scope import current_scope as gradient_scope
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import UsageError
+from msgflux.nn._module import Module
+from msgflux.nn._tree import BOOKKEEPING, surveyed
+from msgflux.nn.flow._attempts import Fallback
+from msgflux.nn.flow._base import Shared
+from msgflux.nn.flow._lambda import Lambda, as_module
+from msgflux.nn.flow._race import Race
+from msgflux.runtime._bridge import run_in_thread
+from msgflux.runtime._call import Call
+from msgflux.runtime._callables import is_async, name_of
+from msgflux.runtime._context import ForwardHooks, Scope, current_scope
+
+# These have defaults on the class, so an instance may gain them later.
+_SWITCHES = {
+    name: Reader("{}." + name, operator.attrgetter(name))
+    for name in ("_forward_hooks", "external", "training")
+}
+
+
+def _needs_its_call(module: Module) -> bool:
+    """Whether it does something in each call that no graph can hold."""
+    if module._forward_hooks or module.external:
+        return True
+    if isinstance(module, Lambda):
+        return module._is_async
+    if module._wraps:
+        return not isinstance(module, Compiled)
+    async_only = module._prefers_aforward and type(module).forward is Module.forward
+    return async_only or isinstance(module, Fallback | Race)
+
+
+def _blocks(module: Module) -> bool:
+    """Whether `acall` would give it a thread. A holder such as `ModuleList` is never called."""
+    called = type(module).forward is not Module.forward
+    return module.blocking and called and (isinstance(module, Lambda) or not _passes_on(module))
+
+
+def _passes_on(module: Module) -> bool:
+    return module._prefers_aforward and type(module).aforward.__module__.startswith("msgflux.")  # type: ignore[attr-defined]
+
+
+def _tree(root: Module) -> list[Module]:
+    found, seen = [root], {id(root)}
+    for module in found:
+        for child in surveyed(module).children:
+            if id(child.value) not in seen:
+                seen.add(id(child.value))
+                found.append(child.value)
+    return found
+
+
+class _Abandon(BaseException):
+    """Ends a trace before a hook or an external call gets tensors that have no values."""
+
+
+class _ModuleWatch(Watch):
+    """Also watches all of each module that can be reached, or that the trace calls."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._before: list[tuple[Module, dict[str, Any]]] = []
+
+    def is_state(self, value: Any) -> bool:
+        return isinstance(value, Tensor | Module)
+
+    def enter(self, value: Any, state: bool) -> None:
+        if not isinstance(value, Module):
+            super().enter(value, state)
+            return
+        self.eager = self.eager or _needs_its_call(value)
+        attributes = vars(value)
+        self._before.append((value, attributes.copy()))
+        for reader in _SWITCHES.values():
+            self.pin(reader, value)
+        noted = {*BOOKKEEPING, *_SWITCHES}
+        for name in attributes.keys() - noted:
+            self.note(ITEM, attributes, name, state=name in value._buffer_names)
+        self.follow(value, {*noted, *attributes}, "forward")
+
+    def intercept(self, call: Call) -> None:
+        self.add(call.module)
+        if self.eager:
+            raise _Abandon
+
+    def undo_stores(self, abandoned: bool) -> None:
+        """A module that keeps a tensor from its call must not be left with one without values."""
+        changes = [
+            (module, before, name, value)
+            for module, before in self._before
+            for name, value in list(vars(module).items())
+            if name not in BOOKKEEPING and value is not before.get(name)
+        ]
+        stored = leaves_of([value for *_, value in changes])
+        if abandoned or any(isinstance(x, Tensor) and is_placeholder(x._data) for x in stored):
+            self.eager = True
+            for module, before, name, _ in changes:
+                if name in before:
+                    setattr(module, name, before[name])
+                else:
+                    delattr(module, name)
+
+
+@contextlib.contextmanager
+def _watching() -> Iterator[Watch]:
+    """The caller's tapes do not see the calls of a trace. An observer makes them interceptable."""
+    watch, outer = _ModuleWatch(), current_scope.get()
+    token = current_scope.set(Scope((ForwardHooks(),), outer.metadata, interceptor=watch))  # type: ignore[arg-type]
+    abandoned = False
+    try:
+        yield watch
+    except _Abandon:
+        abandoned = True
+    finally:
+        current_scope.reset(token)
+        watch.undo_stores(abandoned)
+
+
+class Compiled(Shared):
+    """What `compile` gives: a module that runs its `step` as generated code."""
+
+    def __init__(self, step: Module) -> None:
+        self.step = step
+        self.name = step.name
+
+    def _new_state(self) -> Cache:
+        return Cache(self.step, self.name, _watching)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("step", "name"):
+            self._state = self._new_state()
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The step's result."""
+        return self._state.call(args, kwargs)
+
+    async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The step's result, from a worker thread if any module inside is blocking."""
+        modules = _tree(self.step)
+        if gradient_scope.get().tracing or any(map(_needs_its_call, modules)):
+            return await self.step.acall(*args, **kwargs)
+        if any(map(_blocks, modules)):
+            return await run_in_thread(partial(self._state.call, args, kwargs))
+        return self._state.call(args, kwargs)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The Python code that a call with these arguments runs, forward and backward."""
+        program = self._state.program(args, kwargs)
+        if program is None:
+            raise UsageError(
+                f"{self.name} runs eagerly, so it has no generated code. It returns no tensor, or "
+                "a module inside has hooks, is external, waits, or stores a tensor."
+            )
+        return program.source()
+
+
+class _CompiledFunction(Compiled):
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """So that it can decorate a method."""
+        return self if instance is None else MethodType(self, instance)
+
+
+def compile(f: Callable[..., Any]) -> Compiled:
+    """Run a function or a module as generated NumPy code: one node, and one entry, on a tape.
+
+    The first call traces `f` on tensors that have its arguments' shapes and dtypes but no values,
+    so a branch on a value raises. Arrays and tensors are inputs; any other argument is fixed, and
+    a new value of it traces again, as does a new shape. Parameters, buffers, random draws and the
+    training mode stay live. While a module inside has hooks or is external, `f` runs eagerly.
+
+    Args:
+        f: It returns tensors, alone or in tuples, lists and dicts.
+
+    Returns:
+        A module with the state keys and paths of `f`. Its `step` is the module that it runs, and
+        its `source(*args, **kwargs)` is the code for such a call.
+    """
+    if isinstance(f, Module):
+        return Compiled(f)
+    if not callable(f):
+        raise UsageError(f"compile takes a function or a module, not {type(f).__name__}.")
+    if is_async(f):
+        raise UsageError(f"{name_of(f)} is async. Compile the plain numeric code inside it.")
+    compiled = _CompiledFunction(as_module(f))
+    vars(compiled).update(__name__=compiled.name, __doc__=f.__doc__)
+    return compiled
