@@ -10,11 +10,13 @@ from msgflux.errors import OutOfRangeError, UsageError
 
 
 def _within(indices: Any, size: int, what: str, allowed: int | None) -> Any:
-    if indices.size and (indices.min() < 0 or indices.max() >= size):
+    native = indices.astype(np.intp, copy=False)
+    # Read without its sign, a negative index is huge, so one pass checks both ends.
+    if native.size and np.maximum.reduce(native.view(np.uintp), None) >= size:
         bad = indices[((indices < 0) | (indices >= size)) & (indices != allowed)]
         if bad.size:
             raise OutOfRangeError(f"{what} {bad.flat[0]} is outside the range 0 to {size - 1}.")
-    return indices.astype(np.intp, copy=False)
+    return native
 
 
 # An operation, so that the check also runs on indices that are computed later.

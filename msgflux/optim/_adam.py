@@ -1,5 +1,6 @@
 """Adam, with either kind of weight decay."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 
 from msgflux.errors import ArgumentError
 from msgflux.nn._parameter import Parameter
-from msgflux.optim._optimizer import Optimizer, finite, flag
+from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
+
+_FLUSH_EVERY = 64  # steps
 
 
 def _betas(name: str, value: Any) -> tuple[float, float]:
@@ -20,6 +23,24 @@ def _betas(name: str, value: Any) -> tuple[float, float]:
     except (TypeError, ValueError):
         pass
     raise ArgumentError(f"{name} must be two numbers, each from 0 to below 1, not {value!r}.")
+
+
+@functools.lru_cache(maxsize=8)  # the parameters of one step share them
+def _factors(
+    beta1: float, beta2: float, eps: float, lr: float, step: int, dtype: np.dtype[Any]
+) -> tuple[NDArray[Any], ...]:
+    """A step's numbers as arrays, which NumPy would otherwise convert at each use."""
+    # Both bias corrections are folded in, which saves passes over the arrays.
+    correction = math.sqrt(1 - beta2**step)
+    rate = lr * correction / (1 - beta1**step)
+    numbers = beta1, 1 - beta1, beta2, 1 - beta2, eps * correction, rate
+    return tuple([np.array(number, dtype) for number in numbers])
+
+
+def _flush(mean: NDArray[Any]) -> None:
+    """With no gradient, a mean decays into the denormals, which are slow, and sticks there."""
+    if mean.itemsize >= 4:  # those of float16 are large enough to matter
+        mean *= np.abs(mean) >= np.finfo(mean.dtype).tiny
 
 
 class Adam(Optimizer):
@@ -40,6 +61,7 @@ class Adam(Optimizer):
     amsgrad: bool
 
     _kind = "Adam"
+    _decoupled: ClassVar = False  # whether the decay shrinks the parameter itself
     _checks: ClassVar = {
         "lr": finite,
         "betas": _betas,
@@ -66,41 +88,44 @@ class Adam(Optimizer):
         )
 
     def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
-        if self.weight_decay:
-            decay = value * self.weight_decay
-            decay += grad
-            grad = decay
-        change = self._change(grad, state)
-        return np.subtract(value, change, out=change)
-
-    def _change(self, grad: NDArray[Any], state: dict[str, Any]) -> NDArray[Any]:
-        """What to take from the parameter, in a new array."""
-        work = np.empty(grad.shape, grad.dtype)
+        result = np.empty(grad.shape, grad.dtype)
         if not state:
-            state.update(step=0, exp_avg=np.zeros_like(work), exp_avg_sq=np.zeros_like(work))
-        state["step"] += 1
-        (beta1, beta2), mean, square = self.betas, state["exp_avg"], state["exp_avg_sq"]
-        mean *= beta1
-        mean += np.multiply(grad, 1 - beta1, out=work)
-        square *= beta2
-        square += np.multiply(np.multiply(grad, 1 - beta2, out=work), grad, out=work)
-        if self.amsgrad:
-            if "max_exp_avg_sq" not in state:
-                state["max_exp_avg_sq"] = np.zeros_like(work)
-            square = np.maximum(state["max_exp_avg_sq"], square, out=state["max_exp_avg_sq"])
-        # Both bias corrections are folded into numbers, which saves passes over the arrays.
-        correction = math.sqrt(1 - beta2 ** state["step"])
-        np.sqrt(square, out=work)
-        work += self.eps * correction
-        np.divide(mean, work, out=work)
-        work *= self.lr * correction / (1 - beta1 ** state["step"])
-        return work
+            state.update(step=0, exp_avg=np.zeros_like(result), exp_avg_sq=np.zeros_like(result))
+        if self.amsgrad and "max_exp_avg_sq" not in state:
+            state["max_exp_avg_sq"] = np.zeros_like(result)
+        step = state["step"] = state["step"] + 1
+        means, squares = state["exp_avg"], state["exp_avg_sq"]
+        peaks = state["max_exp_avg_sq"] if self.amsgrad else squares
+        keep1, add1, keep2, add2, eps, rate = _factors(
+            self.betas[0], self.betas[1], self.eps, self._lr, step, grad.dtype
+        )
+        decay = self.weight_decay
+        for work, old, g, mean, square, peak in blocks(result, value, grad, means, squares, peaks):
+            if decay and self._decoupled:
+                old = old * (1 - self._lr * decay)
+            elif decay:
+                g = np.multiply(old, decay, work) + g
+            mean *= keep1
+            mean += np.multiply(g, add1, work)
+            square *= keep2
+            square += np.multiply(np.multiply(g, add2, work), g, work)
+            if self.amsgrad:
+                np.maximum(peak, square, out=peak)
+            np.sqrt(peak, work)
+            work += eps
+            np.divide(mean, work, work)
+            work *= rate
+            np.subtract(old, work, work)
+            if step % _FLUSH_EVERY == 0:
+                _flush(mean)
+        return result
 
 
 class AdamW(Adam):
     """`Adam`, except that each step shrinks the parameter itself by `lr * weight_decay`."""
 
     _kind = "AdamW"
+    _decoupled: ClassVar = True
 
     def __init__(
         self,
@@ -112,7 +137,3 @@ class AdamW(Adam):
         amsgrad: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
-
-    def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
-        change = self._change(grad, state)
-        return np.subtract(value * (1 - self.lr * self.weight_decay), change, out=change)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from msgflux.errors import ArgumentError, StateError, UsageError
 from msgflux.nn._arguments import count, number
 from msgflux.nn._parameter import Parameter
+
+_BLOCK_BYTES = 2**17
 
 
 def finite(name: str, value: Any) -> float:
@@ -23,6 +25,15 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ArgumentError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def blocks(*arrays: NDArray[Any]) -> Iterable[Sequence[NDArray[Any]]]:
+    """Matching views of arrays of one shape, small enough to stay in the cache for many passes."""
+    first = arrays[0]
+    if first.nbytes <= _BLOCK_BYTES:
+        return (arrays,)
+    rows = max(len(first) * _BLOCK_BYTES // first.nbytes, 1)
+    return ([one[start : start + rows] for one in arrays] for start in range(0, len(first), rows))
 
 
 class Optimizer:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from msgflux.errors import ArgumentError
 from msgflux.nn._parameter import Parameter
-from msgflux.optim._optimizer import Optimizer, finite, flag
+from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
 
 
 class SGD(Optimizer):
@@ -63,17 +63,20 @@ class SGD(Optimizer):
         return checked
 
     def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
-        work = np.empty_like(value)
-        if self.weight_decay:
-            grad = np.add(grad, np.multiply(value, self.weight_decay, out=work), out=work)
-        if self.momentum:
-            velocity = state.get("momentum_buffer")
-            if velocity is None:
-                velocity = state["momentum_buffer"] = grad.copy()
-            else:
+        result = np.empty_like(value)
+        first = self.momentum and not state
+        if first:
+            state["momentum_buffer"] = np.empty_like(value)
+        velocities = state.get("momentum_buffer", result)  # unused without momentum
+        for work, old, g, velocity in blocks(result, value, grad, velocities):
+            if self.weight_decay:
+                g = np.add(g, np.multiply(old, self.weight_decay, work), work)
+            if first:
+                velocity[...] = g
+            elif self.momentum:
                 velocity *= self.momentum
-                velocity += (
-                    np.multiply(grad, 1 - self.dampening, out=work) if self.dampening else grad
-                )
-            grad = np.add(grad, velocity * self.momentum, out=work) if self.nesterov else velocity
-        return np.subtract(value, np.multiply(grad, self.lr, out=work), out=work)
+                velocity += np.multiply(g, 1 - self.dampening, work) if self.dampening else g
+            if self.momentum:
+                g = np.add(g, velocity * self.momentum, work) if self.nesterov else velocity
+            np.subtract(old, np.multiply(g, self._lr, work), work)
+        return result

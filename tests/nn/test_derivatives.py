@@ -23,6 +23,11 @@ def with_weights(layer):
     return function
 
 
+def pooled(bags):
+    layer = with_weights(nn.EmbeddingBag(1, 1))
+    return lambda table: layer(bags, np.sin(table))
+
+
 def seeded(function):
     def again(*args):
         mf.manual_seed(3)
@@ -39,6 +44,10 @@ CASES = {
     "LayerNorm": (with_weights(nn.LayerNorm(4)), (2, 4), (4,), (4,)),
     "LayerNorm, one row": (nn.LayerNorm(3, 0.5, False), (3,)),
     "LayerNorm, two axes": (with_weights(nn.LayerNorm((2, 2), bias=False)), (3, 2, 2), (2, 2)),
+    "EmbeddingBag": (pooled([[2, 0, 2], [], [1]]), (3, 2)),
+    "EmbeddingBag, odd width": (pooled([[2, 0, 2], [1]]), (4, 3)),
+    "EmbeddingBag, long bags": (pooled([np.arange(4000) % 3, [], [1]]), (3, 2)),
+    "ReLU, squared": (lambda x: F.relu(x) ** 2, (2, 3)),
     "Dropout": (seeded(nn.Dropout()), (2, 3)),
     **{
         f"{layer.name}{shape}": (layer, shape)
@@ -50,6 +59,8 @@ CASES = {
     "log_softmax": (F.log_softmax, (2, 3)),
     "log_softmax, first axis": (lambda x: F.log_softmax(x, 0), (3, 2, 2)),
     "cross_entropy": (lambda x: F.cross_entropy(x, [2, 0]), (2, 3)),
+    "cross_entropy, ignored": (lambda x: F.cross_entropy(x, LABELS, label_smoothing=0.2), (3, 4)),
+    "cross_entropy, sum": (lambda x: F.cross_entropy(x, LABELS, reduction="sum") ** 2, (3, 4)),
     "cross_entropy, one row": (lambda x: F.cross_entropy(x, 1), (3,)),
     "cross_entropy, options": (
         lambda x, w: F.cross_entropy(x, LABELS, F.sigmoid(w), label_smoothing=0.2),

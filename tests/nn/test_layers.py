@@ -205,3 +205,23 @@ def test_attention_explains_what_does_not_fit():
     ]:
         with pytest.raises(ShapeError, match="Attention cannot take a query of shape"):
             F.scaled_dot_product_attention(*map(np.ones, shapes))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.longdouble])
+def test_relu_stops_even_an_infinite_gradient(dtype):
+    _, pull = mf.vjp(nn.ReLU(), np.array([-1, 0, -0.0, 2, 3, np.nan], dtype))
+    (grad,) = pull(np.array([np.inf, np.nan, 1, -np.inf, -2, 5], dtype))
+    assert grad.tolist() == [0, 0, 0, -np.inf, -2, 5]
+
+
+@pytest.mark.parametrize("width", [7, 8])
+@pytest.mark.parametrize(("bags", "length"), [(5, 3000), (3000, 5)])
+def test_many_or_long_bags_are_a_product_with_their_counts(width, bags, length):
+    rng, layer = np.random.default_rng(0), nn.EmbeddingBag(50, width, mode="sum", dtype=float)
+    indices, seed = rng.integers(50, size=(bags, length)), rng.normal(size=(bags, width))
+    counts = np.array([np.bincount(bag, minlength=50) for bag in indices])
+    with mf.Tape(grad=True):
+        pooled = layer(indices)
+    pooled.backward(seed)
+    np.testing.assert_allclose(pooled.value(), counts @ layer.weight.value(), atol=1e-9)
+    np.testing.assert_allclose(layer.weight.grad, counts.T @ seed, atol=1e-9)

@@ -96,3 +96,17 @@ def test_nothing_is_broadcast_by_surprise(loss):
         loss(column, column, weight=row)
     with pytest.raises(ArgumentError, match="reduction"):
         loss(row, row, reduction="average")
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.3])
+@pytest.mark.parametrize("ignored", [-100, 1])
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_unit_weights_change_nothing(smoothing, ignored, reduction):
+    logits, labels = np.random.default_rng(0).normal(size=(4, 3)) * 5, [2, ignored, 0, 2]
+    options = {"label_smoothing": smoothing, "ignore_index": ignored, "reduction": reduction}
+    plain, weighted = (
+        mf.value_and_grad(F.cross_entropy)(logits, labels, weight, **options)
+        for weight in (None, np.ones(3))
+    )
+    for found, expected in zip(plain, weighted, strict=True):
+        np.testing.assert_allclose(found, expected, 1e-12, 1e-15)

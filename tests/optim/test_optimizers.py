@@ -158,3 +158,34 @@ def test_the_rate_is_checked_when_it_is_set():
     with pytest.raises(ArgumentError, match="lr"):
         optimizer.lr = -1
     assert optimizer.lr == 0.001
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(Adam, weight_decay=0.1, amsgrad=True),
+        AdamW,
+        partial(SGD, momentum=0.9, dampening=0.1, weight_decay=0.1),
+        partial(SGD, momentum=0.9, nesterov=True),
+    ],
+)
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_parameter_moves_exactly_as_its_rows_would(make, order):
+    start, *grads = np.random.default_rng(0).normal(size=(4, 101, 700))
+    whole, rows = nn.Parameter(np.array(start, order=order)), [nn.Parameter(row) for row in start]
+    optimizers = make([whole]), make(rows)
+    for grad in grads:
+        for parameter, part in zip([whole, *rows], [grad, *grad], strict=True):
+            parameter.grad = part
+        for optimizer in optimizers:
+            optimizer.step()
+    np.testing.assert_array_equal(whole.value(), [row.value() for row in rows])
+
+
+def test_a_mean_with_no_gradient_reaches_zero():
+    weight = nn.Parameter(np.ones(2, np.float32))
+    optimizer = Adam([weight])
+    for step in range(1000):
+        weight.grad = [step == 0, 1]
+        optimizer.step()
+    assert optimizer.state_dict()["state"][0]["exp_avg"].tolist() == [0, pytest.approx(1)]

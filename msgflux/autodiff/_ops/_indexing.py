@@ -7,7 +7,8 @@ The rest is a template, in which `ARRAY` marks their places.
 import enum
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ class _Mark(enum.Enum):
 
 ARRAY = _Mark.ARRAY
 Template = tuple[Any, ...]
+
+_BLOCK = 2**14  # elements
+_LONG_RUN = 2**11  # the elements summed into one row that repay a turn of a Python loop
+# Complex numbers add part by part, so two floats can be added for the price of one.
+_PAIRS: dict[Any, Any] = {np.dtype("f4"): np.dtype("c8"), np.dtype("f8"): np.dtype("c16")}
 
 
 def split_index(index: Any, *, read_masks: bool = True) -> tuple[Template, list[Any]]:
@@ -71,15 +77,38 @@ def _gather(x: Any, *arrays: Any, template: Template) -> Any:
     return x[join_index(template, arrays)]
 
 
+def _add_rows_at(result: Any, targets: Any, rows_of: Callable[[slice], Any]) -> None:
+    """`np.add.at` for the rows of a new matrix, a few at a time so that they stay in the cache."""
+    if result.shape[1] % 2 == 0:
+        result = result.view(_PAIRS.get(result.dtype, result.dtype))
+    width = result.shape[1]
+    flat, columns = result.reshape(-1), np.arange(width)  # add.at is fast only on a flat array
+    starts, step = targets.astype(np.intp)[:, None] * width, _BLOCK // (width or 1) + 1
+    for start in range(0, len(targets), step):
+        part = slice(start, start + step)
+        rows = np.ascontiguousarray(rows_of(part)).reshape(-1).view(flat.dtype)
+        np.add.at(flat, (starts[part] + columns).reshape(-1), rows)
+
+
+def _sum_rows(x: Any, sources: Any, targets: Any, size: int) -> Any:
+    result = np.zeros((size, x.shape[1]), x.dtype)
+    if sources.size * x.shape[1] > size * _LONG_RUN and (targets[:-1] <= targets[1:]).all():
+        edges = np.searchsorted(targets, np.arange(size + 1)).tolist()
+        for row, (start, stop) in zip(result, pairwise(edges), strict=True):
+            np.add.reduce(x.take(sources[start:stop], 0), out=row)
+    else:
+        _add_rows_at(result, targets, lambda part: x.take(sources[part], 0))
+    return result
+
+
 def _scatter_add(values: Any, *arrays: Any, template: Template, shape: tuple[int, ...]) -> Any:
     result = np.zeros(shape, values.dtype)
     if not arrays:
         result[template] = values
     elif template == (ARRAY,) and arrays[0].dtype.kind == "i" and len(shape) > 1:
-        # add.at is fast only on a flat array.
-        width = math.prod(shape[1:])
-        flat = arrays[0].reshape(-1, 1).astype(np.intp) * width + np.arange(width)
-        np.add.at(result.reshape(-1), flat.reshape(-1), values.reshape(-1))
+        indices, width = arrays[0].reshape(-1), math.prod(shape[1:])
+        rows = values.reshape(indices.size, width)
+        _add_rows_at(result.reshape(shape[0], width), indices, rows.__getitem__)
     else:
         np.add.at(result, join_index(template, arrays), values)
     return result
@@ -96,6 +125,14 @@ scatter_add: Linear = Linear(
     _scatter_add,
     lambda values, *arrays, template, shape: (shape, values.dtype),
     lambda g, values, *arrays, template, shape: gather(g, *arrays, template=template),
+)
+# Adds row `sources[i]` of a matrix to row `targets[i]` of `size` rows of zeros: a gather and a
+# scatter, without the large array between them.
+sum_rows: Linear = Linear(
+    "sum_rows",
+    _sum_rows,
+    lambda x, sources, targets, size: ((size, x.shape[1]), x.dtype),
+    lambda g, x, sources, targets, size: sum_rows(g, targets, sources, size=x.shape[0]),
 )
 
 

@@ -20,7 +20,19 @@ def _silu_partial(g: Any, out: Any, x: Any) -> Any:
     return g * (gate + np.minimum(out, np.finfo(x.dtype).max) * (1 - gate))
 
 
-_relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: np.where(x <= 0, 0, g))
+def _zero_where_off(g: Any, out: Any) -> Any:
+    bits = _BITS.get(g.dtype)
+    if bits is None:
+        return np.where(out == 0, 0, g)
+    # np.where is ten times slower on a random mask, and a product of floats makes NaN of 0 * inf.
+    return (g.view(bits) * out.astype(bool)).view(g.dtype)
+
+
+_BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
+_relu_slope: Elementwise = Elementwise(
+    "relu_slope", _zero_where_off, lambda d, _, g, out: _relu_slope(d, out), None, linear="first"
+)
+_relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: _relu_slope(g, out))
 _sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
 # Here and in the partial, an infinity is made finite before it meets a zero.
 _silu = Elementwise(

@@ -11,6 +11,7 @@ from msgflux.errors import ShapeError
 from msgflux.nn._arguments import choice, number
 from msgflux.nn._indices import indices_below
 from msgflux.nn.functional._activations import softplus
+from msgflux.nn.functional._cross_entropy import fused_cross_entropy
 from msgflux.nn.functional._operands import as_float, check_broadcasts, in_dtype_of
 from msgflux.nn.functional._softmax import log_softmax
 
@@ -41,18 +42,27 @@ def cross_entropy(
     smoothing = number("label_smoothing", label_smoothing, 0, 1)
     logits = as_float(input)
     labels: Any = target if isinstance(target, Tensor) else np.asarray(target)
-    axis = min(logits.ndim - 1, 1)
-    expected = logits.shape[:axis] + logits.shape[axis + 1 :]
-    soft = labels.dtype.kind == "f" and labels.shape == logits.shape
+    shape = logits.shape
+    axis = min(len(shape) - 1, 1)
+    expected = shape[:axis] + shape[axis + 1 :]
+    soft = labels.dtype.kind == "f" and labels.shape == shape
     if axis < 0 or not (soft or labels.shape == expected):
         raise ShapeError(
             f"cross_entropy cannot take logits of shape {logits.shape} with targets of shape "
             f"{labels.shape}{place()}: give one class index for each row, in shape {expected}."
         )
-    classes = logits.shape[axis]
+    classes = shape[axis]
     weights = None if weight is None else in_dtype_of(logits, weight)
     if weights is not None and weights.shape != (classes,):
         raise ShapeError(f"weight has shape {weights.shape}, but there are {classes} classes.")
+
+    if not soft:
+        labels = indices_below(classes, labels, "The label", allowed=ignore_index)
+        usual = len(shape) == 2 and weights is None and reduction != "none" and smoothing < 1
+        if usual and classes and logits.dtype.itemsize >= 4:
+            return fused_cross_entropy(  # type: ignore[no-any-return]
+                logits, labels, ignored=ignore_index, smoothing=smoothing, mean=reduction == "mean"
+            )
 
     costs: Any = -log_softmax(logits, axis)
     if soft:
@@ -61,7 +71,6 @@ def cross_entropy(
             shares = shares * (1 - smoothing) + smoothing / classes
         return _reduce(_over_classes(shares, costs, weights, axis), reduction)
 
-    labels = indices_below(classes, labels, "The label", allowed=ignore_index)
     counted = labels != ignore_index
     labels = np.where(counted, labels, 0)
     rows = np.indices(expected, sparse=True)

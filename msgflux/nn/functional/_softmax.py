@@ -41,7 +41,7 @@ def _same_shape(x: Any, axis: int) -> Any:
     return x.shape, x.dtype
 
 
-def _through_shares(d: Any, out: Any, axis: int) -> Any:
+def through_shares(d: Any, out: Any, axis: int) -> Any:
     """The Jacobian is symmetric, so this carries tangents and cotangents alike."""
     return out * (d - (d * out).sum(axis=axis, keepdims=True))
 
@@ -51,12 +51,12 @@ def _softmax_from(forward: Any) -> Fused:
         "softmax",
         forward,
         _same_shape,
-        lambda dx, out, x, axis: _through_shares(dx[0], out, axis),
-        lambda g, wanted, out, x, axis: (_through_shares(g, out, axis),),
+        lambda dx, out, x, axis: through_shares(dx[0], out, axis),
+        lambda g, wanted, out, x, axis: (through_shares(g, out, axis),),
     )
 
 
-_softmax = _softmax_from(_shares)
+fused_softmax = _softmax_from(_shares)
 masked_softmax = _softmax_from(_shares_or_zeros)  # a row that is all -inf gives zeros
 _log_softmax = Fused(
     "log_softmax",
@@ -73,7 +73,7 @@ def softmax(input: ArrayLike, axis: int = -1) -> Tensor:
     A score of `-inf` gets 0. A row with `inf`, or with nothing but `-inf`, gives NaN.
     """
     x = as_float(input)
-    return _softmax(x, axis=normalize_axis_index(axis, x.ndim))  # type: ignore[no-any-return]
+    return fused_softmax(x, axis=normalize_axis_index(axis, x.ndim))  # type: ignore[no-any-return]
 
 
 def log_softmax(input: ArrayLike, axis: int = -1) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._families import Constant
-from msgflux.autodiff._ops._indexing import ARRAY, scatter_add
+from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
 from msgflux.autodiff._random import generator
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import ArgumentError, ShapeError
@@ -135,12 +135,15 @@ class EmbeddingBag(_Table):
             indices, bags = indices[kept], bags[kept]
             weights = None if weights is None else weights[kept]
             lengths = np.bincount(bags, minlength=size)
-        rows: Any = self.weight[indices]
-        if weights is not None:
-            rows = rows * weights[:, None]
-        if self.mode == "max":
-            rows = np.where(_winners(rows, bags, size=size), rows, 0)
-        pooled = scatter_add(rows, bags, template=(ARRAY,), shape=(size, self.weight.shape[1]))
+        if weights is None and self.mode != "max":
+            pooled = sum_rows(self.weight, indices, bags, size=size)
+        else:
+            rows: Any = self.weight[indices]
+            if weights is None:
+                rows = np.where(_winners(rows, bags, size=size), rows, 0)
+            else:
+                rows = rows * weights[:, None]
+            pooled = scatter_add(rows, bags, template=(ARRAY,), shape=(size, self.weight.shape[1]))
         if self.mode == "mean":
             pooled = pooled / np.maximum(lengths, 1).astype(pooled.dtype)[:, None]
         return pooled  # type: ignore[no-any-return]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._families import Fused, dtype_of, total
-from msgflux.autodiff._gate import place
+from msgflux.autodiff._gate import apply, place
 from msgflux.autodiff._random import generator
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import ShapeError
@@ -15,9 +15,12 @@ from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 
+_ARRAYS = (Tensor, np.ndarray)
+_SMALL = 4096  # `dot` starts sooner than `@`, but clears its result first
+
 
 def _forward(x: Any, weight: Any, bias: Any) -> Any:
-    output = x @ weight.T
+    output = x.dot(weight.T) if x.size <= _SMALL and x.ndim <= 2 else x @ weight.T
     if output.dtype != bias.dtype:
         return output + bias
     output += bias
@@ -81,17 +84,16 @@ class Linear(Module):
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Take shape `(..., in_features)` to `(..., out_features)`."""
-        x: Any = (
-            input if isinstance(input, Tensor | np.ndarray) else Tensor(input, self.weight.dtype)
-        )
-        if x.shape[-1:] != self.weight.shape[1:]:
+        weight, bias = self.weight, self.bias
+        x: Any = input if isinstance(input, _ARRAYS) else Tensor(input, weight.dtype)
+        if x.shape[-1:] != weight.shape[1:]:
             raise ShapeError(
-                f"A weight of shape {self.weight.shape} cannot take an input of shape {x.shape}"
+                f"A weight of shape {weight.shape} cannot take an input of shape {x.shape}"
                 f"{place() or ' in ' + self.name}: the last axes must be equal."
             )
-        if self.bias is None:
-            return x @ self.weight.T  # type: ignore[no-any-return]
-        return _affine(x, self.weight, self.bias)  # type: ignore[no-any-return]
+        if bias is None:
+            return x @ weight.T  # type: ignore[no-any-return]
+        return apply(_affine, (x, weight, bias), {})  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         bias = self.bias is not None
