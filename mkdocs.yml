@@ -1,5 +1,5 @@
 site_name: msgflux
-site_description: Async pipelines as modules, with one tape for their calls and gradients.
+site_description: Async pipelines as modules, with one tape for logs, traces, replay and gradients.
 
 nav:
   - Home: index.md
@@ -7,43 +7,60 @@ nav:
       - tutorials/forward-and-async.md
       - tutorials/hooks.md
       - tutorials/tape.md
-      - tutorials/service.md
-      - tutorials/agent.md
-      - tutorials/production.md
       - tutorials/gradients.md
-      - tutorials/digits.md
-      - tutorials/primitive.md
-      - tutorials/lazy.md
+      - tutorials/service.md
+      - tutorials/production.md
+      - tutorials/agent.md
+      - tutorials/replay.md
+      - tutorials/feedback.md
+      - More on gradients:
+          - tutorials/digits.md
+          - tutorials/lazy.md
+          - tutorials/primitive.md
   - How-to:
+      - how-to/from-pytorch.md
+      - how-to/from-langchain-or-dspy.md
       - how-to/call-an-api.md
-      - how-to/read-tapes.md
       - how-to/stream-events.md
+      - how-to/compile.md
+      - how-to/read-tapes.md
       - how-to/wrap-another-agent.md
-  - Explanation:
-      - explanation/concurrency.md
+      - how-to/compile.md
+      - how-to/scale.md
   - Reference:
-      - reference/modules.md
-      - reference/flow.md
-      - reference/http.md
-      - reference/runtime.md
-      - reference/tape.md
-      - reference/tape-files.md
-      - reference/observe.md
-      - reference/tensors.md
-      - reference/numpy.md
-      - reference/autodiff.md
-      - reference/layers.md
-      - reference/checkpoints.md
-      - reference/agents.md
-      - reference/models.md
-      - reference/testing.md
-      - reference/command-line.md
-      - reference/errors.md
+      - Pipelines:
+          - reference/modules.md
+          - reference/flow.md
+          - reference/runtime.md
+          - reference/http.md
+          - reference/agents.md
+          - reference/models.md
+          - reference/ray.md
+      - Recording and testing:
+          - reference/tape.md
+          - reference/observe.md
+          - reference/command-line.md
+          - reference/testing.md
+      - Gradients:
+          - reference/tensors.md
+          - reference/numpy.md
+          - reference/layers.md
+          - reference/autodiff.md
+      - File formats:
+          - reference/tape-files.md
+          - reference/checkpoints.md
+      - Limits and errors:
+          - reference/limits.md
+          - reference/errors.md
+  - Explanation:
+      - explanation/architecture.md
+      - explanation/concurrency.md
+      - performance.md
 
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -52,9 +69,11 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Switch to light mode}
 
+extra_css: [stylesheets/site.css]
+
 markdown_extensions:
   - admonition
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true}
 
@@ -67,6 +86,7 @@ plugins:
           options:
             docstring_style: google
             filters: ["!^_", "^__call__$"]
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true
