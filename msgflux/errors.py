@@ -16,6 +16,7 @@ __all__ = [
     "OutOfRangeError",
     "OverloadedError",
     "ReplayMismatch",
+    "ReplicaError",
     "ShapeError",
     "StateError",
     "StreamError",
@@ -113,6 +114,18 @@ class ToolDenied(ToolError):
 
 class MCPError(MsgfluxError, ConnectionError):
     """An MCP server cannot be reached, or did not answer a call."""
+
+
+class ReplicaError(MsgfluxError, ConnectionError, RuntimeError):
+    """A `Remote` has no replica to answer a call, or lost the one that had it.
+
+    Attributes:
+        retryable: Whether another attempt may succeed. `Retry` honours it.
+    """
+
+    def __init__(self, message: str, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
 
 
 class ReplayMismatch(MsgfluxError, RuntimeError):

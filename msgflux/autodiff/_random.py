@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,11 +21,34 @@ class _Stream:
         self.generator: Generator | None = None
 
     def __call__(self) -> Generator:
+        if (own := own_stream.get()) is not None:
+            return own()
         if self.generator is None:
             self.generator = np.random.default_rng()
         return self.generator
 
 
+class Branch:
+    """A stream for one call, which gives the same numbers in any process.
+
+    Splitting it off draws nothing from the current stream, but `manual_seed` decides it.
+    """
+
+    def __init__(self, seed: Any = None) -> None:
+        if seed is None:
+            child = generator().bit_generator.seed_seq.spawn(1)[0]  # type: ignore[attr-defined]
+            seed = child.entropy, child.spawn_key
+        self.seed = seed
+        self._made: dict[None, Generator] = {}
+
+    def __call__(self) -> Generator:
+        if not self._made:  # most calls draw nothing
+            sequence = np.random.SeedSequence(self.seed[0], spawn_key=self.seed[1])
+            self._made.setdefault(None, np.random.default_rng(sequence))
+        return self._made[None]
+
+
+own_stream: ContextVar[Branch | None] = ContextVar("msgflux.random", default=None)
 generator = _Stream()
 
 

@@ -6,7 +6,7 @@ own arithmetic is recorded or traced, which is all that higher derivatives take.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from time import perf_counter_ns
 from typing import Any
 
@@ -117,6 +117,29 @@ def _sum_of_squares(array: Any) -> float:
     return total
 
 
+class Later:
+    """What a rule returns if its cotangents are being computed elsewhere.
+
+    The sweep goes on until it needs them, so that several such rules run side by side.
+    """
+
+    def __init__(self, wait: Callable[[], Sequence[Any]]) -> None:
+        self.wait = wait
+
+
+def _collect(
+    owed: list[tuple[GradNode, Later]], cotangents: dict[int, Any], profile: Profile | None
+) -> None:
+    for node, later in owed:
+        if profile is not None:
+            profile._switch(node._call_id)
+        for source, part in zip(node.inputs, later.wait(), strict=True):
+            if source is not None and part is not None:
+                earlier = cotangents.get(source.key)
+                cotangents[source.key] = part if earlier is None else earlier + part
+    owed.clear()
+
+
 def pull_back(
     path: Path,
     cotangents: dict[int, Any],
@@ -131,8 +154,13 @@ def pull_back(
     With `linear`, the path is a traced linear map, and its transpose rules are used.
     """
     usual = not (lifted or linear)
+    owed: list[tuple[GradNode, Later]] = []
+    due = -1  # the newest key that is owed a cotangent
     for step in reversed(path.steps):
         key = step.key
+        if key <= due:
+            _collect(owed, cotangents, profile)
+            due = -1
         cotangent = cotangents.get(key)
         if cotangent is None:
             continue
@@ -151,6 +179,10 @@ def pull_back(
                 parts = primitive._pull(cotangent, output, values, wanted, **step._params)
             else:
                 parts = primitive._pull(cotangent, output, values, wanted)
+            if type(parts) is Later:
+                owed.append((step, parts))
+                due = max(due, *(source.key for source in inputs if source is not None))
+                parts = ()
             index = 0
             for part in parts:
                 if part is not None and wanted[index]:

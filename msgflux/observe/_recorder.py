@@ -120,6 +120,10 @@ class FlightRecorder(ForwardHooks):
         if self._show.values and (draft := self._drafts.get(call.id)) is not None:
             draft.tape()._on_event(call, type, data)
 
+    def _log_of(self, call: Call) -> Any:
+        draft = self._drafts.get(call.id)
+        return None if draft is None or draft.closed else draft.tape()._log
+
     def _wants(self, call: Call) -> bool:
         return (
             call.status == "error"

@@ -46,6 +46,9 @@ class ForwardHooks:
     def _propagate(self, headers: dict[str, str]) -> None:
         """Add the headers that let another process join this observer's trace."""
 
+    def _log_of(self, call: Call) -> Any:
+        """The call log that takes the entries which this call makes in another process, if any."""
+
 
 class Scope:
     """The sum of all the contexts that have been entered."""

@@ -146,6 +146,18 @@ def emit(data: Any, *, type: str = "progress") -> None:
     _deliver(listener, ticket, type, data)
 
 
+async def relay(event: Event) -> None:
+    """Pass on an event from another process, whose own tapes have seen it."""
+    listener = current_listener.get()
+    if listener is not None:
+        ticket = Ticket(listener.channel.room)
+        await ticket.acquire()
+        if event.type != "delta" or all(gate() for gate in listener.gates):
+            listener.channel.put(event, ticket)
+        else:
+            ticket.release()
+
+
 def _deliver(listener: Listener, ticket: Ticket, type: str, data: Any) -> None:
     if not isinstance(type, str) or not type or not type.isprintable():
         ticket.release()

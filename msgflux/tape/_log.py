@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import threading
 from collections.abc import Mapping
 from time import perf_counter_ns
@@ -121,6 +122,28 @@ class CallLog:
                     events.append([self._events, type, snapshot])
                 elif not events or events[-1][0] <= _MAX_EVENTS:
                     events.append([self._events, type, missing(data, "too many events")])
+
+    def adopt(self, call: Call, entries: list[Entry], dropped: int) -> None:
+        """Take finished entries, in start order, that were made elsewhere inside an open call."""
+        with self._lock:
+            if call.id not in self._open:
+                return
+            kept = entries[: max(0, self._max_entries - len(self.entries))]
+            self.dropped += dropped + len(entries) - len(kept)
+            events = []
+            for entry in kept:
+                self.by_id[entry.id] = entry
+                if entry._values is not None:
+                    self.classes.update(entry._values.classes)
+                    entry._values.classes = self.classes
+                    events += entry._values.data.get("events", ())
+            for event in sorted(events, key=lambda event: event[0]):
+                self._events += 1
+                event[0] = self._events
+            at = len(self.entries)
+            while kept and at and self.entries[at - 1].start_ns > kept[0].start_ns:
+                at -= 1
+            self.entries[at:] = heapq.merge(self.entries[at:], kept, key=lambda one: one.start_ns)
 
     def close(self) -> None:
         with self._lock:

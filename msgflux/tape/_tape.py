@@ -208,6 +208,9 @@ class Tape(ForwardHooks, AlsoAsync):
     def _on_event(self, call: Call, type: str, data: Any) -> None:
         self._log.event(call, type, data)
 
+    def _log_of(self, call: Call) -> CallLog:
+        return self._log
+
     def _take_metadata(self, metadata: Mapping[str, Any]) -> None:
         if metadata and metadata is not self._metadata_source:
             self._metadata_source = metadata

@@ -1,0 +1,92 @@
+"""A remote call as one node, whose backward is another call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from msgflux.autodiff._gate import apply
+from msgflux.autodiff._operator import Operator
+from msgflux.autodiff._sweep import Later
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import GradientError, ReplicaError
+from msgflux.ray._pool import Exchange, Pool
+from msgflux.ray._snapshot import Snapshot
+from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack
+from msgflux.runtime._modes import drive
+
+_ATTEMPTS = 3  # no `Retry` can wrap a backward pass, and it repeats no external call
+
+
+class _Finished(Operator):
+    """An operation whose result is already known, and which has no derivative."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, self._refuse, self._refuse)
+
+    def _refuse(self, /, *_: Any, **__: Any) -> NoReturn:
+        raise GradientError(
+            f"{self.name} gives first derivatives in reverse mode only. For forward mode or "
+            "higher orders, call the module itself, which is the Remote's `step`."
+        )
+
+    _push = _push_slots = _pull = _refuse
+
+
+class RemoteCall(_Finished):
+    """Holds all that a replica needs in order to run the call again."""
+
+    def __init__(
+        self, name: str, pool: Callable[[], Pool], snapshot: Snapshot, request: Packet, reply: Reply
+    ) -> None:
+        super().__init__(name)
+        self.outputs = len(reply.reached)
+        self._pool, self._snapshot, self._request = pool, snapshot, request.data
+        self._script, self._reached = reply.script, reply.reached
+
+    def record(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """Make the outputs, which no one else has seen yet, those of one node."""
+        arrays = tuple(output._data for output in outputs)
+        operands = [*self._snapshot.operands, *tracked(inputs)]
+        results = apply(self, operands, {}, arrays[0] if self.outputs == 1 else arrays)
+        for output, result in zip(outputs, self._each(results), strict=True):
+            output._source = result._source
+
+    def _each(self, value: Any) -> Sequence[Any]:
+        return [value] if self.outputs == 1 else value
+
+    def _pull(  # type: ignore[override]
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Sequence[Any], /
+    ) -> Any:
+        cotangents, outputs = self._each(cotangent), self._each(output)
+        arrays = [list(map(_array, group)) for group in (outputs, cotangents)]
+        work = pack((self._script, self._reached, *arrays, list(map(bool, wanted)))).data
+        wait = self._start(work, _ATTEMPTS)
+        if not isinstance(outputs[0], Tensor):
+            return Later(wait)
+        # This sweep is itself recorded, so mark the results as having no derivative.
+        operands = [one for one in (*cotangents, *values) if one is not None]
+        mark = _Finished(self.name)
+        return [None if part is None else apply(mark, operands, {}, part) for part in wait()]
+
+    def _start(self, work: bytes, attempts: int) -> Callable[[], Sequence[Any]]:
+        exchange = Exchange(self._pool(), self._snapshot, blocking=True)
+        drive(exchange.send("pull", self._request, work))
+
+        def wait() -> Sequence[Any]:
+            try:
+                with exchange:
+                    reply = Reply(*unpack(drive(exchange.receive()))[0])
+            except ReplicaError as error:
+                if attempts == 1 or not error.retryable:
+                    raise
+                return self._start(work, attempts - 1)()
+            if reply.error is not None:
+                raise reply.error
+            return reply.output  # type: ignore[no-any-return]
+
+        return wait
+
+
+def _array(value: Any) -> Any:
+    return value.value() if isinstance(value, Tensor) else value

@@ -1,0 +1,176 @@
+"""A module that runs on Ray actors."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from pickle import PicklingError
+from typing import Any, Self
+
+from msgflux.autodiff._node import UNTRACKED
+from msgflux.autodiff._random import Branch, own_stream
+from msgflux.autodiff._scope import current_scope as gradient_scope
+from msgflux.errors import ReplicaError
+from msgflux.nn._arguments import count
+from msgflux.nn.flow._base import Flow, Shared, call_step
+from msgflux.nn.flow._lambda import as_module
+from msgflux.ray._entries import Adoption
+from msgflux.ray._gradient import RemoteCall
+from msgflux.ray._pool import Exchange, Pool, running_ray
+from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack, unsendable
+from msgflux.runtime._bridge import _job
+from msgflux.runtime._call import annotate, current_call, next_call_id, trace_headers
+from msgflux.runtime._context import AlsoAsync, current_scope, process
+from msgflux.runtime._events import is_listening, relay
+from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime._loops import refuse_to_stall
+from msgflux.runtime._modes import SYNC, Mode
+
+_LOST = "remote.lost"  # on the entry of a call that lost its replica: whether it was retryable
+
+
+class _State:
+    def __init__(self) -> None:
+        self.pool: Pool | None = None
+        self.lock = threading.Lock()
+
+
+class Remote(Flow, Shared, AlsoAsync):
+    """Runs a module on Ray actors, and is called like the module.
+
+    Each call goes to the least busy replica. Entries, events, exceptions and gradients come back
+    as if it had run here. The module stays in this process too, as `step`: train, save and load
+    it as ever, and the replicas follow. Call `ray.init()` first. The replicas start on the first
+    call, or at the start of a `with` block, whose end closes them.
+
+    Args:
+        module: A module or a function. It must pickle, and so must its arguments and results.
+        replicas: How many actors run it.
+        **actor_options: For each actor, such as `num_cpus=1`. `max_restarts` defaults to -1,
+            which is no limit.
+
+    Raises:
+        ReplicaError: On a call, if Ray has not been started or the replica is lost.
+    """
+
+    _state: _State
+
+    def __init__(
+        self, module: Callable[..., Any], *, replicas: int = 1, **actor_options: Any
+    ) -> None:
+        self.step = as_module(module)
+        self.replicas = count("replicas", replicas)
+        self._options = actor_options
+        self._state = self._new_state()
+
+    def _new_state(self) -> _State:
+        return _State()
+
+    def close(self) -> None:
+        """End the replicas, and with them any calls under way. A later call starts new ones."""
+        with self._state.lock:
+            pool, self._state.pool = self._state.pool, None
+        if pool is not None:
+            pool.close()
+
+    def __enter__(self) -> Self:
+        self._pool()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def extra_repr(self) -> str:
+        options = {"replicas": self.replicas, **self._options}
+        # A runtime_env may hold keys.
+        return ", ".join(f"{k}={'...' if isinstance(v, dict) else v}" for k, v in options.items())
+
+    def _pool(self) -> Pool:
+        state = self._state
+        with state.lock:
+            if state.pool is None or not state.pool.is_current():
+                state.pool = Pool(running_ray(), self.replicas, self._options)
+            return state.pool
+
+    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if current_scope.get().interceptor or process.interceptor or gradient_scope.get().tracing:
+            return await self._run_here(mode, args, kwargs)
+        what = f"Remote({self.step.name})"
+        try:
+            if mode is SYNC and _job() is None and not is_listening():
+                refuse_to_stall(what)  # nothing can cancel this thread, so it needs no loop
+                return await self._run_there(args, kwargs, blocking=True)
+            return await mode.settle(self._run_there(args, kwargs, blocking=False), what)
+        except ReplicaError as error:
+            if not hasattr(error, "__notes__"):  # or it is the step's own, from the replica
+                annotate(**{_LOST: error.retryable})
+            raise
+
+    async def _run_here(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """In a replay, whose answers are here; or in a trace, which has no values to send."""
+        if gradient_scope.get().tracing:
+            return await call_step(self.step, mode, args, kwargs)
+        stream, timing = Branch(), recorded_timing() or {}
+        if _LOST in timing:
+            message = f"No replica of {self._describe_step()} answered when this was recorded."
+            raise ReplicaError(message, retryable=timing[_LOST])
+        token = own_stream.set(stream)
+        try:
+            return await call_step(self.step, mode, args, kwargs)
+        finally:
+            own_stream.reset(token)
+
+    async def _run_there(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, blocking: bool
+    ) -> Any:
+        pool = self._pool()
+        snapshot = pool.snapshot(self.step)
+        call, scope = current_call(), gradient_scope.get()
+        adoption = None if call is None else Adoption(call)
+        recording = scope.recording is not None and scope.recording.open
+        metadata, tapes = (
+            dict(current_scope.get().metadata),
+            adoption.settings() if adoption else [],
+        )
+        context = metadata, trace_headers(), tapes, Branch().seed, recording, scope.paused
+        try:
+            request = pack((args, kwargs, *context))
+        except (TypeError, AttributeError, ValueError, PicklingError) as error:
+            what = f"An argument of {self._describe_step()}, or the context's metadata,"
+            raise unsendable(what, error) from error
+
+        with Exchange(pool, snapshot, blocking=blocking) as exchange:
+            if is_listening():
+                answer = await _stream(exchange, request, adoption)
+            else:
+                await exchange.send("call", request.data)
+                answer = await exchange.receive()
+
+        fields, tensors = unpack(answer, plain=True)
+        reply = Reply(*fields)
+        if adoption is not None:
+            adoption.adopt(reply.traces, snapshot.modules)
+        outputs = tracked(tensors)
+        for output in outputs:  # copies, to which a gradient would flow in vain
+            output._source = None if scope.paused else UNTRACKED
+        if reply.error is not None:
+            raise reply.error
+        if reply.reached:
+            name = f"Remote({self._describe_step()})"
+            RemoteCall(name, self._pool, snapshot, request, reply).record(request.tensors, outputs)
+        return reply.output
+
+
+async def _stream(exchange: Exchange, request: Packet, adoption: Adoption | None) -> Any:
+    """The reply, after passing on the events that come before it."""
+    name = next_call_id()
+    try:
+        await exchange.send("stream", request.data, name)
+        while isinstance(answer := await exchange.receive(), tuple):
+            for event in unpack(answer[0], plain=True)[0]:
+                await relay(event if adoption is None else adoption.event(event))
+            exchange.follow("more", name)
+    except BaseException:
+        exchange.tell("abandon", name)
+        raise
+    return answer

@@ -1,0 +1,93 @@
+"""The actor. It keeps snapshots and open streams, and answers every call with pickled bytes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from msgflux.errors import UsageError
+from msgflux.ray._run import Version, backward, failure, forward
+from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, Request, pack, unpack, unsendable
+from msgflux.runtime._events import Channel, Listener, current_listener
+
+_KEPT = 2  # the newest snapshot, and one that a backward pass or a slow caller may still want
+_BUFFER = 64
+
+
+class Replica:
+    def __init__(self) -> None:
+        self._versions: dict[int, asyncio.Task[Version]] = {}
+        self._streams: dict[int, tuple[Channel, asyncio.Task[bytes]]] = {}
+
+    async def ping(self) -> None:
+        pass
+
+    async def call(self, key: int, data: bytes, weights: list[Any] | None = None) -> bytes:
+        return await self._with(key, weights, forward, data)
+
+    async def pull(self, key: int, data: bytes, work: bytes, weights: Any = None) -> bytes:
+        return await self._with(key, weights, backward, data, work)
+
+    async def stream(self, key: int, data: bytes, name: int, weights: Any = None) -> Any:
+        """Start a call, and answer as `more` does."""
+        channel = Channel(_BUFFER)
+        current_listener.set(Listener(channel))
+        task = asyncio.create_task(self.call(key, data, weights))
+        task.add_done_callback(lambda _: channel.close(drop=False))
+        self._streams[name] = channel, task
+        return await self.more(name)
+
+    async def more(self, name: int) -> Any:
+        """The next events, as a tuple of one packet; after the last, the reply.
+
+        The caller asks only as fast as its reader reads, which holds the producer back.
+        """
+        if name not in self._streams:
+            return NO_STREAM
+        channel, task = self._streams[name]
+        try:
+            events = [await channel.get()]
+            while channel._events:
+                events.append(await channel.get())
+            if events[0] is not None:
+                return (pack(events).data,)
+        except BaseException as error:
+            await self.abandon(name)
+            if not isinstance(error, Exception):
+                raise
+            return failure(unsendable("An event", error))
+        self._streams.pop(name, None)
+        return await task
+
+    async def abandon(self, name: int) -> None:
+        if (stream := self._streams.pop(name, None)) is not None:
+            stream[0].close(drop=True)
+            stream[1].cancel()
+
+    async def _with(self, key: int, weights: Any, run: Any, data: bytes, *rest: bytes) -> bytes:
+        loading = self._versions.get(key)
+        if loading is None:
+            if weights is None:
+                return NO_WEIGHTS
+            if len(self._versions) >= _KEPT:
+                del self._versions[min(self._versions)]
+            loading = self._versions[key] = asyncio.create_task(_load(weights[0]))
+        try:
+            version = loading.result() if loading.done() else await asyncio.shield(loading)
+            fields, tensors = unpack(data)
+        except Exception as error:
+            if loading.done() and loading.exception() is error:
+                self._versions.pop(key, None)
+            return failure(
+                UsageError(
+                    f"A replica cannot unpickle the module or its arguments ({error!r}). Install "
+                    "the same code on every node, or send it with Ray's runtime_env."
+                )
+            )
+        work: Coroutine[Any, Any, bytes] = run(version, Request(*fields), tensors, *rest)
+        return await work
+
+
+async def _load(reference: Any) -> Version:
+    return Version(*unpack(await reference))

@@ -1,0 +1,86 @@
+"""One version of a module, as its replicas get it."""
+
+from __future__ import annotations
+
+import itertools
+from operator import is_
+from typing import Any
+
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import UsageError
+from msgflux.nn._module import Module
+from msgflux.nn._tree import surveyed
+from msgflux.nn.flow._base import Wrapper
+from msgflux.ray._wire import can_pack, pack, tracked
+
+_CACHES = ("_survey", "_path_index")
+_next_key = itertools.count(1).__next__
+
+
+class Snapshot:
+    """A pickled module, and the means to tell that the original has moved on.
+
+    A replica never changes a version's weights, so a call, and later its backward, sees one set.
+
+    Attributes:
+        operands: The tensors in it that need gradients.
+        reference: Its place in the object store.
+    """
+
+    def __init__(self, ray: Any, step: Module) -> None:
+        self.name = step._describe_step() if isinstance(step, Wrapper) else step.name
+        self.key = _next_key()
+        self._attributes = _attributes(step)
+        self.modules = list(step.modules())
+        try:
+            data, self._tensors = pack(self.modules)
+        except Exception as error:
+            raise _unpicklable(step, error) from error
+        self._weights = _weights(self._tensors)
+        self.operands = tracked(self._tensors)
+        self.reference = ray.put(data)
+
+    def is_of(self, step: Module) -> bool:
+        """Arrays and hooks are replaced, never written into, so identity tells."""
+        return _same(self._weights, _weights(self._tensors)) and _same(
+            self._attributes, _attributes(step)
+        )
+
+
+def _same(before: list[Any], now: list[Any]) -> bool:
+    return len(before) == len(now) and all(map(is_, before, now))
+
+
+def _weights(tensors: list[Tensor]) -> list[Any]:
+    return [part for tensor in tensors for part in (tensor._data, tensor._source)]
+
+
+def _attributes(step: Module) -> list[Any]:
+    """Every value that a module in the tree holds: buffers, modes, hooks and configuration."""
+    found: list[Any] = []
+    stack, seen = [step], set()
+    while stack:
+        module = stack.pop()
+        found.append(module)
+        if id(module) not in seen:
+            seen.add(id(module))
+            survey = surveyed(module)
+            found += [value for name, value in vars(module).copy().items() if name not in _CACHES]
+            for member in survey.parameters:
+                found += member.value, member.value._data
+            stack += [child.value for child in survey.children]
+    return found
+
+
+def _unpicklable(step: Module, error: Exception) -> UsageError:
+    culprit = ""
+    for path, module in reversed(list(step.named_modules(step.name))):  # the innermost first
+        state = module.__getstate__()
+        attributes = state if isinstance(state, dict) else {}
+        if name := next((key for key, value in attributes.items() if not can_pack(value)), None):
+            culprit = f" because of {path}.{name}"
+            break
+    return UsageError(
+        f"{step.name} cannot be pickled{culprit}, so it cannot be sent to a replica ({error}). "
+        "Make locks, files and connections on first use, and leave them out in __getstate__."
+    )

@@ -1,0 +1,162 @@
+"""What passes between a caller and a replica, and how it is pickled.
+
+Both sides list the tensors in a message in the same order, wherever they sit in it. That is how a
+gradient finds its way back to a parameter, or to a tensor inside an argument.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import pickle
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from msgflux.autodiff._node import UNTRACKED, Leaf
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import UsageError
+from msgflux.tape._entry import Entry
+from msgflux.tape._redact import Redactor
+
+NO_WEIGHTS = b"no weights"  # in place of a reply: send them, and ask again
+NO_STREAM = b"no stream"  # likewise: the replica has restarted since the last events
+
+TapeSettings = tuple[bool, bool, int, Redactor]  # values, messages, max_entries, redactor
+
+
+class Request(NamedTuple):
+    """One call. It travels as a plain tuple, which pickles faster, and so does a reply."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    metadata: dict[str, Any]
+    headers: dict[str, str]
+    tapes: list[TapeSettings]
+    seed: Any
+    recording: bool
+    paused: bool
+
+
+class Trace(NamedTuple):
+    """What one of the caller's tapes would have seen."""
+
+    entries: list[Entry]
+    dropped: int
+    modules: dict[int, int]  # from a `module_id` to that module's place in the snapshot
+
+
+class Reply(NamedTuple):
+    """The outcome of a call.
+
+    Attributes:
+        script: For a call that has gradients, the pickled entries that answer its external calls.
+        reached: For each output that has gradients, the operands that it depends on.
+    """
+
+    output: Any = None
+    error: BaseException | None = None
+    traces: tuple[Trace, ...] = ()
+    script: bytes = b""
+    reached: tuple[frozenset[int], ...] = ()
+
+
+class Packet(NamedTuple):
+    data: bytes
+    tensors: list[Tensor]
+
+
+def pack(value: Any) -> Packet:
+    file = io.BytesIO()
+    pickler = _pickler()(file, pickle.HIGHEST_PROTOCOL)
+    pickler.tensors = []
+    pickler.dump(value)
+    return Packet(file.getvalue(), pickler.tensors)
+
+
+def unpack(data: bytes, *, plain: bool = False) -> tuple[Any, list[Tensor]]:
+    """The value and its tensors. With `plain`, a parameter comes as an ordinary tensor."""
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.tensors, unpickler.plain = [], plain
+    return unpickler.load(), unpickler.tensors
+
+
+def tracked(tensors: list[Tensor]) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor.requires_grad]
+
+
+def can_pack(value: Any) -> bool:
+    try:
+        pack(value)
+    except Exception:
+        return False
+    return True
+
+
+def unsendable(what: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"{what} cannot be pickled, so it cannot pass between processes ({error}). Use plain "
+        "data, such as a path in place of an open file."
+    )
+
+
+@functools.cache
+def _pickler() -> Any:
+    from ray.cloudpickle import CloudPickler
+
+    class Pickler(CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Tensor):
+                self.tensors.append(value)
+                flags = value.requires_grad, value._source is UNTRACKED
+                return _tensor, (type(value), value.value(), *flags)
+            if isinstance(value, BaseException) and _pickles_as_built_in(type(value)):
+                return _reduce_error(value)
+            return super().reducer_override(value)
+
+    return Pickler
+
+
+class _Unpickler(pickle.Unpickler):
+    tensors: list[Tensor]
+    plain: bool
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__ and name == _tensor.__name__:
+            return functools.partial(_tensor, into=self.tensors, plain=self.plain)
+        return super().find_class(module, name)
+
+
+def _tensor(
+    kind: type[Tensor], data: Any, leaf: bool, untracked: bool, *, into: list[Tensor], plain: bool
+) -> Tensor:
+    tensor = object.__new__(Tensor if plain else kind)
+    tensor._data, tensor._source = data, Leaf() if leaf else UNTRACKED if untracked else None
+    into.append(tensor)
+    return tensor
+
+
+def _pickles_as_built_in(kind: type) -> bool:
+    owner = next(c for c in kind.__mro__ if {"__reduce__", "__reduce_ex__"} & vars(c).keys())
+    return owner.__module__ == "builtins"
+
+
+def _reduce_error(error: BaseException) -> tuple[Any, ...]:
+    """Pickle would call the class with `args`, which few constructors of their own accept."""
+    reduced: Any = error.__reduce__()
+    _, args, *rest = reduced
+    state: Any = (rest and rest[0]) or {}
+
+    def portable(value: Any) -> Any:
+        return value if isinstance(value, BaseException) or can_pack(value) else repr(value)
+
+    arguments = type(error), tuple(map(portable, args))
+    return _error, arguments, {name: portable(value) for name, value in state.items()}
+
+
+def _error(kind: Any, args: tuple[Any, ...]) -> Any:
+    base: Any = next(c for c in kind.__mro__ if c.__module__ == "builtins")
+    error = base.__new__(kind, *args)
+    error.args = args
+    with suppress(TypeError):
+        base.__init__(error, *args)
+    return error

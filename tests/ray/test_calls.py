@@ -1,0 +1,176 @@
+import os
+import signal
+import threading
+
+import anyio
+import numpy as np
+import pytest
+
+import msgflux as mf
+import msgflux.nn as nn
+from msgflux.errors import EventLoopError, ReplicaError, UsageError
+from msgflux.ray import Remote
+from tests.ray.steps import Counted, Fragile, Hang, Meet, Refused, lines, network, note, wait_for
+from tests.support import until
+
+pytestmark = pytest.mark.ray
+
+X = np.arange(8, dtype=np.float32).reshape(2, 4)
+
+
+def test_a_plain_call_equals_the_local_one(remote):
+    model = network()
+    np.testing.assert_array_equal(remote(model)(X).value(), model(X).value())
+    assert remote(lambda a, *, b: (a + b, os.getpid() != a))(os.getpid(), b=0) == (
+        os.getpid(),
+        True,
+    )
+
+
+@pytest.mark.anyio
+async def test_calls_go_to_the_least_busy_replica(remote, tmp_path):
+    step = remote(Meet(tmp_path / "log"))
+    assert [y.item() for y in await nn.Map(step).acall([1, 2])] == [2, 4]
+    assert len(set(lines(tmp_path / "log"))) == 2
+    with pytest.raises(EventLoopError, match="acall"):
+        step(1)
+
+
+def test_a_version_travels_once(remote, tmp_path):
+    model = network()
+    model.counted = Counted(tmp_path / "log")
+    step = remote(model)
+    for version in (1, 2):
+        for _ in range(3):
+            nn.Map(step)([X] * 8)
+        assert len(lines(tmp_path / "log")) == 2 * version
+        model.load_state_dict(network().state_dict())
+
+
+def test_replicas_follow_weights_buffers_modes_and_hooks(remote):
+    class Shows(nn.Module):
+        def __init__(self):
+            self.weights = [nn.Parameter(1.0)]
+            self.register_buffer("label", "a")
+
+        def forward(self):
+            return self.weights[0].item(), self.label, self.training
+
+    model = Shows()
+    step = remote(model)
+    assert step() == (1, "a", True)
+    step.load_state_dict({"weights.0": np.array(2.0), "label": "b"})
+    assert step() == (2, "b", True)
+    model.weights[0] = nn.Parameter(3.0)
+    assert step() == (3, "b", True)
+    model.eval()
+    assert step() == (3, "b", False)
+    with model.register_forward_hook(lambda *_: "hooked"):
+        assert step() == "hooked"
+    assert step() == (3, "b", False)
+
+
+def test_errors_come_back_as_their_own_class(remote, tmp_path):
+    def refuse():
+        raise Refused(code=7, lock=threading.Lock())
+
+    with pytest.raises(Refused) as caught:
+        remote(refuse)()
+    assert (type(caught.value), str(caught.value)) == (Refused, "refused with 7")
+    assert caught.value.code == 7
+    assert "in refuse" in caught.value.__notes__[-1]
+    with pytest.raises(FileNotFoundError) as missing:
+        remote(os.stat)(str(tmp_path / "none"))
+    assert (missing.value.errno, missing.value.filename) == (2, str(tmp_path / "none"))
+
+
+def test_what_cannot_be_pickled_is_named(remote):
+    model = network()
+    model[0].lock = threading.Lock()
+    with pytest.raises(UsageError, match=r"because of Sequential\.0\.lock.*__getstate__"):
+        remote(model)(X)
+    with pytest.raises(UsageError, match=r"An argument of str.*plain data"):
+        remote(str)(threading.Lock())
+    with pytest.raises(UsageError, match="result cannot be pickled"):
+        remote(lambda: threading.Lock())()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("from_thread", [False, True])
+async def test_cancelling_the_caller_cancels_the_replica(remote, tmp_path, from_thread):
+    step, log = remote(Hang()), tmp_path / "log"
+    caller = nn.Lambda(lambda log: step(log)) if from_thread else step
+    async with anyio.create_task_group() as group:
+        group.start_soon(caller.acall, log)
+        await until(lambda: lines(log))
+        group.cancel_scope.cancel()
+    await until(lambda: "stopped" in lines(log))
+
+
+@pytest.mark.anyio
+async def test_a_slow_reader_holds_the_replica_back_and_leaving_stops_it(remote, tmp_path):
+    log = tmp_path / "log"
+    async with mf.astream(remote(Hang()), log, 10_000, buffer=1) as stream:
+        assert [(await anext(stream)).data for _ in range(100)] == list(range(100))
+    await until(lambda: "stopped" in lines(log))
+    assert len(lines(f"{log}.sent")) <= 100 + 1 + 2 * 64
+
+
+@pytest.mark.anyio
+async def test_a_delta_from_a_replica_commits_the_attempt(remote):
+    def speak():
+        mf.emit("a", type="delta")
+        raise Refused(code=1)
+
+    async with mf.astream(nn.Retry(remote(speak), backoff=0)) as stream:
+        assert (await anext(stream)).data == "a"
+        with pytest.raises(Refused):
+            await anext(stream)
+
+
+def test_a_killed_replica_gives_a_retryable_error(remote, tmp_path):
+    log = tmp_path / "log"
+
+    def kill():
+        wait_for(lambda: lines(log))
+        os.kill(int(lines(log)[0]), signal.SIGKILL)
+
+    step = remote(Hang())
+    with pytest.raises(ReplicaError, match=r"Hang was lost in mid-call.*nn.Retry") as caught:
+        nn.Parallel(lambda: step(log), kill)()
+    assert caught.value.retryable
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_under_retry_all_items_finish_and_the_replica_has_the_current_weights(
+    cluster, tmp_path, replicas
+):
+    model = Fragile(tmp_path / "fuse")
+    with Remote(model, replicas=replicas) as step:
+        assert step(5).item() == 5
+        model.weight.assign(3.0)
+        note(model.fuse, 400)
+        with mf.Tape() as tape:
+            results = nn.Map(nn.Retry(step))(range(1000))
+        assert [y.item() for y in results] == [3 * n for n in range(1000)]
+        assert {entry.error.type for entry in tape.entries if entry.error} == {"ReplicaError"}
+
+
+def test_a_replica_that_may_not_restart_ends_the_retries(cluster, tmp_path):
+    note(tmp_path / "fuse", 1)
+    with Remote(Fragile(tmp_path / "fuse"), max_restarts=0) as step:
+        with pytest.raises(ReplicaError, match="max_restarts") as caught:
+            nn.Retry(step, attempts=10)(1)
+        assert not caught.value.retryable
+
+
+def test_closing_ends_the_actors_and_their_calls(cluster, tmp_path):
+    step, log = Remote(Hang()), tmp_path / "log"
+
+    def close(log):
+        wait_for(lambda: lines(log))
+        step.close()
+
+    with pytest.raises(ReplicaError, match="was closed"):
+        nn.Parallel(nn.Retry(step), close)(log)
+    wait_for(lambda: not os.path.exists(f"/proc/{lines(log)[0]}"))
