@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 log = logging.getLogger("tickets")
 
-COLUMNS = ("text", "category")
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # how far down the header may be
 PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
@@ -58,14 +57,24 @@ def read_tickets(path: Path) -> list[Ticket]:
     Raises:
         TicketFileError: If the file is unreadable, has no tickets, or has a broken row.
     """
+    return [Ticket(*row) for row in _read(path, "text")]
+
+
+def read_labels(path: Path) -> dict[str, str]:
+    """Read the `request_id` and `category` columns in the same way. A later row for an id wins."""
+    return dict(_read(path, "request_id"))
+
+
+def _read(path: Path, key: str) -> list[tuple[str, str]]:
+    """Each row's cell in the column `key`, and its category."""
     try:
         lines = io.StringIO(_read_text(path), newline=None).readlines()
-        tickets = list(_parse(lines))
-        if not tickets:
+        rows = list(_parse(lines, key))
+        if not rows:
             raise TicketFileError("there are no tickets below the header")
     except TicketFileError as error:
         raise TicketFileError(f"{path}: {error}") from None
-    return tickets
+    return rows
 
 
 def _read_text(path: Path) -> str:
@@ -87,10 +96,11 @@ def _read_text(path: Path) -> str:
     return text.rstrip().removesuffix("```") if text.startswith("```") else text  # from a chat
 
 
-def _parse(lines: list[str]) -> Iterator[Ticket]:
-    start, delimiter, header = _find_header(lines)
+def _parse(lines: list[str], key: str) -> Iterator[tuple[str, str]]:
+    columns = key, "category"
+    start, delimiter, header = _find_header(lines, columns)
     for number, row in _rows(lines, start, delimiter):
-        if not any(row) or [_fold(cell) for cell in row[: len(header)]] == header:
+        if not any(row) or [_column(cell) for cell in row[: len(header)]] == header:
             continue
         if any(row[len(header) :]):
             raise TicketFileError(
@@ -98,14 +108,14 @@ def _parse(lines: list[str]) -> Iterator[Ticket]:
                 f"put double quotes around a text that contains {delimiter!r}"
             )
         cells = dict(zip(header, row, strict=False))
-        ticket = Ticket(cells.get("text", ""), _fold(cells.get("category", "")))
-        for column, value in zip(COLUMNS, ticket, strict=True):
+        values = cells.get(key, ""), _fold(cells.get("category", ""))
+        for column, value in zip(columns, values, strict=True):
             if not value:
                 raise TicketFileError(f"line {number} has no {column}; add it or delete the row")
-        yield ticket
+        yield values
 
 
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], columns: tuple[str, str]) -> tuple[int, str, list[str]]:
     """Return the header's line number, its delimiter and its column names."""
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if not filled:
@@ -117,17 +127,18 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
         for delimiter in delimiters:
             # One line at a time, so that a stray quote in a title cannot hide the header.
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            header = [_fold(cell) for cell in cells]
-            if not set(COLUMNS) <= set(header):
+            header = [_column(cell) for cell in cells]
+            if not set(columns) <= set(header):
                 continue
-            for column in COLUMNS:
+            for column in columns:
                 if header.count(column) > 1:
                     raise TicketFileError(f"line {number} names {column!r} twice; rename one")
             while not header[-1]:  # spreadsheets pad rows with empty cells
                 header.pop()
             return number, delimiter, header
     raise TicketFileError(
-        f"no header names both a 'text' and a 'category' column; the file begins {first[:80]!r}"
+        f"no header names both a {columns[0]!r} and a {columns[1]!r} column; "
+        f"the file begins {first[:80]!r}"
     )
 
 
@@ -154,3 +165,7 @@ def _tidy(cell: str) -> str:
 
 def _fold(name: str) -> str:
     return " ".join(_tidy(name).lower().split()).rstrip(".")
+
+
+def _column(name: str) -> str:
+    return re.sub("[ -]", "_", _fold(name))  # so "Request ID" is request_id
