@@ -85,6 +85,7 @@ class _ModuleWatch(Watch):
             super().enter(value, state)
             return
         self.eager = self.eager or _needs_its_call(value)
+        self.adopt(type(value).__module__)
         attributes = vars(value)
         self._before.append((value, attributes.copy()))
         for reader in _SWITCHES.values():
@@ -108,8 +109,11 @@ class _ModuleWatch(Watch):
             if name not in BOOKKEEPING and value is not before.get(name)
         ]
         stored = leaves_of([value for *_, value in changes])
-        if abandoned or any(isinstance(x, Tensor) and is_placeholder(x._data) for x in stored):
+        stores = any(isinstance(x, Tensor) and is_placeholder(x._data) for x in stored)
+        if stores:
             self.eager = True
+            self.forget()  # what it stores differs on every call
+        if stores or abandoned:
             for module, before, name, _ in changes:
                 if name in before:
                     setattr(module, name, before[name])
@@ -134,6 +138,8 @@ def _watching() -> Iterator[Watch]:
 
 class Compiled(Shared):
     """What `compile` gives: a module that runs its `step` as generated code."""
+
+    _state: Cache
 
     def __init__(self, step: Module) -> None:
         self.step = step

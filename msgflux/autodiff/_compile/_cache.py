@@ -16,7 +16,7 @@ from msgflux.autodiff._compile._watch import SCALARS, Watch
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._node import next_key
 from msgflux.autodiff._scope import Block, current_scope
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff._tensor import Tensor, as_tensor
 from msgflux.autodiff._trace import Trace
 from msgflux.errors import UsageError
 
@@ -32,13 +32,17 @@ class _Plan(NamedTuple):
     holds: Callable[[], bool]
     program: Program | None = None  # without one, the function itself runs
     result: Any = None
-    statics: Sequence[Any] = ()  # kept alive, since a signature may hold their ids
+    statics: Any = None  # kept alive, since a signature may hold their ids
 
 
 def _is_input(value: Any) -> bool:
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return value.dtype.kind in "fiub"
     return isinstance(value, Tensor)
+
+
+def _lift(value: Any) -> Any:
+    return as_tensor(value) if _is_input(value) else value
 
 
 def _describe(value: Any, inputs: list[Any]) -> Hashable:
@@ -89,6 +93,7 @@ class Cache:
         self._function, self._name, self._watching = function, name, watching
         self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
         self._lock = threading.Lock()
+        self._misses = 0
 
     def call(self, args: _Args, kwargs: _Kwargs) -> Any:
         scope = current_scope.get()
@@ -105,6 +110,8 @@ class Cache:
             program = plan.program
             seeds = program.first_seeds if program else None
         if program is None:
+            if plan.result is not None:  # an earlier call gave tensors, so this one must too
+                args, kwargs = map_leaves(_lift, (args, kwargs))
             return self._function(*args, **kwargs)
         if scope.recording is None and scope.stage is None and seeds is None:
             outputs = program.run(scope.paused, *inputs)
@@ -126,19 +133,25 @@ class Cache:
     ) -> _Plan:
         if not all(map(_is_input, inputs)):
             return _Plan(lambda: False)
-        plan = self._trace(inputs, args, kwargs)
-        if plan.holds():  # else the function has changed its own state, as it will next time
+        plan, watch = self._trace(inputs, args, kwargs)
+        kept, holds = plan, plan.holds()
+        # Once, another thread may have changed the state. Twice, it is the function that does.
+        self._misses = 0 if holds else self._misses + 1
+        if watch.drew() or self._misses > 1:
+            watch.forget()
+            kept, holds = plan._replace(holds=watch.guard(), program=None), True
+        if holds:
             with self._lock:
                 older = self._plans.pop(signature, ())
-                self._plans[signature] = (plan, *older)[:MAX_STATES]
+                self._plans[signature] = (kept, *older)[:MAX_STATES]
                 if len(self._plans) > MAX_SIGNATURES:
                     del self._plans[next(iter(self._plans))]
         return plan
 
-    def _trace(self, inputs: Sequence[Any], args: _Args, kwargs: _Kwargs) -> _Plan:
+    def _trace(self, inputs: Sequence[Any], args: _Args, kwargs: _Kwargs) -> tuple[_Plan, Watch]:
         trace, keys = Trace(abstract=True), [next_key() for _ in inputs]
         supply = iter(keys)
-        statics = [leaf for leaf in leaves_of((args, kwargs)) if not _is_input(leaf)]
+        statics = map_leaves(lambda leaf: None if _is_input(leaf) else leaf, (args, kwargs))
         outputs: list[Hashable] = []
 
         def enter(leaf: Any) -> Any:
@@ -157,13 +170,13 @@ class Cache:
 
         result = None
         with self._watching() as watch:
-            watch.add((self._function, *statics))
+            watch.add((self._function, *leaves_of(statics)))
             if not watch.eager:
                 with Block(record=True, stage=trace):
                     args, kwargs = map_leaves(enter, (args, kwargs))
                     result = map_leaves(leave, self._function(*args, **kwargs))
         if watch.eager or not outputs:
-            return _Plan(watch.guard(), statics=statics)
+            return _Plan(watch.guard(), statics=statics), watch
         borrowed = [not isinstance(value, Tensor) for value in inputs]
         program = Program(self._name, trace, keys, outputs, borrowed)
-        return _Plan(watch.guard(), program, result, statics)
+        return _Plan(watch.guard(), program, result, statics), watch

@@ -13,7 +13,7 @@ from msgflux.autodiff._trace import Operation
 
 def fingerprint(value: Any) -> Hashable:
     """Equal only for values that act alike, so 1, 1.0 and True differ, as do 0.0 and -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is float:
         return kind, value.hex()
     if value is None or kind in (int, bool, str, bytes) or isinstance(value, np.dtype):

@@ -11,6 +11,7 @@ from msgflux.autodiff._compile._passes import merge_repeats
 from msgflux.autodiff._families import Constant
 from msgflux.autodiff._graph import RecordedGraph
 from msgflux.autodiff._node import next_key
+from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Pending, resolve
 from msgflux.autodiff._recorder import GraphOperator
 from msgflux.autodiff._scope import Scope, current_scope
@@ -24,7 +25,7 @@ class Reverse(NamedTuple):
 
     operations: list[Operation]
     values: dict[Hashable, Any]
-    seeds: list[Hashable]
+    seeds: Sequence[Hashable]
     cotangents: list[Hashable | None]
 
 
@@ -71,16 +72,17 @@ def reverse(
 
 
 def _pull(
-    operation: Operation, given: Sequence[Any], primals: Mapping[Hashable, Any], flows: list[bool]
+    operation: Operation, given: list[Any], primals: Mapping[Hashable, Any], flows: list[bool]
 ) -> Sequence[Any]:
-    primitive, params = operation.primitive, operation.params
+    primitive: Operator = operation.primitive
+    params = operation.params
     operands = [primals[key] for key in operation.input_keys]
     outputs = [primals[key] for key in operation.output_keys]
 
-    def rule(given: Sequence[Any], outputs: Sequence[Any], operands: Sequence[Any]) -> Any:
+    def rule(given: list[Any], outputs: list[Any], operands: list[Any]) -> Sequence[Any]:
         if primitive.outputs == 1:
             return primitive._pull(given[0], outputs[0], operands, flows, **params)
-        return primitive._pull(list(given), tuple(outputs), operands, flows, **params)
+        return primitive._pull(given, tuple(outputs), operands, flows, **params)
 
     if not primitive._foreign or isinstance(primitive, GraphOperator):
         return rule(given, outputs, operands)

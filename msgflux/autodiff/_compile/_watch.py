@@ -15,6 +15,7 @@ import numpy as np
 
 from msgflux.autodiff._compile._passes import fingerprint
 from msgflux.autodiff._compile._source import Writer
+from msgflux.autodiff._compile._streams import Streams, is_stream
 from msgflux.autodiff._tensor import Tensor
 
 SCALARS = (int, float, str, bytes, type(None), np.generic, np.dtype)
@@ -68,8 +69,8 @@ def _same(now: Any, then: Any) -> bool:
     return fingerprint(now) == fingerprint(then)
 
 
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
+def _package(module: str | None) -> str:
+    return (module or "").partition(".")[0]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -99,6 +100,9 @@ class Watch:
     def __init__(self) -> None:
         self.eager = False
         self._facts: list[_Fact] = []
+        self._pinned: list[_Fact] = []
+        self._home: set[str] = set()  # the packages of the code that is being compiled
+        self._streams = Streams()
         self._seen: dict[int, Any] = {}
         self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already noted
         self._attributes = {"__call__"}
@@ -133,7 +137,7 @@ class Watch:
 
     def pin(self, reader: Reader, *place: Any) -> None:
         """Watch which object is in one place, without looking into it."""
-        self._facts.append(_Fact(reader, place, reader.read(*place), False, True))
+        self._pinned.append(_Fact(reader, place, reader.read(*place), False, True))
 
     def is_state(self, value: Any) -> bool:
         return isinstance(value, Tensor)
@@ -155,11 +159,13 @@ class Watch:
         elif isinstance(value, FunctionType):
             self._enter_function(value)
         elif isinstance(value, ModuleType | type):
-            if not _is_library(value.__module__ if isinstance(value, type) else value.__name__):
+            if self._is_users(value.__module__ if isinstance(value, type) else value.__name__):
                 self.follow(value, set())
+        elif is_stream(value):
+            self._streams.add(value)
         elif hasattr(value, "__dict__"):
             kind = type(value)
-            if kind.__name__ == "SimpleNamespace" or not _is_library(kind.__module__):
+            if kind.__name__ == "SimpleNamespace" or self._is_users(kind.__module__):
                 self.follow(value, set())
 
     def follow(self, owner: Any, noted: set[str], *names: str) -> None:
@@ -167,15 +173,28 @@ class Watch:
         self._objects.append((owner, noted))
         self._attributes.update(names)
 
+    def adopt(self, module: str | None) -> None:
+        """Count that Python module's package as users' code, even if it is an installed one."""
+        if _package(module) not in _LIBRARIES:
+            self._home.add(_package(module))
+
+    def drew(self) -> bool:
+        """Whether the function may have drawn random numbers that a graph would freeze."""
+        return "default_rng" in self._attributes or self._streams.moved()
+
+    def forget(self) -> None:
+        """Watch only what is pinned from here on."""
+        self._facts = []
+
     def guard(self) -> Callable[[], bool]:
-        """Call it after the trace. What the function changed by itself, such as a log, is let go."""
+        """Call it after the trace. What the function itself changed, such as a log, is let go."""
         changed = [fact for fact in self._facts if not (fact.is_state or fact.holds())]
         dropped = {id(fact) for fact in changed if not self._became_state(fact)}
         grown = {id(f.place[0]) for f in changed if f.reader is _LENGTH}
         writer = Writer(same=_same)
         tests = [
             _test(fact, writer)
-            for fact in self._facts
+            for fact in (*self._pinned, *self._facts)
             if fact.is_state or not (id(fact) in dropped or id(fact.place[0]) in grown)
         ]
         writer.lines += [
@@ -186,6 +205,11 @@ class Watch:
         ]
         return writer.define("holds", ()).function
 
+    def _is_users(self, module: str | None) -> bool:
+        package = _package(module)
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        return package in self._home or not (package in _LIBRARIES or "-packages" in file)
+
     def _became_state(self, fact: _Fact) -> bool:
         try:
             return self.is_state(fact.reader.read(*fact.place))
@@ -193,11 +217,14 @@ class Watch:
             return False
 
     def _enter_function(self, function: FunctionType) -> None:
-        if _is_library(function.__globals__.get("__name__")):
+        module = function.__globals__.get("__name__")
+        if not self._home:
+            self.adopt(module)
+        if not self._is_users(module):
             self.note(_ITSELF, getattr(function, "__wrapped__", None))
             return
         names, attributes = _names(function.__code__)
-        self._attributes |= attributes
+        self._attributes |= attributes | (names & {"default_rng"})
         for cell in function.__closure__ or ():
             self.note(_CELL, cell)
         for name in names:
@@ -210,7 +237,7 @@ class Watch:
             self.note(ITEM, vars(owner), name)
             return
         for base in (owner if is_class else type(owner)).__mro__:
-            if name in vars(base) and not _is_library(base.__module__):
+            if name in vars(base) and self._is_users(base.__module__):
                 if not is_class:
                     self.note(_HAS, vars(owner), name)
                 self.note(ITEM, vars(base), name)
