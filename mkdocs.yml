@@ -22,7 +22,6 @@ nav:
       - how-to/from-langchain-or-dspy.md
       - how-to/call-an-api.md
       - how-to/stream-events.md
-      - how-to/compile.md
       - how-to/read-tapes.md
       - how-to/wrap-another-agent.md
       - how-to/compile.md
@@ -84,12 +83,14 @@ plugins:
         python:
           paths: [.]
           options:
+            docstring_section_style: list
             docstring_style: google
             filters: ["!^_", "^__call__$"]
             line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false  # many are private
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
