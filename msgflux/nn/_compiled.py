@@ -25,7 +25,7 @@ from msgflux.nn.flow._race import Race
 from msgflux.runtime._bridge import run_in_thread
 from msgflux.runtime._call import Call
 from msgflux.runtime._callables import is_async, name_of
-from msgflux.runtime._context import ForwardHooks, Scope, current_scope
+from msgflux.runtime._context import ForwardHooks, Scope, current_scope, process
 
 # These have defaults on the class, so an instance may gain them later.
 _SWITCHES = {
@@ -152,6 +152,16 @@ class Compiled(Shared):
         super().__setattr__(name, value)
         if name in ("step", "name"):
             self._state = self._new_state()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the step, with this module's hooks and observers."""
+        if not (
+            kwargs or self._forward_hooks or current_scope.get().observers or process.observers
+        ):
+            output = self._state.shortcut(args)
+            if output is not None:
+                return output
+        return super().__call__(*args, **kwargs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The step's result."""

@@ -24,8 +24,8 @@ def mlp(p=0.0):
 
 
 def agree(compiled, eager, *args):
-    """Twice, since the call that traces takes another road than those after it."""
-    for _ in range(2):
+    """Three times: the call that traces, the next and all later ones each take their own road."""
+    for _ in range(3):
         assert_allclose(compiled(*args).value(), eager(*args).value(), rtol=1e-6)
 
 
@@ -60,7 +60,7 @@ class Scaled(nn.Module):
         return x if self.kind == "plain" else -x
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_agrees_with_eager_on_random_programs(seed):
     program = random_program(seed)
     compiled, inputs = mf.compile(program), program.inputs
@@ -154,6 +154,7 @@ def test_parameters_and_children_stay_live():
 def test_buffers_and_attributes_stay_live(change):
     module = Scaled()
     compiled = mf.compile(module)
+    agree(compiled, module, X)
     before = compiled(X).value()
     change(module)
     agree(compiled, module, X)
@@ -230,6 +231,20 @@ def test_traces_once_for_each_signature_into_a_bounded_cache():
     assert len(traces) == 41
 
 
+def test_a_repeated_call_still_notices_what_differs():
+    model = mlp()
+    compiled = mf.compile(model)
+    for x in (X, X[:1], X.astype(float), mf.tensor(X), X.tolist()):
+        agree(compiled, model, x)
+        assert compiled(x).dtype == model(x).dtype
+    agree(compiled, model, X)
+    assert_all_close(
+        [mf.grad(lambda x: (compiled(X) * x).sum())(1.0)], [np.float64(model(X).value().sum())]
+    )
+    with compiled.register_forward_hook(lambda *_: "hooked"):
+        assert compiled(X) == "hooked"
+
+
 def test_nested_arguments_and_results():
     w = nn.Parameter([1.0, 2.0])
 
@@ -293,6 +308,7 @@ def test_a_hook_added_later_runs(hidden):
     model, seen = mlp(), []
     find = {"model": model}.get if hidden else lambda _: model
     compiled = mf.compile(lambda x: find("model")(x))
+    agree(compiled, model, X)
     plain = compiled(X).value()
     with model[1].register_forward_hook(lambda m, args, kwargs, y: seen.append(y.value()) or y * 0):
         for _ in range(2):

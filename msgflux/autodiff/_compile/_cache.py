@@ -6,12 +6,13 @@ import copy
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff._compile._passes import fingerprint
 from msgflux.autodiff._compile._program import Program
+from msgflux.autodiff._compile._source import Writer, as_tuple
 from msgflux.autodiff._compile._watch import SCALARS, Watch
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._node import next_key
@@ -25,14 +26,44 @@ MAX_STATES = 4  # for each signature: training and evaluation, say
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
+_Shortcut = Callable[[_Args], Tensor | None]
 _TENSOR = object()  # marks where a tensor goes in a result
 
 
-class _Plan(NamedTuple):
-    holds: Callable[[], bool]
-    program: Program | None = None  # without one, the function itself runs
-    result: Any = None
-    statics: Any = None  # kept alive, since a signature may hold their ids
+class _Plan:
+    """What to do for one signature, while `holds()`. With no program, the function itself runs.
+
+    It keeps the fixed arguments alive, since the signature may hold their ids.
+    """
+
+    def __init__(
+        self,
+        holds: Callable[[], bool],
+        statics: Any = None,
+        result: Any = None,
+        program: Program | None = None,
+    ) -> None:
+        self.holds, self.statics, self.result, self.program = holds, statics, result, program
+        self.shortcut: _Shortcut | None = None
+
+
+def _shortcut(holds: Callable[[], bool], program: Program, args: _Args) -> _Shortcut:
+    """`Cache.call` for arrays like these, outside gradient tapes. For all else it gives `None`."""
+    writer = Writer(get_scope=current_scope.get, holds=holds, run=program.run)
+    names = [f"x{index}" for index in range(len(args))]
+    tests = [
+        f"type({x}) is {writer.refer(type(arg))} and {x}.shape == {writer.refer(arg.shape)} "
+        f"and {x}.dtype is {writer.refer(arg.dtype)}"
+        for x, arg in zip(names, args, strict=True)
+    ]
+    writer.lines += [
+        "scope = get_scope()",
+        f"if len(args) == {len(args)} and scope.recording is None and scope.stage is None:",
+        f"    {as_tuple(names)} = args",
+        f"    if {' and '.join([*tests, 'holds()'])}:",
+        f"        return run({', '.join(['scope.paused', *names])})[0]",
+    ]
+    return writer.define("shortcut", ["args"]).function
 
 
 def _is_input(value: Any) -> bool:
@@ -94,6 +125,7 @@ class Cache:
         self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
         self._lock = threading.Lock()
         self._misses = 0
+        self.shortcut: _Shortcut = lambda args: None  # for a call like the last one
 
     def call(self, args: _Args, kwargs: _Kwargs) -> Any:
         scope = current_scope.get()
@@ -115,6 +147,10 @@ class Cache:
             return self._function(*args, **kwargs)
         if scope.recording is None and scope.stage is None and seeds is None:
             outputs = program.run(scope.paused, *inputs)
+            if inputs is args and plan.result is _TENSOR:
+                self.shortcut = plan.shortcut = plan.shortcut or _shortcut(
+                    plan.holds, program, args
+                )
         else:
             outputs = program.record(inputs, seeds)
         if plan.result is _TENSOR:
@@ -139,7 +175,7 @@ class Cache:
         self._misses = 0 if holds else self._misses + 1
         if watch.drew() or self._misses > 1:
             watch.forget()
-            kept, holds = plan._replace(holds=watch.guard(), program=None), True
+            kept, holds = _Plan(watch.guard(), plan.statics, plan.result), True
         if holds:
             with self._lock:
                 older = self._plans.pop(signature, ())
@@ -176,7 +212,7 @@ class Cache:
                     args, kwargs = map_leaves(enter, (args, kwargs))
                     result = map_leaves(leave, self._function(*args, **kwargs))
         if watch.eager or not outputs:
-            return _Plan(watch.guard(), statics=statics), watch
+            return _Plan(watch.guard(), statics), watch
         borrowed = [not isinstance(value, Tensor) for value in inputs]
         program = Program(self._name, trace, keys, outputs, borrowed)
-        return _Plan(watch.guard(), program, result, statics), watch
+        return _Plan(watch.guard(), statics, result, program), watch
