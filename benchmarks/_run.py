@@ -6,10 +6,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks._measure import Row
+from benchmarks._measure import Row, Skipped
 
 FOLDER = Path(__file__).parent
 
@@ -19,37 +19,46 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
+@dataclass(frozen=True)
+class Result:
+    """A benchmark's rows, or else a note that says why there are none."""
+
+    rows: list[Row]
+    note: str = ""
+    failed: bool = False
+
+
 def names() -> list[str]:
     """Return the names of all benchmarks, without importing them or their peers."""
     return sorted(path.stem for path in FOLDER.glob("[!_]*.py"))
 
 
-def run(name: str) -> list[Row]:
-    """Run one benchmark. Whatever it prints goes to standard error.
-
-    Raises:
-        subprocess.CalledProcessError: If the benchmark fails.
-    """
+def run(name: str) -> Result:
+    """Run one benchmark. Whatever it prints goes to standard error."""
     with tempfile.TemporaryDirectory() as scratch:
-        results = Path(scratch, "rows.json")
-        subprocess.run(
+        results = Path(scratch, "result.json")
+        status = subprocess.call(
             [sys.executable, "-m", "benchmarks._run", name, results],
             cwd=FOLDER.parent,
             env=os.environ | ONE_THREAD,
             stdout=sys.stderr,
-            check=True,
         )
-        return [Row(**fields) for fields in json.loads(results.read_text())]
+        if status:
+            return Result([], f"Failed with exit status {status}.", failed=True)
+        found = json.loads(results.read_text())
+        return Result([Row(**fields) for fields in found["rows"]], found["note"])
 
 
 def _measure_here(name: str, results: str) -> None:
     try:
-        rows = list(importlib.import_module(f"benchmarks.{name}").rows())
+        result = Result(list(importlib.import_module(f"benchmarks.{name}").rows()))
     except ModuleNotFoundError as error:
         sys.exit(f"{name}: {error}; run `pip install -e . --group benchmarks`")
-    if not rows:
+    except Skipped as reason:
+        result = Result([], f"Skipped: {reason}.")
+    if not (result.rows or result.note):
         sys.exit(f"{name}: rows() yielded nothing")
-    Path(results).write_text(json.dumps([asdict(row) for row in rows]))
+    Path(results).write_text(json.dumps(asdict(result)))
 
 
 if __name__ == "__main__":

@@ -41,17 +41,15 @@ def rows() -> Iterator[Row]:
     jitted, jax_w, jax_y = jax.jit(jax.grad(chain(jax.numpy.tanh))), *jax.device_put((w, y))
     sides = {
         EAGER: partial(mf.grad(chain(np.tanh)), w, y),
+        COMPILED: partial(mf.grad(mf.compile(chain(np.tanh))), w, y),
         TORCH: lambda: torch.autograd.grad(torch_chain(torch_w, torch_y), torch_w)[0],
         HIPS: partial(autograd.grad(chain(autograd.numpy.tanh)), w, y),
         JAX: lambda: jitted(jax_w, jax_y).block_until_ready(),
     }
-    if hasattr(mf, "compile"):
-        sides[COMPILED] = partial(mf.grad(mf.compile(chain(np.tanh))), w, y)
     expected = sides[TORCH]().numpy()
     for name, run in sides.items():
         np.testing.assert_allclose(np.asarray(run()), expected, 1e-4, err_msg=name, strict=True)
 
     times = race({name: repeated(run, CALLS) for name, run in sides.items()}, CALLS)
     yield from against_peers(WORK, times, TARGETS)
-    if COMPILED in times:
-        yield Row(f"{WORK}, {COMPILED}", "msgflux, eager", times[COMPILED], times[EAGER], 0.6)
+    yield Row(f"{WORK}, {COMPILED}", "msgflux, eager", times[COMPILED], times[EAGER], 0.6)

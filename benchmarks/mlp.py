@@ -126,11 +126,10 @@ def training(sizes: Sizes, batch: int, steps: int, repeats: int, targets: Any) -
     ]
     sides = {
         EAGER: our_step(sizes, batches),
+        COMPILED: our_step(sizes, batches, compiled=True),
         TORCH: torch_step(sizes, batches),
         JAX: jax_step(sizes, batches),
     }
-    if hasattr(mf, "compile"):
-        sides[COMPILED] = our_step(sizes, batches, compiled=True)
     losses = {name: [step() for _ in range(10)] for name, step in sides.items()}
     for name, found in losses.items():
         np.testing.assert_allclose(found, losses[TORCH], 1e-3, err_msg=name)
@@ -145,11 +144,10 @@ def serving(sizes: Sizes, calls: int = 200) -> Iterator[Row]:
     jitted, weights, jax_x = jax.jit(jax_model), jax_weights(sizes), jnp.array(x)
     sides = {
         EAGER: partial(our_model(sizes).eval(), x),
+        COMPILED: partial(mf.compile(our_model(sizes).eval()), x),
         TORCH: partial(torch_model(sizes).eval(), torch.tensor(x)),
         JAX: lambda: jitted(weights, jax_x).block_until_ready(),
     }
-    if hasattr(mf, "compile"):
-        sides[COMPILED] = partial(mf.compile(our_model(sizes).eval()), x)
     with torch.inference_mode():
         expected = sides[TORCH]().numpy()
         for name, run in sides.items():
