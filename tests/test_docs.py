@@ -5,6 +5,8 @@ block directly after one is what it must print; there, a line of `...` stands fo
 A page that imports more than the `test` group has says so, and its test becomes `slow`:
 
     <!-- needs: torch, opentelemetry.sdk -->
+
+A page that imports Ray itself is marked `ray` instead, and runs only under scripts/ray-loopback.
 """
 
 import json
@@ -22,6 +24,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support import require
+from tests.support.cluster import require_loopback
 
 ROOT = Path(__file__).parents[1]
 FENCE = re.compile(r"^( *)(`{3,}) *(\w*)[^\n]*\n(.*?)^\1\2 *$", re.MULTILINE | re.DOTALL)
@@ -74,6 +77,15 @@ def needs_of(page):
     return " ".join(NEEDS.findall(page.read_text(encoding="utf-8"))).replace(",", " ").split()
 
 
+def uses_ray(page):
+    imports = re.compile(r"^ *(import|from) ray\b", re.MULTILINE)
+    return any(imports.search(block.source) for block in blocks_of(page))
+
+
+def marks_of(page):
+    return [pytest.mark.ray] if uses_ray(page) else [pytest.mark.slow] * bool(needs_of(page))
+
+
 def installed(name):
     try:
         return find_spec(name) is not None
@@ -96,12 +108,15 @@ def matches(shown, printed):
 
 def faults_of(page):
     """Run a page, and describe each way in which it is wrong."""
-    blocks = blocks_of(page)
+    blocks, warnings = blocks_of(page), "error"
+    if uses_ray(page):
+        require_loopback()
+        warnings = "default"  # Ray has its own
     sources = ["\n" * block.line + block.source for block in blocks]  # for true tracebacks
     with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryDirectory() as aside:
         results = Path(aside, "printed.json")
         process = subprocess.run(
-            [sys.executable, "-W", "error", "-c", RUNNER],
+            [sys.executable, "-W", warnings, "-c", RUNNER],
             input=json.dumps([str(page), sources, str(results)]),
             cwd=directory,
             env={**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'examples'}"},
@@ -120,9 +135,7 @@ def faults_of(page):
 
 
 PAGES = [
-    pytest.param(
-        page, id=page.relative_to(ROOT).as_posix(), marks=[pytest.mark.slow] * bool(needs_of(page))
-    )
+    pytest.param(page, id=page.relative_to(ROOT).as_posix(), marks=marks_of(page))
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     if blocks_of(page)
 ]
