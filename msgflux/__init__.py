@@ -7,7 +7,7 @@ from msgflux.autodiff._scope import no_grad
 from msgflux.autodiff._tensor import Tensor, tensor
 from msgflux.autodiff._transforms import grad, jacobian, jvp, value_and_grad, vjp
 from msgflux.errors import MsgfluxError, ReplayMismatch
-from msgflux.nn._compiled import compile
+from msgflux.nn.flow._compiled import compile
 from msgflux.runtime._bridge import cancelled, set_thread_limit
 from msgflux.runtime._call import Call, annotate, traced
 from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks

@@ -97,6 +97,20 @@ def test_one_entry_and_one_node(lazy):
         assert_all_close(gradients(compiled, model, X, lazy=lazy), gradients(model, model, X))
 
 
+def test_an_entry_names_the_arguments_of_the_step():
+    with mf.Tape() as tape:
+        mf.compile(lambda secret: secret + 1)(X)
+    assert [spec.name for spec in tape.entries[0].inputs] == ["secret"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, int])
+@pytest.mark.parametrize("shape", [(4,), (1, 4), (3, 4), (1, 1, 4)])
+def test_linear_and_relu_equal_eager_exactly(shape, dtype):
+    model = nn.Sequential(nn.ReLU(), nn.Linear(4, 5), nn.ReLU())
+    x = np.random.default_rng(0).normal(0, 3, shape).astype(dtype)
+    assert_array_equal(mf.compile(model)(x).value(), model(x).value(), strict=True)
+
+
 def test_keeps_state_keys_and_paths():
     model = nn.Sequential(mlp(), nn.ReLU())
     keys = list(model.state_dict())

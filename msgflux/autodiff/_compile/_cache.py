@@ -12,7 +12,7 @@ import numpy as np
 
 from msgflux.autodiff._compile._passes import fingerprint
 from msgflux.autodiff._compile._program import Program
-from msgflux.autodiff._compile._source import Writer, as_tuple
+from msgflux.autodiff._compile._source import Kernels, Writer, as_tuple
 from msgflux.autodiff._compile._watch import SCALARS, Watch
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._node import next_key
@@ -113,6 +113,7 @@ class Cache:
         name: For nodes and errors.
         watching: Makes the block in which a trace runs. The block gives a `Watch`, and may end the
             trace early, once it has set `eager`.
+        kernels: As for `generate`.
     """
 
     def __init__(
@@ -120,8 +121,10 @@ class Cache:
         function: Callable[..., Any],
         name: str,
         watching: Callable[[], AbstractContextManager[Watch]],
+        kernels: Kernels,
     ) -> None:
         self._function, self._name, self._watching = function, name, watching
+        self._kernels = kernels
         self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
         self._lock = threading.Lock()
         self._misses = 0
@@ -214,5 +217,5 @@ class Cache:
         if watch.eager or not outputs:
             return _Plan(watch.guard(), statics), watch
         borrowed = [not isinstance(value, Tensor) for value in inputs]
-        program = Program(self._name, trace, keys, outputs, borrowed)
+        program = Program(self._name, trace, keys, outputs, borrowed, self._kernels)
         return _Plan(watch.guard(), statics, result, program), watch

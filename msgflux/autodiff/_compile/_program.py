@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgflux.autodiff._compile._passes import gradient_origins, merge_repeats
 from msgflux.autodiff._compile._reverse import Reverse, reverse
-from msgflux.autodiff._compile._source import Code, Writer, as_tuple, generate
+from msgflux.autodiff._compile._source import Code, Kernels, Writer, as_tuple, generate
 from msgflux.autodiff._derivative import any_tensor
 from msgflux.autodiff._gate import apply
 from msgflux.autodiff._graph import RecordedGraph
@@ -40,6 +40,7 @@ class Program:
         inputs: The keys of its placeholders.
         outputs: The keys of its results.
         borrowed: For each input, whether it comes as an array, which its owner may change.
+        kernels: As for `generate`.
     """
 
     def __init__(
@@ -49,8 +50,9 @@ class Program:
         inputs: Sequence[Hashable],
         outputs: Sequence[Hashable],
         borrowed: Sequence[bool],
+        kernels: Kernels,
     ) -> None:
-        self.name, self._borrowed = name, borrowed
+        self.name, self._borrowed, self._kernels = name, borrowed, kernels
         checks = [o.output_keys[0] for o in trace.operations if o.primitive.name == "check_indices"]
         needed = needed_for([*outputs, *checks], trace.operations)
         used = {*outputs, *(key for operation in needed for key in operation.input_keys)}
@@ -152,7 +154,13 @@ class Program:
             )
             outputs = [*graph.output_keys, *saved]
             code = generate(
-                "forward", graph.operations, graph._specs, graph.input_keys, outputs, self._checks
+                "forward",
+                graph.operations,
+                graph._specs,
+                graph.input_keys,
+                outputs,
+                self._checks,
+                self._kernels,
             )
             found = _keep(self._forwards, moving, _Forward(code, saved))
             if moving:

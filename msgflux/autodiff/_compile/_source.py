@@ -16,6 +16,8 @@ from msgflux.autodiff._derivative import identity
 from msgflux.autodiff._pending import Pending
 from msgflux.autodiff._trace import Operation, needed_for
 
+Kernels = Callable[[Any, Sequence[Any]], Callable[..., Any] | None]
+
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
 _WORTH_FREEING = 4096  # elements
 _FITS_ANY_FLOAT = 65504
@@ -58,6 +60,7 @@ def generate(
     inputs: Sequence[Hashable],
     outputs: Sequence[Hashable | None],
     checks: Sequence[Hashable] = (),
+    kernels: Kernels | None = None,
 ) -> Code:
     """A function from arrays to a tuple of arrays. It never writes into one that it was given.
 
@@ -68,6 +71,7 @@ def generate(
         inputs: The keys of the arguments. An operation that gives only these is not run.
         outputs: The keys of the results, or `None` for a result that is `None`.
         checks: Keys to compute although no result needs them.
+        kernels: May give, for an operation and its operands' specs, a function to call instead.
     """
     given = set(inputs)
     operations = [one for one in operations if not given.issuperset(one.output_keys)]
@@ -92,7 +96,10 @@ def generate(
         for key in operation.output_keys:
             names[key] = names.get(key) or f"v{len(names) - len(inputs)}"
         targets = ", ".join(names[key] for key in operation.output_keys)
-        writer.lines.append(f"{targets} = {_callee(writer, operation)}({', '.join(operands)})")
+        kernel = kernels and kernels(operation.primitive, [values[k] for k in operation.input_keys])
+        writer.lines.append(
+            f"{targets} = {_callee(writer, operation, kernel)}({', '.join(operands)})"
+        )
         large = [names[k] for k in spent if k in names and values[k].size >= _WORTH_FREEING]
         if large:
             writer.lines.append(f"del {', '.join(large)}")
@@ -142,8 +149,9 @@ def _constant(value: Any, operation: Operation, values: Mapping[Hashable, Any]) 
     return value
 
 
-def _callee(writer: Writer, operation: Operation) -> str:
+def _callee(writer: Writer, operation: Operation, kernel: Any) -> str:
     primitive, params = operation.primitive, operation.params
-    forward = partial(primitive._forward, **params) if params else primitive._forward
+    forward = kernel or primitive._forward
+    forward = partial(forward, **params) if params else forward
     built_in = not primitive._foreign and primitive.name.isidentifier()
     return writer.refer(forward, primitive.name if built_in else "custom")

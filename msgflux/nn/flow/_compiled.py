@@ -1,40 +1,29 @@
-"""`compile`, and all that it must know about modules."""
+"""A step that runs as generated NumPy code."""
 
 from __future__ import annotations
 
-import contextlib
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from msgflux.autodiff._compile._cache import Cache
-from msgflux.autodiff._compile._watch import ITEM, Reader, Watch
-from msgflux.autodiff._nests import leaves_of
-from msgflux.autodiff._pending import is_placeholder
 from msgflux.autodiff._scope import current_scope as gradient_scope
-from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import UsageError
 from msgflux.nn._module import Module
-from msgflux.nn._tree import BOOKKEEPING, surveyed
+from msgflux.nn._tree import surveyed
 from msgflux.nn.flow._attempts import Fallback
 from msgflux.nn.flow._base import Shared
 from msgflux.nn.flow._lambda import Lambda, as_module
 from msgflux.nn.flow._race import Race
 from msgflux.runtime._bridge import run_in_thread
-from msgflux.runtime._call import Call
 from msgflux.runtime._callables import is_async, name_of
-from msgflux.runtime._context import ForwardHooks, Scope, current_scope, process
+from msgflux.runtime._context import current_scope, process
 
-# These have defaults on the class, so an instance may gain them later.
-_SWITCHES = {
-    name: Reader("{}." + name, operator.attrgetter(name))
-    for name in ("_forward_hooks", "external", "training")
-}
+if TYPE_CHECKING:
+    from msgflux.autodiff._compile._cache import Cache
 
 
-def _needs_its_call(module: Module) -> bool:
+def needs_its_call(module: Module) -> bool:
     """Whether it does something in each call that no graph can hold."""
     if module._forward_hooks or module.external:
         return True
@@ -66,76 +55,6 @@ def _tree(root: Module) -> list[Module]:
     return found
 
 
-class _Abandon(BaseException):
-    """Ends a trace before a hook or an external call gets tensors that have no values."""
-
-
-class _ModuleWatch(Watch):
-    """Also watches all of each module that can be reached, or that the trace calls."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._before: list[tuple[Module, dict[str, Any]]] = []
-
-    def is_state(self, value: Any) -> bool:
-        return isinstance(value, Tensor | Module)
-
-    def enter(self, value: Any, state: bool) -> None:
-        if not isinstance(value, Module):
-            super().enter(value, state)
-            return
-        self.eager = self.eager or _needs_its_call(value)
-        self.adopt(type(value).__module__)
-        attributes = vars(value)
-        self._before.append((value, attributes.copy()))
-        for reader in _SWITCHES.values():
-            self.pin(reader, value)
-        noted = {*BOOKKEEPING, *_SWITCHES}
-        for name in attributes.keys() - noted:
-            self.note(ITEM, attributes, name, state=name in value._buffer_names)
-        self.follow(value, {*noted, *attributes}, "forward")
-
-    def intercept(self, call: Call) -> None:
-        self.add(call.module)
-        if self.eager:
-            raise _Abandon
-
-    def undo_stores(self, abandoned: bool) -> None:
-        """A module that keeps a tensor from its call must not be left with one without values."""
-        changes = [
-            (module, before, name, value)
-            for module, before in self._before
-            for name, value in list(vars(module).items())
-            if name not in BOOKKEEPING and value is not before.get(name)
-        ]
-        stored = leaves_of([value for *_, value in changes])
-        stores = any(isinstance(x, Tensor) and is_placeholder(x._data) for x in stored)
-        if stores:
-            self.eager = True
-            self.forget()  # what it stores differs on every call
-        if stores or abandoned:
-            for module, before, name, _ in changes:
-                if name in before:
-                    setattr(module, name, before[name])
-                else:
-                    delattr(module, name)
-
-
-@contextlib.contextmanager
-def _watching() -> Iterator[Watch]:
-    """The caller's tapes do not see the calls of a trace. An observer makes them interceptable."""
-    watch, outer = _ModuleWatch(), current_scope.get()
-    token = current_scope.set(Scope((ForwardHooks(),), outer.metadata, interceptor=watch))  # type: ignore[arg-type]
-    abandoned = False
-    try:
-        yield watch
-    except _Abandon:
-        abandoned = True
-    finally:
-        current_scope.reset(token)
-        watch.undo_stores(abandoned)
-
-
 class Compiled(Shared):
     """What `compile` gives: a module that runs its `step` as generated code."""
 
@@ -146,7 +65,12 @@ class Compiled(Shared):
         self.name = step.name
 
     def _new_state(self) -> Cache:
-        return Cache(self.step, self.name, _watching)
+        # Here, so that only those who compile pay for importing the compiler.
+        from msgflux.autodiff._compile._cache import Cache
+        from msgflux.nn._kernels import kernel_for
+        from msgflux.nn._tracing import watching
+
+        return Cache(self.step, self.name, watching, kernel_for)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -170,7 +94,7 @@ class Compiled(Shared):
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The step's result, from a worker thread if any module inside is blocking."""
         modules = _tree(self.step)
-        if gradient_scope.get().tracing or any(map(_needs_its_call, modules)):
+        if gradient_scope.get().tracing or any(map(needs_its_call, modules)):
             return await self.step.acall(*args, **kwargs)
         if any(map(_blocks, modules)):
             return await run_in_thread(partial(self._state.call, args, kwargs))
