@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
+from types import FrameType
 from typing import Any, Literal, NoReturn
 
 from msgflux.errors import UsageError
@@ -54,10 +55,16 @@ def message_of(error: BaseException) -> str:
         return "<str() failed>"
 
 
+def is_internal(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("msgflux.")
+
+
 def log_failure(what: str) -> None:
     """Log the exception being handled, by type and lines. Its text may hold a request's data."""
     kind, _, trace = sys.exc_info()
-    lines = "".join(traceback.format_tb(trace)).rstrip()
+    frames = list(traceback.walk_tb(trace))
+    shown = [pair for pair in frames if not is_internal(pair[0])] or frames
+    lines = "".join(traceback.StackSummary.extract(iter(shown[-10:])).format()).rstrip()
     logger.error("%s: %s, raised at\n%s", what, getattr(kind, "__name__", kind), lines)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from msgflux.errors import TapeError
-from msgflux.runtime._call import Status, message_of
+from msgflux.runtime._call import Status, is_internal, message_of
 from msgflux.tape._decode import Decoder
 from msgflux.tape._redact import Redactor
 from msgflux.tape._spec import Spec
@@ -46,7 +46,7 @@ def summarise(error: BaseException, redactor: Redactor | None) -> ErrorSummary:
         (
             (frame.f_code, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if not str(frame.f_globals.get("__name__")).startswith("msgflux.")
+            if not is_internal(frame)
         ),
         _FRAMES,
     )

@@ -72,8 +72,8 @@ def _data(tape: Tape, max_entries: int | None, value_length: int) -> dict[str, A
         "calls": [
             {
                 "parent": index.get(entry.parent_id, -1),
-                "name": entry.name,
-                "path": entry.path,
+                "name": tape._log.redactor._scrub(entry.name),
+                "path": tape._log.redactor._scrub(entry.path),
                 "status": entry.status,
                 "start": entry.start_ns - origin,
                 "duration": entry.duration_ns,

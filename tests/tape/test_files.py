@@ -53,7 +53,7 @@ def test_every_field_survives(name, tmp_path):
         mf.annotate(cache=("miss", 1), ratio=float("inf"))
         raise KeyError("no")
 
-    model = nn.Sequential(nn.Linear(2, 1), nn.Fallback(check, np.tanh))
+    model = nn.Sequential(nn.Linear(2, 1), nn.Fallback(check, np.negative))
     with mf.ExecutionContext(metadata={"id": 7}), mf.Tape(grad=True, max_entries=4) as tape:
         model(np.ones(2)).backward([np.inf])
     loaded = reloaded(tape, tmp_path / name)

@@ -356,3 +356,18 @@ async def test_resume_keeps_a_recovered_fallback_and_finishes_a_fan_out(record):
     tape, _ = await record(pipeline, "a")
     assert await tape.aresume(pipeline) == [0, 1, 2, 3]
     assert (charged, len(primary.calls)) == ([0, 1, 2, 2, 3], 1)
+
+
+async def test_a_secret_in_a_blocks_name_does_not_stop_a_replay(record):
+    outside = Outside()
+
+    async def body(self):
+        with mf.traced("GET /x?api_key=hunter2"):
+            return await outside.acall(0)
+
+    tape, outcome = await record(App(body))
+    assert await tape.areplay(App(body)) == outcome
+    with mf.Tape(values=True) as live:
+        outcome = await App(body).acall()
+    assert await live.areplay(App(body)) == outcome
+    assert "hunter2" not in live._repr_html_()

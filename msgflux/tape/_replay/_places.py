@@ -18,6 +18,7 @@ class Spot(NamedTuple):
     path: str = ""  # of that call
     stamps: tuple[str, ...] = ()
     wrappers: tuple[str, ...] = ()
+    block: str = ""  # the path of the traced block since that call, if there is one
 
 
 class Places:
@@ -47,7 +48,7 @@ class Places:
         key = (spot.place, known_by, stamps, wrapper)
         place = self._numbers.setdefault(key, len(self._numbers) + 1)
         if wraps:
-            return place, Spot(spot.place, spot.path, stamps, (*spot.wrappers, name))
+            return place, spot._replace(stamps=stamps, wrappers=(*spot.wrappers, name))
         return place, Spot(place, path)
 
 

@@ -92,7 +92,7 @@ class Player:
         module: Module = call.module
         above, path = self._locate(call)
         place, spot = self._place(call, above, path)
-        shown = join_path(self._root.path if self._root else "", path)
+        shown = self._log.redactor._scrub(join_path(self._root.path if self._root else "", path))
         external = module.external or (not module._wraps and self._marked(path, shown))
 
         @functools.cache
@@ -130,6 +130,8 @@ class Player:
         if above.root is None:
             return above, ""
         caller_path = functools.reduce(join_path, blocks, above.path)
+        if blocks:
+            above = above._replace(spot=above.spot._replace(block=caller_path))
         return above, path_of(
             call.module, above.root, None if blocks else above.module, caller_path
         )

@@ -22,6 +22,9 @@ def values_of(entry: Entry) -> dict[str, Any]:
 
 def known_by(path: str, name: str, spot: Spot, root_path: str, *, wraps: bool) -> str:
     """What tells a call from its siblings, whichever entry a replay starts from."""
+    # A block's name may be made from data, which may differ now or have been redacted.
+    if spot.block and (from_block := relative(path, spot.block)):
+        return from_block
     from_root = relative(path, root_path)
     from_caller = relative(path, spot.path)
     if from_caller is not None:
@@ -81,7 +84,7 @@ class Script:
             else:
                 continue
             if entry.module_id is None:  # a traced block is no part of a place
-                above[entry.id] = spot, callers, root_path
+                above[entry.id] = spot._replace(block=entry.path), callers, root_path
                 continue
             wraps = entry._role == "wrapper"
             if spot.place:
