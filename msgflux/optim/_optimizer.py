@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from msgflux.errors import ArgumentError, StateError, UsageError
 from msgflux.nn._arguments import count, number
 from msgflux.nn._parameter import Parameter
+from msgflux.optim._pack import Pack
 
 _BLOCK_BYTES = 2**17
+_PACKED_BYTES = 2**14  # for a larger parameter, the copy into a pack costs more than it saves
 
 
 def finite(name: str, value: Any) -> float:
@@ -46,6 +48,8 @@ class Optimizer:
     def __init__(self, params: Iterable[Parameter], **settings: Any) -> None:
         self._parameters = _distinct(params)
         self._states: list[dict[str, Any]] = [{} for _ in self._parameters]
+        self._pack: Pack | None = None
+        self._small: list[int] = []  # the small parameters that had a gradient in the last step
         self._configure(self._checked(settings))
 
     @property
@@ -64,13 +68,22 @@ class Optimizer:
 
     def step(self) -> None:
         """Give a new array to every parameter that has a gradient."""
-        for parameter, state in zip(self._parameters, self._states, strict=True):
-            grad = parameter.grad
+        grads = [parameter.grad for parameter in self._parameters]
+        small = [i for i, g in enumerate(grads) if g is not None and g.nbytes <= _PACKED_BYTES]
+        if small != self._small:
+            self._repack(small)
+        if self._pack is not None:
+            self._pack.step(self._update, [grads[index] for index in small])
+            for index in small:
+                grads[index] = None
+        for parameter, grad, state in zip(self._parameters, grads, self._states, strict=True):
             if grad is not None:
                 parameter._adopt(self._update(parameter._data, grad, state))
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the settings, and of what is remembered of each parameter, in order."""
+        if self._pack is not None:
+            self._pack.unpack()
         states = copy.deepcopy(self._states)
         return {"optimizer": self._kind, "settings": self._settings(), "state": states}
 
@@ -93,7 +106,7 @@ class Optimizer:
                 "of optimizer over the same parameters."
             ) from None
         self._configure(settings)
-        self._states = states
+        self._states, self._pack, self._small = states, None, []
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
@@ -102,6 +115,12 @@ class Optimizer:
     def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
         """The parameter's next array. Only the arrays in `state` may be written into."""
         raise NotImplementedError
+
+    def _repack(self, small: list[int]) -> None:
+        if self._pack is not None:
+            self._pack.unpack()
+        members = [self._parameters[i] for i in small], [self._states[i] for i in small]
+        self._pack, self._small = Pack(*members) if Pack.fits(*members) else None, small
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._checks}

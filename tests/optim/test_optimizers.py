@@ -189,3 +189,24 @@ def test_a_mean_with_no_gradient_reaches_zero():
         weight.grad = [step == 0, 1]
         optimizer.step()
     assert optimizer.state_dict()["state"][0]["exp_avg"].tolist() == [0, pytest.approx(1)]
+
+
+@pytest.mark.parametrize("make", [partial(Adam, amsgrad=True), partial(SGD, momentum=0.9)])
+@pytest.mark.parametrize("last_dtype", [np.float32, np.float64])
+def test_parameters_move_together_exactly_as_each_would_alone(make, last_dtype):
+    rng = np.random.default_rng(0)
+    starts = [np.ones((2, 3), "f4"), np.ones((), "f4"), np.ones(9000, "f4"), np.ones(2, last_dtype)]
+    together, alone = ([nn.Parameter(start) for start in starts] for _ in range(2))
+    shared, own = make(together), [make([parameter]) for parameter in alone]
+    for idle in [(), (), (3,), (3,), (), (0, 1, 2, 3), (3,), (0,), ()]:
+        for index, (a, b) in enumerate(zip(together, alone, strict=True)):
+            a.grad = b.grad = None if index in idle else rng.normal(size=a.shape)
+        for parameter in together[0], alone[0]:
+            parameter.assign(parameter.value() * 0.5)
+        for optimizer in [shared, *own]:
+            optimizer.step()
+    for a, b in zip(together, alone, strict=True):
+        np.testing.assert_array_equal(a.value(), b.value(), strict=True)
+    np.testing.assert_equal(
+        shared.state_dict()["state"], [one.state_dict()["state"][0] for one in own]
+    )

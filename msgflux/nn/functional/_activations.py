@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._families import Elementwise
+from msgflux.autodiff._gate import NO_PARAMS, apply
 from msgflux.autodiff._tensor import Tensor, as_tensor
 from msgflux.nn.functional._operands import as_float
 
@@ -20,6 +21,10 @@ def _silu_partial(g: Any, out: Any, x: Any) -> Any:
     return g * (gate + np.minimum(out, np.finfo(x.dtype).max) * (1 - gate))
 
 
+def _rectify(x: Any) -> Any:
+    return np.maximum(x, _ZEROS.get(x.dtype, 0))  # a Python 0 is converted on every call
+
+
 def _zero_where_off(g: Any, out: Any) -> Any:
     bits = _BITS.get(g.dtype)
     if bits is None:
@@ -29,10 +34,11 @@ def _zero_where_off(g: Any, out: Any) -> Any:
 
 
 _BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
+_ZEROS = {dtype: np.zeros((), dtype) for dtype in _BITS}
 _relu_slope: Elementwise = Elementwise(
     "relu_slope", _zero_where_off, lambda d, _, g, out: _relu_slope(d, out), None, linear="first"
 )
-_relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: _relu_slope(g, out))
+_relu = Elementwise("relu", _rectify, lambda g, out, x: _relu_slope(g, out))
 _sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
 # Here and in the partial, an infinity is made finite before it meets a zero.
 _silu = Elementwise(
@@ -48,7 +54,7 @@ softplus = Elementwise(
 
 def relu(input: ArrayLike) -> Tensor:
     """`max(x, 0)`. Its derivative at 0 is 0."""
-    return _relu(as_tensor(input))  # type: ignore[no-any-return]
+    return apply(_relu, (as_tensor(input),), NO_PARAMS)  # type: ignore[no-any-return]
 
 
 def sigmoid(input: ArrayLike) -> Tensor:

@@ -1,73 +1,82 @@
-"""The usual cross-entropy as one operation: a matrix of logits, and a class for each row."""
+"""The usual cross-entropy, fused: a matrix of logits, and a class for each row.
+
+The operations take the logits `x` and also `scores`, their log-softmax as a constant, so that the
+backward pass need not compute it again. The rules give the whole derivative to `x`.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff._families import Constant, Fused
-from msgflux.nn.functional._softmax import fused_softmax, through_shares
+from msgflux.autodiff._gate import apply
+from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
+
+Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
 
 
-# As in the softmax, a difference that overflows is -inf. The mean of no rows is 0 / 0.
-@np.errstate(all="ignore")
-def _loss(x: Any, labels: Any, ignored: int, smoothing: float, mean: bool) -> Any:
+def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
+    return apply(_loss, (x, apply(_scores, (x,), {"axis": 1}), labels), {"options": options})
+
+
+def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
+    ignored, smoothing, mean = options
     counted = labels != ignored
-    if np.count_nonzero(counted) < len(x):
-        x, labels = x[counted], labels[counted]
-    rows, classes = x.shape
-    shifted = x - np.maximum.reduce(x, 1, keepdims=True)
-    scores = shifted[np.arange(rows), labels]
+    if np.count_nonzero(counted) < len(labels):
+        scores, labels = scores[counted], labels[counted]
+    rows, classes = scores.shape
+    if not rows:
+        return scores.dtype.type(np.nan if mean else 0)
+    picked = scores[np.arange(rows), labels]
     if smoothing:
-        scores = scores * (1 - smoothing) + np.add.reduce(shifted * (smoothing / classes), 1)
-    sums = np.add.reduce(np.exp(shifted, shifted), 1)
-    total = np.add.reduce(np.log(sums) - scores)
-    return total / rows if mean else total
+        picked = picked * (1 - smoothing) + np.add.reduce(scores * (smoothing / classes), 1)
+    return (0 - np.add.reduce(picked)) / (rows if mean else 1)  # negation would give -0.0
 
 
-@np.errstate(all="ignore")
-def _gradient(x: Any, labels: Any, ignored: int, smoothing: float, mean: bool) -> Any:
+def _gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
+    ignored, smoothing, mean = options
     counted = labels != ignored
     rows = int(np.count_nonzero(counted))
-    if rows < len(x):
-        slopes = np.zeros_like(x)
-        if rows:
-            slopes[counted] = _gradient(x[counted], labels[counted], ignored, smoothing, mean)
+    if rows < len(labels):
+        slopes = np.zeros_like(scores)
+        slopes[counted] = _gradient(x, scores[counted], labels[counted], options)
         return slopes
-    slopes = x - np.maximum.reduce(x, 1, keepdims=True)
-    slopes /= np.add.reduce(np.exp(slopes, slopes), 1, keepdims=True)
+    slopes = np.exp(scores)
     slopes[np.arange(rows), labels] -= 1 - smoothing
     if smoothing:
-        slopes -= smoothing / x.shape[1]
+        slopes -= smoothing / scores.shape[1]
     if mean:
         slopes /= rows
     return slopes
 
 
-def _weigh_rows(labels: Any, ignored: int, mean: bool, dtype: Any) -> Any:
+def _weigh_rows(labels: Any, options: Options, dtype: Any) -> Any:
+    ignored, _, mean = options
     counted = (labels != ignored)[:, None]
     return (counted / max(counted.sum(), 1) if mean else counted).astype(dtype)
 
 
-def _curvature(d: Any, x: Any, labels: Any, ignored: int, smoothing: float, mean: bool) -> Any:
+def _curvature(d: Any, x: Any, scores: Any, labels: Any, options: Options) -> Any:
     """The Hessian is symmetric, so this carries tangents and cotangents alike."""
-    weights = _row_weights(labels, ignored=ignored, mean=mean, dtype=x.dtype)
+    weights = _row_weights(labels, options=options, dtype=x.dtype)
     return through_shares(d, fused_softmax(x, axis=1), 1) * weights
 
 
+_scores = Constant("log_softmax", log_shares, lambda x, axis: (x.shape, x.dtype))
 _row_weights = Constant(
-    "row_weights", _weigh_rows, lambda labels, dtype, **_: ((*labels.shape, 1), dtype)
+    "row_weights", _weigh_rows, lambda labels, options, dtype: ((*labels.shape, 1), dtype)
 )
 _slopes = Fused(
     "cross_entropy_slopes",
     _gradient,
-    lambda x, labels, **_: (x.shape, x.dtype),
-    lambda dx, out, x, labels, **options: _curvature(dx[0], x, labels, **options),
-    lambda g, wanted, out, x, labels, **options: (_curvature(g, x, labels, **options), None),
+    lambda x, scores, labels, options: (x.shape, x.dtype),
+    lambda dx, out, *operands, options: _curvature(dx[0], *operands, options=options),
+    lambda g, wanted, out, *operands, options: (_curvature(g, *operands, options=options),),
 )
-fused_cross_entropy = Fused(
+_loss = Fused(
     "cross_entropy",
-    _loss,
-    lambda x, labels, **_: ((), x.dtype),
-    lambda dx, out, x, labels, **options: (dx[0] * _slopes(x, labels, **options)).sum(),
-    lambda g, wanted, out, x, labels, **options: (_slopes(x, labels, **options) * g, None),
+    _total,
+    lambda x, scores, labels, options: ((), x.dtype),
+    lambda dx, out, *operands, **params: (dx[0] * apply(_slopes, operands, params)).sum(),
+    lambda g, wanted, out, *operands, **params: (apply(_slopes, operands, params) * g,),
 )

@@ -60,9 +60,8 @@ def cross_entropy(
         labels = indices_below(classes, labels, "The label", allowed=ignore_index)
         usual = len(shape) == 2 and weights is None and reduction != "none" and smoothing < 1
         if usual and classes and logits.dtype.itemsize >= 4:
-            return fused_cross_entropy(  # type: ignore[no-any-return]
-                logits, labels, ignored=ignore_index, smoothing=smoothing, mean=reduction == "mean"
-            )
+            options = ignore_index, smoothing, reduction == "mean"
+            return fused_cross_entropy(logits, labels, options)  # type: ignore[no-any-return]
 
     costs: Any = -log_softmax(logits, axis)
     if soft:

@@ -17,7 +17,7 @@ def _shifted(x: Any, axis: int) -> Any:
 
 # A difference that overflows is -inf, whose share is rightly 0.
 @np.errstate(all="ignore")
-def _log_shares(x: Any, axis: int) -> Any:
+def log_shares(x: Any, axis: int) -> Any:
     shifted = _shifted(x, axis)
     shifted -= np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
     return shifted
@@ -60,7 +60,7 @@ fused_softmax = _softmax_from(_shares)
 masked_softmax = _softmax_from(_shares_or_zeros)  # a row that is all -inf gives zeros
 _log_softmax = Fused(
     "log_softmax",
-    _log_shares,
+    log_shares,
     _same_shape,
     lambda dx, out, x, axis: dx[0] - (dx[0] * np.exp(out)).sum(axis=axis, keepdims=True),
     lambda g, wanted, out, x, axis: (g - np.exp(out) * g.sum(axis=axis, keepdims=True),),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._families import Fused, dtype_of, total
-from msgflux.autodiff._gate import apply, place
+from msgflux.autodiff._gate import NO_PARAMS, apply, place
 from msgflux.autodiff._random import generator
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import ShapeError
@@ -23,7 +23,9 @@ def _forward(x: Any, weight: Any, bias: Any) -> Any:
     output = x.dot(weight.T) if x.size <= _SMALL and x.ndim <= 2 else x @ weight.T
     if output.dtype != bias.dtype:
         return output + bias
-    output += bias
+    # Broadcasting a single row would take longer than adding it.
+    rows = output[0] if output.ndim == 2 and len(output) == 1 else output
+    rows += bias
     return output
 
 
@@ -93,7 +95,7 @@ class Linear(Module):
             )
         if bias is None:
             return x @ weight.T  # type: ignore[no-any-return]
-        return apply(_affine, (x, weight, bias), {})  # type: ignore[no-any-return]
+        return apply(_affine, (x, weight, bias), NO_PARAMS)  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         bias = self.bias is not None
