@@ -2,8 +2,8 @@
 
 All of it runs on one machine, in a process of its own under `scripts/ray-loopback`, which needs
 root. The bare peer is an async actor whose method returns its argument. Calls are made one at a
-time, in alternating slices of 20, and the figures are medians. The CPU-bound step is a Python loop
-of some 50 ms, mapped over 8 items; its figures are the best of 15 rounds, and need two idle cores.
+time, in alternating slices of 10, and the figures are medians. The CPU-bound step is a Python loop
+of some 50 ms, mapped over 8 items; its figures are the best of 8 rounds, and need two idle cores.
 The training step is forward and backward through three layers of `Linear(256, 256)` on two shards
 of 2,048 rows, with new weights each time. Ray Serve is called through a handle, without HTTP.
 """
@@ -31,7 +31,7 @@ from msgflux.optim import SGD
 from msgflux.ray import Remote
 
 ROOT = Path(__file__).parents[1]
-SLICE = 20
+SLICE = 10
 
 
 class Echo(nn.Module):
@@ -50,7 +50,7 @@ def spin(n: int) -> int:
 
 def calls(ray: Any) -> Iterator[Row]:
     actor = ray.remote(Bare).remote()
-    each = partial(compare, operations=SLICE, repeats=60, pick=median)
+    each = partial(compare, operations=SLICE, repeats=50, pick=median)
 
     def plain(call: Callable[[int], Any]) -> Callable[[], object]:
         return lambda: [call(n) for n in range(SLICE)]
@@ -82,7 +82,7 @@ def replicas() -> Iterator[Row]:
     with Remote(spin, replicas=2) as two, Remote(spin) as one:
         sides = partial(nn.Map(two), items), partial(nn.Map(one), items)
         work = "a CPU-bound Python step on two replicas"
-        yield compare(work, "one replica", *sides, target=1 / 1.6, operations=8, repeats=15)
+        yield compare(work, "one replica", *sides, target=1 / 1.6, operations=8, repeats=8)
 
 
 def training() -> Iterator[Row]:
@@ -99,7 +99,7 @@ def training() -> Iterator[Row]:
 
     with Remote(model, replicas=2) as remote:
         sides = partial(step, remote), partial(step, model)
-        yield compare("a training step on two replicas", "this process", *sides, repeats=15)
+        yield compare("a training step on two replicas", "this process", *sides, repeats=8)
 
 
 def served(ray: Any) -> Iterator[Row]:
@@ -121,7 +121,7 @@ def served(ray: Any) -> Iterator[Row]:
         lambda: [handle.remote(n).result() for n in range(SLICE)],
         lambda: [ray.get(actor.echo.remote(n)) for n in range(SLICE)],
         operations=SLICE,
-        repeats=30,
+        repeats=20,
         pick=median,
     )
     serve.shutdown()

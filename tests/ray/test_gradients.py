@@ -111,6 +111,18 @@ def test_backward_outlives_a_replica(remote, tmp_path):
     assert (model.weight.grad, model.fuse.exists()) == (3, False)
 
 
+@pytest.mark.parametrize("inside", [True, False])
+def test_with_compile_inside_or_around_it(remote, inside):
+    model = network()
+    step = remote(mf.compile(model)) if inside else mf.compile(remote(model))
+    found = []
+    for one in (model, step, step):
+        with mf.Tape(grad=True) as tape:
+            loss = one(SHARDS[0]).sum()
+        found.append(tape.gradient(loss, model[0].weight).value())
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4, atol=1e-6)
+
+
 def test_only_first_derivatives_in_reverse_mode(remote):
     cube = remote(lambda x: x**3)
     assert mf.grad(cube)(2.0) == 12
