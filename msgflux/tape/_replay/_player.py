@@ -127,14 +127,13 @@ class Player:
             blocks.insert(0, caller.name)
             caller = caller.parent
         above = self._top if caller is None else self._frames.get(caller.id, self._top)
-        if above.root is None:
+        root = above.root
+        if root is None:
             return above, ""
         caller_path = functools.reduce(join_path, blocks, above.path)
         if blocks:
             above = above._replace(spot=above.spot._replace(block=caller_path))
-        return above, path_of(
-            call.module, above.root, None if blocks else above.module, caller_path
-        )
+        return above, path_of(call.module, root, None if blocks else above.module, caller_path)
 
     def _place(self, call: Call, above: _Frame, path: str) -> tuple[int, Spot]:
         """The call is filed by its path or, if it was recorded outside the tree, by its name."""
