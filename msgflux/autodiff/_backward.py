@@ -30,14 +30,14 @@ def backward(target: Tensor, seed: Any = None) -> None:
     resolve(target._staged()._data)
     path = Path([start])
     profile = Profile.of(path)
-    found = pull_back(path, {start.key: _seed(target, seed, lifted=False)}, profile=profile)
+    found = pull_back(path, {start._key: _seed(target, seed, lifted=False)}, profile=profile)
     if profile is not None:
         profile.finish()
     with _accumulating:
         for step in path.steps:
-            if type(step) is Leaf and step.key in found:
+            if type(step) is Leaf and step._key in found:
                 # Always a new array: a rule may give one array to two leaves, or a view of a value.
-                part = found[step.key]
+                part = found[step._key]
                 step.grad = (
                     np.array(part, order="C") if step.grad is None else np.asarray(step.grad + part)
                 )
@@ -50,7 +50,7 @@ def gradient(target: Tensor, sources: Sequence[Tensor], seed: Any = None) -> lis
     lifted = is_lifted()
     if not lifted:
         resolve(target._data)
-    cotangents = {start.key: _seed(target, seed, lifted)}
+    cotangents = {start._key: _seed(target, seed, lifted)}
     found = pull_back(Path([start], wanted), cotangents, wanted, lifted=lifted)
     results = [None if key is None else found.get(key) for key in keys]
     if lifted:
@@ -70,7 +70,7 @@ def _source_key(source: object) -> int | None:
         raise untracked("A source")
     if source._source is None:
         return None
-    recording = source._source.recording
+    recording = source._source._recording
     while recording is not None:
         if recording.folded:
             raise GradientError(
@@ -78,7 +78,7 @@ def _source_key(source: object) -> int | None:
                 "values. Split the checkpoint at that value, and use what the first part returns."
             )
         recording = recording.outer
-    return source._source.key
+    return source._source._key
 
 
 def _recorded(target: object) -> Source:

@@ -39,7 +39,7 @@ class Derivative:
     """
 
     def __init__(self, inputs: Sequence[Tensor | None], outputs: Sequence[Any]) -> None:
-        self._keys = [None if x is None or x._source is None else x._source.key for x in inputs]
+        self._keys = [None if x is None or x._source is None else x._source._key for x in inputs]
         self._ends = [y._source if isinstance(y, Tensor) else None for y in outputs]
         if UNTRACKED in self._ends:
             raise untracked("The function's result")
@@ -50,7 +50,7 @@ class Derivative:
         seeds: dict[int, Any] = {}
         for end, cotangent in zip(self._ends, cotangents, strict=True):
             if end is not None and cotangent is not None:
-                seeds[end.key] = seeds[end.key] + cotangent if end.key in seeds else cotangent
+                seeds[end._key] = seeds[end._key] + cotangent if end._key in seeds else cotangent
         found = pull_back(self._path, seeds, self._starts, lifted=lifted, linear=linear)
         return [None if key is None else found.get(key) for key in self._keys]
 
@@ -61,7 +61,7 @@ class Derivative:
             if key is not None and tangent is not None
         }
         found = push_forward(self._path, seeds, lifted=lifted)
-        return [None if end is None else found.get(end.key) for end in self._ends]
+        return [None if end is None else found.get(end._key) for end in self._ends]
 
 
 def any_tensor(values: Sequence[Any]) -> bool:

@@ -107,9 +107,9 @@ def result_of(
             raise untracked(f"An operand of {primitive.name}{place()}")
         else:
             source = node = _new(GradNode)  # filled in here, which saves a call on every operation
-            node.key = next_key()
-            node.inputs = sources
-            node.recording = recording
+            node._key = next_key()
+            node._inputs = sources
+            node._recording = recording
             node._primitive = primitive
             node._values = values
             node._params = params

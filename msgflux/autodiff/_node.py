@@ -23,11 +23,11 @@ next_key = itertools.count(1).__next__
 class Source:
     """Where the gradient of one value goes."""
 
-    __slots__ = ("inputs", "key", "recording")
+    __slots__ = ("_inputs", "_key", "_recording")
 
-    key: int
-    inputs: Sequence[Source | None]
-    recording: Recording | None
+    _key: int
+    _inputs: Sequence[Source | None]
+    _recording: Recording | None
 
 
 class Leaf(Source):
@@ -36,9 +36,9 @@ class Leaf(Source):
     __slots__ = ("grad",)
 
     def __init__(self) -> None:
-        self.key = next_key()
-        self.inputs = ()
-        self.recording = None
+        self._key = next_key()
+        self._inputs = ()
+        self._recording = None
         self.grad: Any = None
 
 
@@ -71,7 +71,7 @@ class GradNode(Source):
     @property
     def output_keys(self) -> tuple[int, ...]:
         """For each output slot, a key that no other value in the process has."""
-        return self._slot_keys or (self.key,)
+        return self._slot_keys or (self._key,)
 
     @property
     def saved(self) -> dict[Hashable, Any]:
@@ -85,8 +85,8 @@ class GradNode(Source):
     def edges(self) -> tuple[GradEdge, ...]:
         """Where each operand came from."""
         return tuple(
-            GradEdge(node_of(source), None if source is None else source.key, source is not None)
-            for source, value in zip(self.inputs, self._values, strict=True)
+            GradEdge(node_of(source), None if source is None else source._key, source is not None)
+            for source, value in zip(self._inputs, self._values, strict=True)
             if hasattr(value, "shape")
         )
 
@@ -119,9 +119,9 @@ class Slot(Source):
     __slots__ = ("index", "node")
 
     def __init__(self, node: GradNode, index: int) -> None:
-        self.key = node._slot_keys[index]
-        self.inputs = (node,)
-        self.recording = node.recording
+        self._key = node._slot_keys[index]
+        self._inputs = (node,)
+        self._recording = node._recording
         self.node = node
         self.index = index
 

@@ -45,33 +45,33 @@ class Path:
             step = stack.pop()
             if step is None:
                 steps.append(stack.pop())
-            elif (key := step.key) not in found:
+            elif (key := step._key) not in found:
                 found.add(key)
                 # Nothing older than the oldest source can depend on a source.
-                if key > floor and step.inputs:
+                if key > floor and step._inputs:
                     stack.append(step)
                     stack.append(None)
-                    for source in step.inputs:
-                        if source is not None and source.key not in found:
+                    for source in step._inputs:
+                        if source is not None and source._key not in found:
                             stack.append(source)
                 else:
                     steps.append(step)
-                    if sources is not None and (step.inputs or key not in sources):
+                    if sources is not None and (step._inputs or key not in sources):
                         self.pruned = True
         self.steps = steps
         self.keys: Collection[int] = found
         if self.pruned and sources is not None:
             kept: dict[int, Source] = {}
             for step in self.steps:
-                if step.key in sources or any(one and one.key in kept for one in step.inputs):
-                    kept[step.key] = step
+                if step._key in sources or any(one and one._key in kept for one in step._inputs):
+                    kept[step._key] = step
             self.steps, self.keys = list(kept.values()), kept
 
     def wanted(self, node: Source) -> Sequence[Any]:
         """For each operand, something true if it lies on the path."""
         if not self.pruned:
-            return node.inputs
-        return [source is not None and source.key in self.keys for source in node.inputs]
+            return node._inputs
+        return [source is not None and source._key in self.keys for source in node._inputs]
 
 
 class Profile:
@@ -87,13 +87,13 @@ class Profile:
 
     @classmethod
     def of(cls, path: Path) -> Profile | None:
-        recordings = {step.recording for step in path.steps}
+        recordings = {step._recording for step in path.steps}
         listeners = {one for rec in recordings if rec for one in rec.listeners if one.watched}
         return cls(listeners) if listeners else None
 
     def visit(self, step: Source, cotangent: Any) -> None:
-        if step.key in self._watched:
-            self._squares[step.key] = _sum_of_squares(cotangent)
+        if step._key in self._watched:
+            self._squares[step._key] = _sum_of_squares(cotangent)
         call_id = step._call_id if type(step) is GradNode else None
         if call_id != self._call_id:
             self._switch(call_id)
@@ -133,10 +133,10 @@ def _collect(
     for node, later in owed:
         if profile is not None:
             profile._switch(node._call_id)
-        for source, part in zip(node.inputs, later.wait(), strict=True):
+        for source, part in zip(node._inputs, later.wait(), strict=True):
             if source is not None and part is not None:
-                earlier = cotangents.get(source.key)
-                cotangents[source.key] = part if earlier is None else earlier + part
+                earlier = cotangents.get(source._key)
+                cotangents[source._key] = part if earlier is None else earlier + part
     owed.clear()
 
 
@@ -157,7 +157,7 @@ def pull_back(
     owed: list[tuple[GradNode, Later]] = []
     due = -1  # the newest key that is owed a cotangent
     for step in reversed(path.steps):
-        key = step.key
+        key = step._key
         if key <= due:
             _collect(owed, cotangents, profile)
             due = -1
@@ -167,12 +167,13 @@ def pull_back(
         if profile is not None:
             profile.visit(step, cotangent)
         if type(step) is GradNode:
-            wanted = inputs = step.inputs
+            wanted = inputs = step._inputs
             if path.pruned and not any(wanted := path.wanted(step)):
                 continue
             primitive, values, output = step._primitive, step._values, step._output
             if not usual or type(output) is not ndarray:
                 values, output = _operands(step, lifted)
+            parts: Any
             if linear:
                 parts = _transposed(step, cotangent, output, values, wanted)
             elif step._params:
@@ -181,19 +182,19 @@ def pull_back(
                 parts = primitive._pull(cotangent, output, values, wanted)
             if type(parts) is Later:
                 owed.append((step, parts))
-                due = max(due, *(source.key for source in inputs if source is not None))
+                due = max(due, *(source._key for source in inputs if source is not None))
                 parts = ()
             index = 0
             for part in parts:
                 if part is not None and wanted[index]:
-                    value, source_key = values[index], inputs[index].key  # type: ignore[union-attr]
+                    value, source_key = values[index], inputs[index]._key  # type: ignore[union-attr]
                     if part.shape != value.shape or part.dtype is not value.dtype:
                         part = fit_to(part, value, primitive.name)
                     earlier = cotangents.get(source_key)
                     cotangents[source_key] = part if earlier is None else earlier + part
                 index += 1  # noqa: SIM113 - enumerate and zip both cost more than the rule
         elif type(step) is Slot:
-            slots = cotangents.setdefault(step.node.key, [None] * len(step.node._slot_keys))
+            slots = cotangents.setdefault(step.node._key, [None] * len(step.node._slot_keys))
             slots[step.index] = cotangent
         else:
             continue
@@ -213,15 +214,15 @@ def _transposed(
 def push_forward(path: Path, tangents: dict[int, Any], *, lifted: bool = False) -> dict[int, Any]:
     """Carry tangents, by key, from the start of a path to every value on it."""
     for step in path.steps:
-        if type(step) is not GradNode or step.key in tangents:
+        if type(step) is not GradNode or step._key in tangents:
             continue
-        given = [source and tangents.get(source.key) for source in step.inputs]
+        given = [source and tangents.get(source._key) for source in step._inputs]
         if all(tangent is None for tangent in given):
             continue
         primitive = step._primitive
         values, output = _operands(step, lifted)
         if primitive.outputs == 1:
-            results = [(step.key, primitive._push(given, output, values, **step._params), output)]
+            results = [(step._key, primitive._push(given, output, values, **step._params), output)]
         else:
             needed = [key in path.keys for key in step._slot_keys]
             pushed = primitive._push_slots(given, output, values, needed, **step._params)
@@ -235,7 +236,7 @@ def push_forward(path: Path, tangents: dict[int, Any], *, lifted: bool = False) 
 def _operands(node: GradNode, lifted: bool) -> tuple[Sequence[Any], Any]:
     values, output = node._values, node._output
     if lifted:
-        values = [_lift(value, source) for value, source in zip(values, node.inputs, strict=True)]
+        values = [_lift(value, source) for value, source in zip(values, node._inputs, strict=True)]
         if node._slot_keys:
             return values, tuple(
                 _lift(value, slot_source(node, slot) if value.dtype.kind == "f" else None)

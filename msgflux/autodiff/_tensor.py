@@ -108,7 +108,7 @@ class Tensor(ArrayMethods):
     @property
     def grad_key(self) -> int | None:
         """What names this value in `GradEdge.key` and in its node's `output_keys`, or `None`."""
-        return self._source.key if self._source is not None and self.requires_grad else None
+        return self._source._key if self._source is not None and self.requires_grad else None
 
     def value(self) -> NDArray[Any]:
         """The values, as a read-only array through which no gradient flows."""
@@ -155,7 +155,7 @@ class Tensor(ArrayMethods):
         if source is None or scope.paused:
             return False
         # The value's own tape counts too: this may be a thread that has lost the context.
-        recording = scope.recording or source.recording
+        recording = scope.recording or source._recording
         return recording is not None and recording.open
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -54,7 +54,7 @@ class _Run:
         block = Block(record=True)
         for tensor in self.inputs:
             if type(tensor._source) is Leaf:
-                tensor._source.recording = block.recording
+                tensor._source._recording = block.recording
         return block
 
     def finish(self, result: Any) -> None:

@@ -204,7 +204,7 @@ def _reached(
     found = []
     for output in outputs:
         assert output._source is not None
-        leaves = [one.key for one in Path([output._source]).steps if type(one) is Leaf]
+        leaves = [one._key for one in Path([output._source]).steps if type(one) is Leaf]
         if not all(key in places for key in leaves):
             raise GradientError(
                 f"{step.name}'s result depends on a tensor that needs a gradient but exists only "
@@ -230,7 +230,9 @@ def _sweep(outputs: list[Tensor], cotangents: list[Any], keys: list[int | None])
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if cotangent is not None and (source := output._source) is not None:
             targets.append(source)
-            seeds[source.key] = cotangent + seeds[source.key] if source.key in seeds else cotangent
+            seeds[source._key] = (
+                cotangent + seeds[source._key] if source._key in seeds else cotangent
+            )
     wanted = {key for key in keys if key is not None}
     found = pull_back(Path(targets, wanted), seeds, wanted)
     return [None if key is None else found.get(key) for key in keys]

@@ -69,7 +69,7 @@ def log_failure(what: str) -> None:
 
 
 class Call:
-    """One invocation of a module, or one `traced` block, as observers see it.
+    """One invocation of a module, or one `traced` block, as observers see it. msgflux makes these.
 
     Attributes:
         id: Unique in the process.

@@ -66,7 +66,7 @@ class Values:
 
 
 class Entry:
-    """One invocation.
+    """One invocation. Tapes make these.
 
     Attributes:
         id: The call's id.

@@ -20,9 +20,9 @@ class GradientLog:
 
     def watch(self, entry: Entry, output: Any) -> None:
         if type(output) is Tensor:
-            keys: Collection[int] = () if output._source is None else (output._source.key,)
+            keys: Collection[int] = () if output._source is None else (output._source._key,)
         else:
-            keys = {one._source.key for one in _tensors(output) if one._source is not None}
+            keys = {one._source._key for one in _tensors(output) if one._source is not None}
         if keys:
             self._outputs[entry.id] = keys
             self.watched.update(keys)

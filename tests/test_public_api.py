@@ -1,0 +1,109 @@
+"""Pins every public name and signature, since none can be withdrawn once it is released.
+
+After adding one, run `python -m tests.test_public_api` and read the diff of public_api.txt. A line
+that goes or changes there breaks someone's program, unless it only gains an optional parameter.
+"""
+
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+import msgflux
+
+PINNED = Path(__file__).with_name("public_api.txt")
+MADE_BY_MSGFLUX = (msgflux.Call, msgflux.Entry, msgflux.RemovableHandle, msgflux.Stream)
+PROTOCOLS = (
+    "__call__",
+    "__enter__",
+    "__aenter__",
+    "__iter__",
+    "__aiter__",
+    "__getitem__",
+    "__rshift__",
+)
+
+
+def public_modules(package=msgflux):
+    yield package
+    for found in sorted(pkgutil.iter_modules(package.__path__), key=lambda found: found.name):
+        if not found.name.startswith("_"):
+            module = importlib.import_module(f"{package.__name__}.{found.name}")
+            yield from public_modules(module) if found.ispkg else [module]
+
+
+def signature(function):
+    """Without annotations, whose text differs between versions of Python and of NumPy."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(parameters))
+
+
+def is_ours(cls):
+    return cls.__module__.startswith("msgflux")
+
+
+def describe_class(name, cls):
+    exported = [base for base in cls.__mro__[1:] if base in EXPORTED or not is_ours(base)]
+    inherited = {ancestor for base in exported for ancestor in base.__mro__}
+    nearest = [b for b in exported if not any(b in other.__mro__[1:] for other in exported)]
+    bases = ", ".join(b.__name__ for b in nearest if b.__name__ not in ("object", "Generic"))
+    own = [base for base in cls.__mro__ if base not in inherited]
+    constructed = cls not in MADE_BY_MSGFLUX and any(
+        "__init__" in vars(base) or "_fields" in vars(base) for base in own
+    )
+    yield f"class {name}{signature(cls) if constructed else ''}{bases and f' < {bases}'}"
+    members = {key: value for base in reversed(own) for key, value in vars(base).items()}
+    if hasattr(cls, "model_fields"):
+        members = {k: v for k, v in members.items() if not k.startswith("model_")}
+        members |= dict.fromkeys(cls.model_fields)
+    for key in sorted(members):
+        if not key.startswith("_") or key in PROTOCOLS:
+            member = getattr(cls, key, None)
+            routine = inspect.isfunction(member) or inspect.ismethod(member)
+            yield describe_function(f"{name}.{key}", member) if routine else f"{name}.{key}"
+
+
+def describe_function(name, function):
+    return f"{'async ' * inspect.iscoroutinefunction(function)}{name}{signature(function)}"
+
+
+def exports():
+    for module in public_modules():
+        for name in module.__all__:
+            yield f"{module.__name__}.{name}", getattr(module, name)
+
+
+EXPORTED = [value for _, value in exports() if isinstance(value, type)]
+
+
+def describe_all():
+    first_names = {}
+    for name, value in exports():
+        if inspect.ismodule(value):
+            yield f"module {name}"
+        elif first_names.setdefault(id(value), name) != name:
+            yield f"{name} = {first_names[id(value)]}"
+        elif isinstance(value, type):
+            yield from describe_class(name, value)
+        else:
+            yield describe_function(name, value)
+
+
+def test_the_api_is_the_pinned_one():
+    assert list(describe_all()) == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), list(exports()), ids=lambda x: x if isinstance(x, str) else ""
+)
+def test_every_export_has_a_docstring(name, value):
+    assert value.__doc__, name
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in describe_all()))
