@@ -17,7 +17,7 @@ def draw(results: Mapping[str, Sequence[Row]], path: Path) -> None:
     """Save a bar for each row, with a gap between benchmarks."""
     places: list[float] = []
     rows: list[Row] = []
-    for group, some in enumerate(results.values()):
+    for group, some in enumerate(filter(None, results.values())):
         for row in some:
             if row.target is not None:
                 places.append(len(rows) + group / 2)

@@ -16,7 +16,7 @@ from benchmarks._measure import Row
 from benchmarks._run import FOLDER, Result, names
 from benchmarks._table import table
 
-PACKAGES = "numpy torch jax autograd httpx langchain-core opentelemetry-sdk pydantic-ai-slim"
+PACKAGES = "numpy torch jax autograd httpx langchain-core opentelemetry-sdk pydantic-ai-slim ray"
 FIRST = ("mlp", "gradient", "router", "imports")
 
 OPENING = """\

@@ -23,7 +23,7 @@ def table(rows: Iterable[Row]) -> str:
 
 def _cells(row: Row) -> tuple[str, ...]:
     verdict = "MISSED" if row.missed else "met"
-    target = "" if row.target is None else f"{row.target:g}, {verdict}"
+    target = "" if row.target is None else f"{row.target:.3g}, {verdict}"
     ours, theirs = _figure(row.ours, row.unit), _figure(row.theirs, row.unit)
     return row.work, row.peer, ours, theirs, _number(row.ratio), target
 

@@ -70,8 +70,8 @@ _slopes = Fused(
     "cross_entropy_slopes",
     _gradient,
     lambda x, scores, labels, options: (x.shape, x.dtype),
-    lambda dx, out, *operands, options: _curvature(dx[0], *operands, options=options),
-    lambda g, wanted, out, *operands, options: (_curvature(g, *operands, options=options),),
+    lambda dx, out, *operands, **params: _curvature(dx[0], *operands, **params),
+    lambda g, wanted, out, *operands, **params: (_curvature(g, *operands, **params),),
 )
 _loss = Fused(
     "cross_entropy",
