@@ -371,3 +371,17 @@ async def test_a_secret_in_a_blocks_name_does_not_stop_a_replay(record):
         outcome = await App(body).acall()
     assert await live.areplay(App(body)) == outcome
     assert "hunter2" not in live._repr_html_()
+
+
+async def test_a_request_whose_submodule_was_swapped_under_it_replays(record):
+    async def route(self, x):
+        live.router = App(route, api=nn.Retry(Outside()))
+        return await self.api.acall(x)
+
+    async def body(self, x):
+        return await self.router.acall(x)
+
+    live = App(body, router=App(route, api=nn.Retry(Outside())))
+    tape, outcome = await record(live, "a")
+    assert tape.entries[-1].path == "router.Outside"
+    assert await tape.areplay(App(body, router=App(route, api=nn.Retry(Outside())))) == outcome

@@ -141,6 +141,8 @@ class Player:
         keys = ["" if self._root else by_name(call.name, wraps)]
         if spot.place:
             keys = [known_by(path, call.name, spot, "", wraps=wraps), by_name(call.name, wraps)]
+            # Its caller may have been swapped out of the tree while the request was under way.
+            keys.append(call.module._describe_step() if wraps else call.name)
         options = [
             self._script.places.enter(
                 spot, path, call.name, call.attributes, wraps=wraps, known_by=key
