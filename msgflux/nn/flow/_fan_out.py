@@ -19,7 +19,6 @@ from msgflux.nn.flow._tasks import Tasks
 from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._modes import ASYNC
 
-_Step = Callable[..., Any]
 _END = object()
 
 
@@ -45,7 +44,9 @@ class Parallel(Module):
     _unnamed = "branches"
 
     def __init__(
-        self, *branches: _Step | Mapping[str, _Step], return_exceptions: bool = False
+        self,
+        *branches: Callable[..., Any] | Mapping[str, Callable[..., Any]],
+        return_exceptions: bool = False,
     ) -> None:
         self.branches: list[Module] | dict[str, Module]
         if len(branches) == 1 and isinstance(named := branches[0], Mapping):
@@ -92,7 +93,7 @@ class Map(Module):
 
     def __init__(
         self,
-        step: _Step,
+        step: Callable[..., Any],
         limit: int = 16,
         *,
         return_exceptions: bool = False,
