@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import deque
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from msgflux.observe._folder import Folder
-from msgflux.runtime._call import logger
 from msgflux.runtime._fork import reset_after_fork
 from msgflux.tape._tape import Tape
 
@@ -91,7 +91,7 @@ class Writer:
             self.lost += 1
             first = self.lost == 1
         if first:
-            logger.warning(
+            logging.getLogger("msgflux").warning(
                 "The flight recorder lost a tape for %s (%s). Later losses are only counted, "
                 "in its `lost`.",
                 self._folder.path,

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import anyio
-import anyio.lowlevel
 
 from msgflux.errors import ArgumentError
 from msgflux.runtime._call import is_cancellation

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-import logging
 import os
 import sys
-import traceback
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
@@ -19,7 +17,6 @@ from msgflux.runtime._context import ForwardHooks, Scope, current_scope, merge, 
 
 Status = Literal["running", "ok", "error", "cancelled"]
 
-logger = logging.getLogger("msgflux")
 next_call_id = itertools.count(1).__next__
 
 # The current call sits in a cell, so that it can be swapped in every copy of its context at once.
@@ -61,11 +58,16 @@ def is_internal(frame: FrameType) -> bool:
 
 def log_failure(what: str) -> None:
     """Log the exception being handled, by type and lines. Its text may hold a request's data."""
+    import logging  # these two would be a tenth of the cost of importing msgflux
+    import traceback
+
     kind, _, trace = sys.exc_info()
     frames = list(traceback.walk_tb(trace))
     shown = [pair for pair in frames if not is_internal(pair[0])] or frames
     lines = "".join(traceback.StackSummary.extract(iter(shown[-10:])).format()).rstrip()
-    logger.error("%s: %s, raised at\n%s", what, getattr(kind, "__name__", kind), lines)
+    logging.getLogger("msgflux").error(
+        "%s: %s, raised at\n%s", what, getattr(kind, "__name__", kind), lines
+    )
 
 
 class Call:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-import anyio.lowlevel
+import anyio
 
 from msgflux.errors import ArgumentError
 from msgflux.runtime._bridge import cancelled, run_on_loop

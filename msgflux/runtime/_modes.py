@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import anyio
-import anyio.lowlevel
 
 from msgflux.runtime._bridge import cancelled, run_despite_cancellation, run_in_thread, run_on_loop
 from msgflux.runtime._loops import cancellation

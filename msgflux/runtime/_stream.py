@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Self
 
 import anyio
-import anyio.lowlevel
 
 from msgflux.errors import ArgumentError, StreamError, UsageError
 from msgflux.runtime._call import is_cancellation

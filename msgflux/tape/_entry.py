@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -42,6 +41,8 @@ def shorten(text: str, length: int) -> str:
 
 def summarise(error: BaseException, redactor: Redactor | None) -> ErrorSummary:
     """With no redactor, the message is left out."""
+    import traceback  # only when needed, to keep importing msgflux cheap
+
     lines = deque(
         (
             (frame.f_code, line)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-import random
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +23,6 @@ from msgflux.runtime._modes import Mode
 _Errors = type[BaseException] | tuple[type[BaseException], ...]
 
 _LONGEST_BACKOFF = 60.0
-_jitter = random.SystemRandom()  # no seed and no fork can make two processes retry in step
 
 
 def _error_classes(on: Any) -> _Errors:
@@ -94,10 +93,15 @@ class Retry(Flow, Wrapper):
         )
         asked = getattr(error, "retry_after", None)
         least = float(asked) if isinstance(asked, numbers.Real) and math.isfinite(asked) else 0
-        return max(pause * _jitter.uniform(0.5, 1.5), least)
+        return max(pause * _jitter(), least)
 
     def extra_repr(self) -> str:
         return f"attempts={self.attempts}"
+
+
+def _jitter() -> float:
+    """From 0.5 to 1.5. No seed and no fork can make two processes retry in step."""
+    return 0.5 + int.from_bytes(os.urandom(4)) / 2**32
 
 
 def _retryable(error: Exception) -> bool:
