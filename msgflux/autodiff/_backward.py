@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,13 @@ from msgflux.autodiff._tensor import Tensor, as_tensor, wrap
 from msgflux.errors import GradientError, ShapeError, UsageError
 
 _accumulating = threading.Lock()
+
+
+def _references(holder: dict[int, Any], key: int) -> int:
+    return sys.getrefcount(holder[key])
+
+
+_ALONE = _references({0: object()}, 0)  # of an object that nothing but its dict holds
 
 
 def is_lifted() -> bool:
@@ -36,11 +44,14 @@ def backward(target: Tensor, seed: Any = None) -> None:
     with _accumulating:
         for step in path.steps:
             if type(step) is Leaf and step._key in found:
-                # Always a new array: a rule may give one array to two leaves, or a view of a value.
+                alone = _references(found, step._key) == _ALONE
                 part = found[step._key]
-                step.grad = (
-                    np.array(part, order="C") if step.grad is None else np.asarray(step.grad + part)
-                )
+                if step.grad is not None:
+                    step.grad = np.asarray(step.grad + part)
+                elif alone and type(part) is np.ndarray and part.base is None and part.flags.carray:
+                    step.grad = part
+                else:  # a rule may give one array to two leaves, or a view of a value
+                    step.grad = np.array(part, order="C")
 
 
 def gradient(target: Tensor, sources: Sequence[Tensor], seed: Any = None) -> list[Tensor | None]:
