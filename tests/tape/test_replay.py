@@ -12,7 +12,7 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.errors import DeadlineError, OverloadedError, TapeError, UsageError
+from msgflux.errors import DeadlineError, OverloadedError, ReplayMismatch, TapeError, UsageError
 from msgflux.http import HTTP, StatusError
 from tests.support.flows import Fault, Forest, outcome_of
 from tests.support.steps import Flaky, Hang
@@ -385,3 +385,64 @@ async def test_a_request_whose_submodule_was_swapped_under_it_replays(record):
     tape, outcome = await record(live, "a")
     assert tape.entries[-1].path == "router.Outside"
     assert await tape.areplay(App(body, router=App(route, api=nn.Retry(Outside())))) == outcome
+
+
+def named(name, failures=0):
+    step = Outside(failures)
+    step.name = name
+    return step
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, nn.Retry])
+async def test_a_step_is_not_answered_for_the_one_that_stood_in_its_position(record, wrap):
+    tape, _ = await record(nn.Sequential(named("look"), wrap(named("charge"))), "x")
+    refund = named("refund")
+    for run in (tape.areplay, tape.aresume):
+        with pytest.raises(ReplayMismatch, match="the tape has charge there"):
+            await run(nn.Sequential(named("look"), wrap(refund)))
+    assert refund.calls == []
+
+
+async def test_resume_does_not_repeat_a_step_that_has_moved(record):
+    tape, _ = await record(nn.Sequential(named("look"), named("charge"), named("ship", 1)), "x")
+    charge = named("charge")
+    with pytest.raises(ReplayMismatch, match="already succeeded with these inputs at '1'"):
+        await tape.aresume(nn.Sequential(named("look"), str.strip, charge, named("ship")))
+    assert charge.calls == []
+
+
+async def test_resume_makes_an_equal_call_that_had_failed_in_another_branch(record):
+    async def body(self, x):
+        return [await self.first.acall(x), await self.second.acall(x)]
+
+    tape, _ = await record(App(body, first=Outside(), second=Outside(1)), "x")
+    app = App(body, first=Outside(), second=Outside())
+    assert await tape.aresume(app) == ["x#1", "x#1"]
+    assert (app.first.calls, app.second.calls) == ([], ["x"])
+
+
+async def test_a_module_at_two_places_has_not_moved(record):
+    async def body(self, x):
+        with contextlib.suppress(ConnectionError):
+            await self.steps[0].acall(x)
+        await self.steps[1].acall(x)
+        return await self.ship.acall(x)
+
+    def app(step, ship):
+        return App(body, steps=nn.ModuleList([step, step]), ship=ship)
+
+    tape, _ = await record(app(Outside(1), Outside(1)), "x")
+    ship = Outside()
+    assert await tape.aresume(app(Outside(), ship)) == "x#1"
+    assert ship.calls == ["x"]
+
+
+async def test_resume_does_not_send_out_a_redacted_value(record):
+    login = nn.Lambda(lambda user: {"access_token": "abc"}, external=True)
+    tape, _ = await record(login >> Outside(1), "x")
+    ship = Outside()
+    with pytest.raises(TapeError, match="would really be called with"):
+        await tape.aresume(login >> ship)
+    assert ship.calls == []
+    await tape.aresume(login >> ship, allow_redacted=True)
+    assert ship.calls == [{"access_token": "[redacted]"}]

@@ -21,6 +21,7 @@ from msgflux.runtime._modes import SYNC, Mode
 from msgflux.tape._compare import first_difference
 from msgflux.tape._entry import Entry
 from msgflux.tape._log import CallLog
+from msgflux.tape._replay._effects import Effects, refuse_redacted
 from msgflux.tape._replay._inputs import fits, inputs_of, tagged
 from msgflux.tape._replay._places import Spot
 from msgflux.tape._replay._script import ANYWHERE, TOP, Script, by_name, known_by, values_of
@@ -52,6 +53,7 @@ class Player:
         rebuild: Gives recorded values their classes.
         external: Globs of more paths to answer.
         resume: Whether what did not succeed is to really run.
+        allow_redacted: Whether such a call may be given a value that was redacted.
 
     Attributes:
         failure: The first mismatch or refusal. It counts even if the pipeline catches it.
@@ -64,6 +66,7 @@ class Player:
         rebuild: Rebuilder,
         external: Sequence[str] = (),
         resume: bool = False,
+        allow_redacted: bool = False,
     ) -> None:
         self.failure: MsgfluxError | None = None
         self._log = log
@@ -71,6 +74,9 @@ class Player:
         self._script = Script(log.entries, root)
         self._rebuild = rebuild
         self._external = external
+        self._allow_redacted = allow_redacted
+        self._gave_redacted = False
+        self._effects: Effects | None = None
         self._top = _Frame(whole=not resume)
         self._frames: dict[int, _Frame] = {}
         self._lock = threading.RLock()
@@ -105,11 +111,20 @@ class Player:
             above.root or module, module, path, spot, caller, entry, whole
         )
         if not whole:
+            if self._effects is None:  # the first call is the outermost
+                self._effects = Effects(self._script, self._root.path if self._root else "", module)
+            if external:
+                if entry is None or entry.name != call.name:  # or else it is to be tried again
+                    self._effects.refuse_repeat(call, shown, inputs)
+                if self._gave_redacted and not self._allow_redacted:
+                    refuse_redacted(call, shown)
             return None
         if entry is None:
             if external:
                 raise self._mismatch(module, shown, above.caller, place, inputs())
             return None
+        if external and path.rpartition(".")[2].isdigit():
+            _refuse_another_step(entry, call.name, shown)
         if entry.status in ("cancelled", "running") and (external or entry is not self._root):
             return functools.partial(self._wait_to_be_cancelled, entry, shown)
         if not (external or _is_merged(entry, module)):
@@ -117,6 +132,8 @@ class Player:
         _refuse_incomplete(entry, shown)
         if not (external or fits(inputs_of(values_of(entry)), inputs())):
             raise _differs(module, shown, entry, inputs())
+        if self._effects is not None:
+            self._effects.answered.add(entry.id)
         self._rebuild.unsearched.append(module)
         return functools.partial(self._answer, entry)
 
@@ -219,6 +236,7 @@ class Player:
         with self._lock:
             try:
                 refuse_missing(snapshot, "An event")
+                self._gave_redacted |= any(tagged(snapshot, "redacted"))
                 return self._rebuild(snapshot)
             except TapeError as error:
                 self._fail(error)
@@ -252,6 +270,16 @@ def _differs(module: Module, path: str, entry: Entry, inputs: Any) -> ReplayMism
         "module.",
         path,
     )
+
+
+def _refuse_another_step(entry: Entry, name: str, path: str) -> None:
+    """A position, unlike an attribute, passes to another step when one is added or removed."""
+    if not fits(entry.name, name):
+        raise ReplayMismatch(
+            f"{name} was called at {path!r}, but the tape has {entry.name} there. Keep the steps "
+            "where they were recorded. If it was only renamed, set its `name`.",
+            path,
+        )
 
 
 def _refuse_incomplete(entry: Entry, path: str) -> None:

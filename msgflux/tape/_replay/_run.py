@@ -50,7 +50,7 @@ async def run(
         )
     rebuild = Rebuilder(tape._log.classes, types, module)
     args, kwargs = rebuild(arguments)
-    player = Player(tape._log, root, rebuild, tuple(external), resume)
+    player = Player(tape._log, root, rebuild, tuple(external), resume, allow_redacted)
     # With any observer at all, calls get records, and so pass the interceptor.
     context = ExecutionContext(hooks=[ForwardHooks()], metadata=tape.metadata)
     context._interceptor = player

@@ -66,11 +66,15 @@ class Script:
     Args:
         entries: All those on the tape.
         root: The call to replay, or `None` for every outermost call, each known by its name.
+
+    Attributes:
+        effects: The external calls that succeeded.
     """
 
     def __init__(self, entries: Sequence[Entry], root: Entry | None) -> None:
         self.places = Places()
         self.children = children_of(entries)
+        self.effects: list[Entry] = []
         self._shelves: dict[tuple[int, int], _Shelf] = defaultdict(_Shelf)
         self._taken: set[int] = set()
         # For each entry: the spot and the callers of the calls inside it, and its root's path.
@@ -86,6 +90,8 @@ class Script:
             if entry.module_id is None:  # a traced block is no part of a place
                 above[entry.id] = spot._replace(block=entry.path), callers, root_path
                 continue
+            if entry._role == "external" and entry.status == "ok":
+                self.effects.append(entry)
             wraps = entry._role == "wrapper"
             if spot.place:
                 key = known_by(entry.path, entry.name, spot, root_path, wraps=wraps)
