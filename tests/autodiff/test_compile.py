@@ -1,7 +1,11 @@
+import argparse
 import copy
+import dataclasses
 import pickle
 import threading
+from collections import ChainMap, UserDict, deque
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from types import SimpleNamespace
 
 import numpy as np
@@ -498,3 +502,43 @@ def test_refusals():
         mf.compile(waits)
     with pytest.raises(UsageError, match="not int"):
         mf.compile(3)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    scale: float
+
+
+class Settings:
+    def __init__(self, **values):
+        self.held = values
+
+    def __getitem__(self, key):
+        return self.held[key]
+
+
+@pytest.mark.parametrize(
+    ("make", "read", "change"),
+    [
+        (lambda: Slotted(1.0), lambda s: s.scale, lambda s: setattr(s, "scale", 3.0)),
+        (lambda: argparse.Namespace(k=1.0), lambda s: s.k, lambda s: setattr(s, "k", 3.0)),
+        (lambda: Settings(k=1.0), lambda s: s["k"], lambda s: s.held.update(k=3.0)),
+        (lambda: ChainMap({}, {"k": 1.0}), lambda s: s["k"], lambda s: s.update(k=3.0)),
+        (lambda: UserDict(k=1.0), lambda s: s["k"], lambda s: s.update(k=3.0)),
+        (lambda: deque([1.0], 1), lambda s: s[-1], lambda s: s.append(3.0)),
+        (lambda: deque([1.0] * 300, 300), lambda s: s[-1], lambda s: s.append(3.0)),
+        (lambda: ContextVar("k", default=1.0), lambda s: s.get(), lambda s: s.set(3.0)),
+    ],
+)
+def test_a_setting_stays_live_whatever_holds_it(make, read, change):
+    holder, traces = make(), []
+
+    @mf.compile
+    def scaled(x):
+        traces.append(None)
+        return x * read(holder)
+
+    agree(scaled, mf.tensor, X)
+    change(holder)
+    agree(scaled, lambda x: mf.tensor(x * 3), X)
+    assert len(traces) == 2

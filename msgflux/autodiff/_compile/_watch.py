@@ -6,9 +6,11 @@ import copy
 import dis
 import operator
 import sys
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,9 @@ from msgflux.autodiff._tensor import Tensor
 SCALARS = (int, float, str, bytes, type(None), np.generic, np.dtype)
 _LIBRARIES = sys.stdlib_module_names | {"msgflux", "numpy"}
 _BULK = 256  # a longer container is compared as a whole, and not looked into
+_UNSET = object()
+# Methods that code calls without naming them.
+_IMPLICIT = ("call", "getitem", "getattr", "iter", "len", "contains", "bool", "float", "index")
 
 
 class Reader(NamedTuple):
@@ -32,6 +37,8 @@ class Reader(NamedTuple):
 
 ITEM = Reader("{}[{}]", operator.getitem)
 _CELL = Reader("{}.cell_contents", operator.attrgetter("cell_contents"))
+_SLOT = Reader("getattr({}, {}, {})", getattr)
+_CONTEXT = Reader("{}.get({})", ContextVar.get)
 _LENGTH = Reader("len({})", len)
 _HAS = Reader("({1} in {0})", operator.contains)
 _ITSELF = Reader("{}", lambda value: value)
@@ -64,7 +71,7 @@ def _same(now: Any, then: Any) -> bool:
         return bool(now == then)
     if isinstance(now, dict):
         return _same(list(now), list(then)) and _same(list(now.values()), list(then.values()))
-    if isinstance(now, list):
+    if isinstance(now, list | deque):
         return len(now) == len(then) and all(map(operator.is_, now, then))
     return fingerprint(now) == fingerprint(then)
 
@@ -105,7 +112,7 @@ class Watch:
         self._streams = Streams()
         self._seen: dict[int, Any] = {}
         self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already noted
-        self._attributes = {"__call__"}
+        self._attributes = {f"__{name}__" for name in _IMPLICIT}
 
     def add(self, value: Any) -> None:
         """Watch everything that can be reached from this value."""
@@ -126,7 +133,7 @@ class Watch:
         except (LookupError, ValueError):  # an empty cell, or an item that has just gone
             return
         whole = isinstance(value, np.ndarray | set | bytearray) or (
-            isinstance(value, list | dict) and len(value) > _BULK
+            isinstance(value, list | dict | deque) and len(value) > _BULK
         )
         if whole or reader is not _ITSELF:
             kept = copy.copy(value) if whole else value
@@ -143,7 +150,7 @@ class Watch:
         return isinstance(value, Tensor)
 
     def enter(self, value: Any, state: bool) -> None:
-        if isinstance(value, list | dict):
+        if isinstance(value, list | dict | deque):
             keys = list(value) if isinstance(value, dict) else range(len(value))
             state = state or any(self.is_state(value[key]) for key in keys)
             self.note(_LENGTH, value, state=state)
@@ -163,9 +170,14 @@ class Watch:
                 self.follow(value, set())
         elif is_stream(value):
             self._streams.add(value)
-        elif hasattr(value, "__dict__"):
+        elif isinstance(value, ContextVar):
+            self.note(_CONTEXT, value, _UNSET)
+        elif isinstance(value, ChainMap | UserDict | UserList):
+            self.note(_ITSELF, vars(value), state=state)
+            self.follow(value, set())
+        elif hasattr(value, "__dict__") or hasattr(type(value), "__slots__"):
             kind = type(value)
-            if kind.__name__ == "SimpleNamespace" or self._is_users(kind.__module__):
+            if kind.__name__ in ("SimpleNamespace", "Namespace") or self._is_users(kind.__module__):
                 self.follow(value, set())
 
     def follow(self, owner: Any, noted: set[str], *names: str) -> None:
@@ -233,16 +245,19 @@ class Watch:
 
     def _note_attribute(self, owner: Any, name: str) -> None:
         is_class = isinstance(owner, type)
-        if not is_class and name in vars(owner):
-            self.note(ITEM, vars(owner), name)
+        own = None if is_class else getattr(owner, "__dict__", None)
+        if own is not None and name in own:
+            self.note(ITEM, own, name)
             return
         for base in (owner if is_class else type(owner)).__mro__:
             if name in vars(base) and self._is_users(base.__module__):
-                if not is_class:
-                    self.note(_HAS, vars(owner), name)
+                if own is not None:
+                    self.note(_HAS, own, name)
                 self.note(ITEM, vars(base), name)
                 member = vars(base)[name]
-                if isinstance(member, property | staticmethod | classmethod):
+                if isinstance(member, MemberDescriptorType) and not is_class:
+                    self.note(_SLOT, owner, name, _UNSET)
+                elif isinstance(member, property | staticmethod | classmethod):
                     inner = member.fget if isinstance(member, property) else member.__func__
                     self.note(_ITSELF, inner)
 
