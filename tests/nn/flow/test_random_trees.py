@@ -4,11 +4,11 @@ import threading
 
 import anyio
 import pytest
-from msgflux.http import HTTP
 
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import DeadlineError
+from msgflux.http import HTTP
 from tests.support import Witness, until
 from tests.support.flows import Fault, Forest, outcome_of
 
