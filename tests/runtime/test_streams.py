@@ -9,7 +9,7 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.errors import ArgumentError, DeadlineError, StreamError, UsageError
+from msgflux.errors import ArgumentError, StreamError, UsageError
 from tests.support import until
 from tests.support.steps import Hang
 
@@ -217,22 +217,26 @@ async def test_the_first_delta_decides_a_race():
 
 
 async def test_an_abandoned_attempt_cannot_speak_later():
-    go, done = threading.Event(), threading.Event()
+    started, go, done = threading.Event(), threading.Event(), threading.Event()
 
     def late():
         try:
+            started.set()
             go.wait(30)
             mf.emit("late", type="delta")
         finally:
             done.set()
+
+    async def give_up():
+        await until(started.is_set)
+        raise KeyError
 
     async def second():
         go.set()
         await until(done.is_set)
         return await says("b")()
 
-    flow = nn.Fallback(nn.Timeout(late, 0.2), second, on=DeadlineError)
-    assert await collect(flow) == (["b"], "b")
+    assert await collect(nn.Fallback(nn.Parallel(late, give_up), second)) == (["b"], "b")
 
 
 async def test_an_inner_stream_keeps_its_events():
