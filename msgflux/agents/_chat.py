@@ -97,7 +97,7 @@ class ChatModel(ServedModel):
             )
         if not isinstance(strict, bool):
             raise UsageError(f"strict must be True or False, not {strict!r}.")
-        self._service = Service(
+        service = Service(
             model,
             "chat/completions",
             base_url=base_url,
@@ -109,6 +109,7 @@ class ChatModel(ServedModel):
             max_connections=max_connections,
             transport=transport,
         )
+        super().__init__(service)
         settings = {
             "model": model,
             **_checked(number, temperature=temperature),

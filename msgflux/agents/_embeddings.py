@@ -56,7 +56,7 @@ class EmbeddingModel(ServedModel):
         max_connections: int = 100,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._service = Service(
+        service = Service(
             model,
             "embeddings",
             base_url=base_url,
@@ -68,6 +68,7 @@ class EmbeddingModel(ServedModel):
             max_connections=max_connections,
             transport=transport,
         )
+        super().__init__(service)
         self._batch_size = count("batch_size", batch_size)
         settings = {
             "model": model,

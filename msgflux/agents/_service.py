@@ -8,7 +8,7 @@ import os
 import random
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import httpx
@@ -25,12 +25,11 @@ from msgflux.agents._model_errors import (
 )
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import HTTP, RequestTimeoutError, StatusError, TransportError
+from msgflux.http._connected import Connected
 from msgflux.http._errors import _AGAIN, DecodingError, ResponseTooLargeError
 from msgflux.http._exchange import Exchange
 from msgflux.nn._arguments import count, number
-from msgflux.nn._module import Module
 from msgflux.runtime._call import annotate
-from msgflux.runtime._loops import refuse_to_stall
 from msgflux.runtime._secrets import Secret, without_secrets
 
 T = TypeVar("T")
@@ -247,11 +246,12 @@ def request_fields(
     return copy.deepcopy(fields)
 
 
-class ServedModel(Module):
+class ServedModel(Connected):
     """What the chat and embedding models share."""
 
-    external = True
-    _service: Service
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pool = service.http._pool
 
     @property
     def model(self) -> str:
@@ -266,28 +266,6 @@ class ServedModel(Module):
             "gen_ai.provider.name": "openai",  # the API spoken; server.address tells the host
             "gen_ai.request.model": self.model,
         }
-
-    async def aclose(self) -> None:
-        """Close the connections. A later call opens a new one."""
-        await self._service.http.aclose()
-
-    def close(self) -> None:
-        """`aclose`, for plain code."""
-        refuse_to_stall(f"{self.name}.close()", "await model.aclose()")
-        self._service.http.close()
-
-    def __enter__(self) -> Self:
-        refuse_to_stall(f"Leaving `with {self.name}(...)`", "async with")
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
 
     def extra_repr(self) -> str:
         return f"{self.model!r}, base_url={str(self._service.http._endpoint)!r}"

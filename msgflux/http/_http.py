@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import httpx
 
 from msgflux.errors import UsageError
+from msgflux.http._connected import Connected
 from msgflux.http._endpoint import Endpoint
 from msgflux.http._exchange import Exchange
 from msgflux.http._pool import Pool
 from msgflux.nn._arguments import count, positive
-from msgflux.nn._module import Module
 from msgflux.runtime._call import annotate
-from msgflux.runtime._loops import refuse_to_stall
 
 
-class HTTP(Module):
+class HTTP(Connected):
     """Calls one HTTP API, over connections that it keeps and reuses.
 
     One instance serves any number of callers, threads and event loops, and keeps nothing from one
@@ -35,8 +34,6 @@ class HTTP(Module):
             takes the place of the kept connections and of the environment's proxies and
             certificates.
     """
-
-    external = True
 
     def __init__(
         self,
@@ -103,31 +100,6 @@ class HTTP(Module):
         server = {"server.address": endpoint.host, "server.port": endpoint.port}
         annotate(**{"http.request.method": request.method}, **server)
         return Exchange(self._pool, request, self._timeout, self._cap)
-
-    async def aclose(self) -> None:
-        """Close the connections of every loop, and the `transport` if one was given.
-
-        A connection in use is closed when its request ends. A later call opens a new one.
-        """
-        await self._pool.aclose()
-
-    def close(self) -> None:
-        """`aclose`, for plain code."""
-        refuse_to_stall(f"{self.name}.close()", "await module.aclose()")
-        self._pool.close()
-
-    def __enter__(self) -> Self:
-        refuse_to_stall(f"Leaving `with {self.name}(...)`", "async with")
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
 
     def extra_repr(self) -> str:
         limits = f"timeout={self._timeout:g}, max_connections={self._pool.limit}"
