@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from msgflux.tape._tape import Tape
 
 _SHOWN = 80  # characters of a value
-_STAMPS = ("flow.branch", "flow.item")
+STAMPS = ("flow.branch", "flow.item")
 _ABSENT = object()
 _decode = Decoder({})
 
@@ -229,7 +229,7 @@ def _pairs(ours: list[Entry], theirs: list[Entry], values: bool) -> list[_Pair]:
 def _by_place(entries: list[Entry]) -> dict[tuple[str, ...], list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
-        stamps = (text_of(entry.attributes[k], 1000) for k in _STAMPS if k in entry.attributes)
+        stamps = (text_of(entry.attributes[k], 1000) for k in STAMPS if k in entry.attributes)
         groups[entry.path, *stamps].append(entry)
     return groups
 
