@@ -8,11 +8,12 @@ from msgflux.autodiff._tensor import Tensor, tensor
 from msgflux.autodiff._transforms import grad, jacobian, jvp, value_and_grad, vjp
 from msgflux.errors import MsgfluxError, ReplayMismatch
 from msgflux.nn.flow._compiled import compile
-from msgflux.runtime._bridge import cancelled, set_thread_limit
 from msgflux.runtime._call import Call, annotate, traced
 from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks
 from msgflux.runtime._events import Event, aemit, emit
 from msgflux.runtime._handle import RemovableHandle
+from msgflux.runtime._jobs import cancelled
+from msgflux.runtime._slots import set_thread_limit
 from msgflux.runtime._stream import Stream, astream
 from msgflux.tape import Entry, Redactor, Spec, Tape
 

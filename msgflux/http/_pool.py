@@ -20,7 +20,7 @@ import anyio
 import httpx
 
 from msgflux.http._route import KEEP_ALIVE, Route
-from msgflux.runtime._bridge import run_despite_cancellation
+from msgflux.runtime._errands import run_despite_cancellation
 from msgflux.runtime._fork import reset_after_fork
 from msgflux.runtime._loops import Loop, Signal, this_loop
 from msgflux.runtime._permits import Permits

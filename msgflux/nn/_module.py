@@ -22,10 +22,11 @@ from msgflux.nn._parameter import Parameter
 from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
 from msgflux.nn._tree import CONTAINERS, Survey, draw, walk
-from msgflux.runtime._bridge import run_in_thread, run_on_loop
 from msgflux.runtime._call import join_path
 from msgflux.runtime._context import current_scope, process
+from msgflux.runtime._errands import run_on_loop
 from msgflux.runtime._handle import RemovableHandle
+from msgflux.runtime._jobs import run_in_thread
 from msgflux.runtime._modes import ASYNC, SYNC, raise_bare_stop
 
 if TYPE_CHECKING:

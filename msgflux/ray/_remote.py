@@ -18,11 +18,11 @@ from msgflux.ray._entries import Adoption
 from msgflux.ray._gradient import RemoteCall
 from msgflux.ray._pool import Exchange, Pool, running_ray
 from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack, unsendable
-from msgflux.runtime._bridge import _job
 from msgflux.runtime._call import annotate, current_call, next_call_id, trace_headers
 from msgflux.runtime._context import AlsoAsync, current_scope, process
 from msgflux.runtime._events import is_listening, relay
 from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime._jobs import current_job
 from msgflux.runtime._loops import refuse_to_stall
 from msgflux.runtime._modes import SYNC, Mode
 
@@ -97,7 +97,7 @@ class Remote(Flow, Shared, AlsoAsync):
             return await self._run_here(mode, args, kwargs)
         what = f"Remote({self.step.name})"
         try:
-            if mode is SYNC and _job() is None and not is_listening():
+            if mode is SYNC and current_job() is None and not is_listening():
                 refuse_to_stall(what)  # nothing can cancel this thread, so it needs no loop
                 return await self._run_there(args, kwargs, blocking=True)
             return await mode.settle(self._run_there(args, kwargs, blocking=False), what)

@@ -18,10 +18,10 @@ from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import GradientError
 from msgflux.nn._module import Module
 from msgflux.ray._wire import Reply, Request, TapeSettings, Trace, pack, tracked, unpack, unsendable
-from msgflux.runtime._bridge import run_in_thread
 from msgflux.runtime._call import Call, is_cancellation
 from msgflux.runtime._context import ExecutionContext, ForwardHooks
 from msgflux.runtime._events import is_listening
+from msgflux.runtime._jobs import run_in_thread
 from msgflux.tape._entry import Entry
 from msgflux.tape._log import CallLog
 from msgflux.tape._redact import Redactor

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import anyio
 
-from msgflux.runtime._bridge import cancelled, run_despite_cancellation, run_in_thread, run_on_loop
+from msgflux.runtime._errands import run_despite_cancellation, run_on_loop
+from msgflux.runtime._jobs import cancelled, run_in_thread
 from msgflux.runtime._loops import cancellation
 
 T = TypeVar("T")

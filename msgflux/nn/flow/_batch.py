@@ -16,10 +16,11 @@ from msgflux.errors import ArgumentError
 from msgflux.nn._arguments import count, number
 from msgflux.nn.flow._base import Shared
 from msgflux.nn.flow._lambda import as_module
-from msgflux.runtime._bridge import Outcome, Queueing
 from msgflux.runtime._call import annotate, is_cancellation
 from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._loops import Loop, cancellation, this_loop
+from msgflux.runtime._outcome import Outcome
+from msgflux.runtime._queueing import Queueing
 
 _Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
 _NO_LISTS = (str, bytes, Mapping, Set)  # a set's order would give callers each other's results

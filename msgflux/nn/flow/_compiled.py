@@ -15,9 +15,9 @@ from msgflux.nn.flow._attempts import Fallback
 from msgflux.nn.flow._base import Shared
 from msgflux.nn.flow._lambda import Lambda, as_module
 from msgflux.nn.flow._race import Race
-from msgflux.runtime._bridge import run_in_thread
 from msgflux.runtime._callables import is_async, name_of
 from msgflux.runtime._context import current_scope, process
+from msgflux.runtime._jobs import run_in_thread
 
 if TYPE_CHECKING:
     from msgflux.autodiff._compile._cache import Cache

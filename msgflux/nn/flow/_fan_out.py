@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import anyio
@@ -14,10 +16,12 @@ from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
-from msgflux.nn.flow._lambda import as_branches, as_module
+from msgflux.nn.flow._lambda import as_branches, as_module, bare_blocking
 from msgflux.nn.flow._tasks import Tasks
 from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime._jobs import Jobs
 from msgflux.runtime._modes import ASYNC
+from msgflux.runtime._outcome import Outcome
 
 _END = object()
 
@@ -29,6 +33,10 @@ async def _outcome(call: Any, return_exceptions: bool) -> Any:
         if not return_exceptions:
             raise
         return error
+
+
+async def _awaited(outcome: Outcome[Any]) -> Any:
+    return await outcome.unwrap()
 
 
 class Parallel(Module):
@@ -69,13 +77,23 @@ class Parallel(Module):
             call = call_step(branch, ASYNC, args, kwargs, {"flow.branch": key})
             results[key] = await _outcome(call, self.return_exceptions)
 
+        async def finish(key: Any, outcome: Outcome[Any]) -> None:
+            results[key] = await _outcome(_awaited(outcome), self.return_exceptions)
+
         failed = (recorded_timing() or {}).get("flow.failed")
         if failed in branches:
             async with Tasks("branch") as tasks:
                 tasks.start(failed, run, failed, branches.pop(failed))
-        async with Tasks("branch") as tasks:
+        async with Tasks("branch") as tasks, Jobs() as jobs:
             for key, branch in branches.items():
-                tasks.start(key, run, key, branch)
+                function = bare_blocking(branch)
+                if function is None or not jobs.try_start(key, partial(function, *args, **kwargs)):
+                    tasks.start(key, run, key, branch)
+            async for key, outcome in jobs:
+                if outcome.error is None and not inspect.isawaitable(outcome.value):
+                    results[key] = outcome.value
+                else:
+                    tasks.start(key, finish, key, outcome)
         return results if named else tuple(results.values())
 
 

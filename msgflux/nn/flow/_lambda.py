@@ -9,6 +9,7 @@ from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import Flow
 from msgflux.runtime._callables import is_async, name_of, positional_names
+from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._modes import Mode
 
 
@@ -68,6 +69,13 @@ def _module_behind(function: Any) -> Module | None:
     ):
         function = function.__self__
     return function if isinstance(function, Module) else None
+
+
+def bare_blocking(step: Module) -> Callable[..., Any] | None:
+    """The step's function, if all that `acall` would do now is to run it in a thread."""
+    if type(step) is not Lambda or step._is_async or not step.blocking or step._forward_hooks:
+        return None
+    return None if current_scope.get().observers or process.observers else step.function
 
 
 def as_module(step: Callable[..., Any]) -> Module:

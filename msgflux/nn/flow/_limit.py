@@ -13,12 +13,13 @@ from msgflux.errors import ArgumentError, OverloadedError
 from msgflux.nn._arguments import count, positive
 from msgflux.nn.flow._base import Flow, Shared, call_step
 from msgflux.nn.flow._lambda import as_module
-from msgflux.runtime._bridge import Hold, Queueing
 from msgflux.runtime._call import annotate
 from msgflux.runtime._fork import reset_after_fork
 from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._modes import Mode
 from msgflux.runtime._permits import Permits, Ticket, guard
+from msgflux.runtime._queueing import Queueing
+from msgflux.runtime._slots import Hold
 
 _SLACK = 0.01  # seconds of oversleeping that later callers may make up for
 

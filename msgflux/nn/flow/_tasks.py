@@ -56,6 +56,9 @@ class Tasks:
         return self
 
     async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        if isinstance(error, Exception):  # the block's own
+            self.fail(None, error)
+            kind = error = traceback = None
         swallowed = await self._group.__aexit__(kind, error, traceback)
         if self._failures:
             self._failures.raise_one()

@@ -1,8 +1,12 @@
 """`Parallel`, `Map` and `Race`."""
 
 import asyncio
+import contextvars
 import itertools
+import queue
 import threading
+import time
+from contextlib import nullcontext
 
 import anyio
 import pytest
@@ -62,6 +66,98 @@ async def test_other_failures_become_notes():
     with pytest.raises(ValueError, match="first") as raised:
         await nn.Parallel({"a": fail_in_clean_up, "b": fail(ValueError, "first")}).acall(0)
     assert raised.value.__notes__ == ["The branch 'a' also failed: KeyError: 'second'"]
+
+
+@pytest.fixture(params=[nullcontext, mf.Tape], ids=["unobserved", "taped"])
+def either_way(request):
+    """With no one watching, `Parallel` takes a shorter road to its threads."""
+    return request.param
+
+
+@pytest.mark.parametrize("failing", [fail(KeyError), lambda: {}["key"]], ids=["async", "blocking"])
+async def test_a_failure_abandons_the_blocking_branches(either_way, failing):
+    started, go_on, told = threading.Event(), threading.Event(), queue.SimpleQueue()
+
+    def slow():
+        started.set()
+        go_on.wait(20)
+        told.put(mf.cancelled())
+
+    def fails():
+        started.wait(20)
+        return failing()
+
+    with either_way(), pytest.raises(KeyError):
+        await nn.Parallel(slow, fails).acall()
+    go_on.set()
+    assert told.get(timeout=20) is True
+
+
+async def test_cancelling_a_fan_out_tells_its_threads(either_way):
+    started, told = threading.Barrier(4, timeout=20), queue.SimpleQueue()
+
+    def slow():
+        started.wait()
+        while not mf.cancelled():
+            time.sleep(0.001)
+        told.put(True)
+
+    with either_way():
+        async with anyio.create_task_group() as group:
+            group.start_soon(nn.Parallel(slow, slow, slow).acall)
+            await anyio.to_thread.run_sync(started.wait)
+            group.cancel_scope.cancel()
+    assert [told.get(timeout=20) for _ in range(3)] == [True] * 3
+
+
+async def test_a_cancelled_fan_out_starts_no_thread(either_way):
+    ran = []
+    with either_way(), anyio.CancelScope() as scope:
+        scope.cancel()
+        await nn.Parallel(ran.append, ran.append).acall(1)
+    await nn.Lambda(ran.append).acall(2)
+    assert ran == [2]
+
+
+async def test_what_a_blocking_branch_returns_is_awaited_without_its_thread(
+    either_way, thread_limit
+):
+    thread_limit(2)
+    arrived, everyone = [], anyio.Event()
+
+    async def meet(n):
+        arrived.append(n)
+        if len(arrived) == 5:
+            everyone.set()
+        await everyone.wait()
+        return n
+
+    with either_way():
+        assert await nn.Parallel(*[lambda n: meet(n)] * 5).acall(7) == (7,) * 5
+
+
+async def test_a_branch_keeps_its_hooks_and_its_callers_context(either_way):
+    name = contextvars.ContextVar("name")
+    name.set("caller")
+    both = nn.Parallel(name.get, name.get, lambda: name.set("branch") and name.get())
+    both.branches[1].register_forward_hook(lambda module, args, kwargs, output: output.upper())
+    with either_way():
+        assert await both.acall() == ("caller", "CALLER", "branch")
+    assert name.get() == "caller"
+
+
+async def test_a_thread_that_cannot_start_is_an_error_and_frees_its_slot(
+    either_way, thread_limit, monkeypatch
+):
+    def refuse():
+        raise RuntimeError("can't start new thread")
+
+    thread_limit(1)
+    with monkeypatch.context() as patch, either_way():
+        patch.setattr("msgflux.runtime._workers.workers._summon", refuse)
+        with pytest.raises(RuntimeError, match="new thread"):
+            await nn.Parallel(abs).acall(-1)
+    assert await nn.Parallel(abs).acall(-1) == (1,)
 
 
 async def test_exceptions_can_be_returned():
