@@ -13,6 +13,7 @@ import anyio
 import httpx
 
 from msgflux.http._body import Body
+from msgflux.http._connection import Connection
 from msgflux.http._errors import (
     DecodingError,
     RequestTimeoutError,
@@ -21,7 +22,7 @@ from msgflux.http._errors import (
     status_error,
     transport_error,
 )
-from msgflux.http._pool import Connection, Pool, Stack
+from msgflux.http._pool import Pool, Stack
 from msgflux.runtime._call import annotate
 from msgflux.runtime._permits import Ticket
 
@@ -170,7 +171,6 @@ class Exchange:
         finally:
             try:
                 if lease is not None:
-                    self._request.extensions.clear()
                     stack, connection = lease
                     await (stack.put(connection) if reusable else connection.aclose())
             finally:

@@ -1,7 +1,7 @@
 """Connections to one origin, kept for each event loop.
 
 httpx's pool looks at every connection for every waiting request, so its cost grows with the load.
-Here callers queue outside httpx, and each takes a transport of one connection from a stack.
+Here callers queue outside httpx, and each takes a connection from a stack.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from typing import Any
 import anyio
 import httpx
 
+from msgflux.http._connection import Connection
 from msgflux.http._route import KEEP_ALIVE, Route
 from msgflux.runtime._errands import run_despite_cancellation
 from msgflux.runtime._fork import reset_after_fork
@@ -31,34 +32,6 @@ _PATIENCE = 2.0  # seconds to wait for another thread's loop, which may be busy 
 # good: closing them would change the selector that the child shares with its parent.
 _open_stacks: set[Stack] = set()
 _inherited: list[Stack] = []
-
-
-class Connection:
-    """A transport that has at most one socket, and one request at a time."""
-
-    def __init__(self, transport: httpx.AsyncHTTPTransport, uses_tls: bool) -> None:
-        self._transport = transport
-        self._uses_tls = uses_tls
-        self._socket: Any = None
-        self.idle_since = 0.0
-
-    async def send(self, request: httpx.Request) -> httpx.Response:
-        if self._uses_tls:
-            request.extensions["trace"] = self._watch
-        return await self._transport.handle_async_request(request)
-
-    async def _watch(self, event: str, info: dict[str, Any]) -> None:
-        # httpcore leaves the socket open if it is cancelled in a TLS handshake.
-        if event.endswith("connect_tcp.complete"):
-            self._socket = info["return_value"]
-
-    async def aclose(self) -> None:
-        with anyio.CancelScope(shield=True):
-            try:
-                await self._transport.aclose()
-            finally:
-                if self._socket is not None:
-                    await self._socket.aclose()
 
 
 class Stack:
@@ -166,9 +139,12 @@ class Pool:
             _forget_closed_loops()
             stack = Stack(loop, self._stacks)
             await stack.open()
-        if stack.idle:
-            return stack, stack.idle.pop()
-        return stack, Connection(await self._route.transport(), self._route.uses_tls)
+        while stack.idle:
+            connection = stack.idle.pop()
+            if not connection.spent:
+                return stack, connection
+            await connection.aclose()
+        return stack, await self._route.connection()
 
     async def aclose(self) -> None:
         loop = this_loop()

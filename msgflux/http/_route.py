@@ -3,45 +3,48 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import ssl
 from contextlib import suppress
 
 import anyio
 import anyio.to_thread
+import httpcore
 import httpx
 
 # httpx has no public way to ask which proxy it would choose, and NO_PROXY must mean the same here.
 from httpx._utils import URLPattern, get_environment_proxies
 
 from msgflux.errors import ArgumentError
+from msgflux.http._connection import Connection
 from msgflux.runtime._permits import Permits, Ticket
 from msgflux.runtime._secrets import Secret
 
 KEEP_ALIVE = 5.0  # seconds; httpx's default, and that of many servers
 
-_ONE = httpx.Limits(max_connections=1, max_keepalive_connections=1, keepalive_expiry=KEEP_ALIVE)
-
 
 class Route:
-    """Reads the environment once, as an httpx client does, and makes one-connection transports."""
+    """Reads the environment once, as an httpx client does, and makes connections."""
 
     def __init__(self, url: httpx.URL) -> None:
-        importlib.import_module("httpcore")  # now, or the first request stalls its loop for it
+        self._origin = httpcore.URL(str(url)).origin
         self._proxy = _proxy_for(url)
         self._password = Secret(self._proxy.auth[1]) if self._proxy and self._proxy.auth else None
         self._tls_proxy = self._proxy is not None and self._proxy.url.scheme == "https"
-        self.uses_tls = self._tls_proxy or url.scheme == "https"
+        self._uses_tls = self._tls_proxy or url.scheme == "https"
         file = os.environ.get("SSL_CERT_FILE") or None
         folder = None if file else os.environ.get("SSL_CERT_DIR") or None
         self._trust = _trust(file, folder, _modified(file))
 
-    async def transport(self) -> httpx.AsyncHTTPTransport:
-        context = await self._trust.context() if self.uses_tls else _trusting_nobody()
-        if self._proxy is not None and self._tls_proxy:
-            self._proxy.ssl_context = context
-        return httpx.AsyncHTTPTransport(verify=context, proxy=self._proxy, limits=_ONE)
+    async def connection(self) -> Connection:
+        """A new one, which connects when it is first used."""
+        context = await self._trust.context() if self._uses_tls else None
+        proxy = None
+        if self._proxy is not None:
+            own = context if self._tls_proxy else None
+            proxy = httpcore.Proxy(str(self._proxy.url), self._proxy.raw_auth, ssl_context=own)
+        maker = httpcore.AsyncConnectionPool(context, proxy=proxy, keepalive_expiry=KEEP_ALIVE)
+        return Connection(maker.create_connection(self._origin), self._uses_tls)
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
@@ -97,9 +100,3 @@ def _modified(file: str | None) -> int | None:
     with suppress(OSError):
         return os.stat(file).st_mtime_ns if file else None
     return None
-
-
-@functools.cache
-def _trusting_nobody() -> ssl.SSLContext:
-    """Stands in where no TLS is spoken, or httpx would load the certificates all the same."""
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
