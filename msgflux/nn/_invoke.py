@@ -11,7 +11,7 @@ from msgflux.errors import UsageError
 from msgflux.nn._definition import refuse_coroutine
 from msgflux.nn._hooks import NO_HOOKS, Hook, HookSet
 from msgflux.nn._paths import path_of
-from msgflux.runtime._call import Call, current_call, is_cancellation, log_failure
+from msgflux.runtime._call import Call, call_cell, is_cancellation, log_failure
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._modes import SYNC, Mode, discard
 
@@ -36,7 +36,7 @@ async def invoke(
     try:
         scope = current_scope.get()
         if scope.observers or process.observers:
-            parent = current_call()
+            parent = call_cell.get()[0]
             root, path = module, ""
             if parent is not None and parent._root is not None:
                 root = parent._root
@@ -61,8 +61,10 @@ async def invoke(
                 output = module.forward(*args, **kwargs)
                 if type(output) is CoroutineType:
                     refuse_coroutine(module.name, output)
+            elif module._prefers_aforward:
+                output = await module.aforward(*args, **kwargs)  # type: ignore[attr-defined]
             else:
-                output = await module._run_async(args, kwargs)
+                output = await module._forward_async(args, kwargs)
             for hook in hooks.post:
                 result = hook.function(module, args, kwargs, output)
                 if result is not None and result is not output and inspect.isawaitable(result):

@@ -136,11 +136,11 @@ class Module:
             """Run `aforward`, or else `forward`, with the hooks and observers."""
             if self._forward_hooks or current_scope.get().observers or process.observers:
                 return await invoke(self, args, kwargs, ASYNC)
-            return await self._run_async(args, kwargs)
+            if self._prefers_aforward:
+                return await self.aforward(*args, **kwargs)
+            return await self._forward_async(args, kwargs)
 
-    async def _run_async(self, args: _Args, kwargs: _Kwargs) -> Any:
-        if self._prefers_aforward:
-            return await self.aforward(*args, **kwargs)  # type: ignore[attr-defined]
+    async def _forward_async(self, args: _Args, kwargs: _Kwargs) -> Any:
         if self.blocking:
             output = await run_in_thread(partial(self.forward, *args, **kwargs))
         else:

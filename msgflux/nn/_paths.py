@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgflux.nn._tree import Survey, Watch, surveyed
 from msgflux.runtime._call import join_path
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
+
+
+class Route(NamedTuple):
+    """How a module was reached."""
+
+    path: str
+    hops: tuple[tuple[Any, ...], ...] = ()  # for each module on the way, the keys to the next
+    holder_path: str | None = None
+    attribute: str | None = None  # of its holder, unless it is in a container
 
 
 class PathIndex:
@@ -18,17 +27,18 @@ class PathIndex:
 
     def __init__(self, root: Module) -> None:
         self.assignments = PathIndex.assignments
-        self.routes: dict[int, tuple[str, tuple[Any, ...]]] = {}
+        self.routes: dict[int, Route] = {}
         self.watches: list[Watch] = []
-        self._add(root, "", ())
+        self._add(root, Route(""))
 
-    def _add(self, module: Module, path: str, route: tuple[Any, ...]) -> None:
-        self.routes[id(module)] = (path, route)
+    def _add(self, module: Module, route: Route) -> None:
+        self.routes[id(module)] = route
         survey = surveyed(module)
         self.watches += survey.watches
-        for child in survey.children:
-            if id(child.value) not in self.routes:
-                self._add(child.value, join_path(path, child.name), (*route, child.keys))
+        for name, keys, child in survey.children:
+            if id(child) not in self.routes:
+                path, attribute = join_path(route.path, name), keys[0] if len(keys) == 1 else None
+                self._add(child, Route(path, (*route.hops, keys), route.path, attribute))
 
 
 def invalidate(survey: Survey, name: str) -> None:
@@ -41,9 +51,25 @@ def invalidate(survey: Survey, name: str) -> None:
 
 def path_of(module: Module, root: Module, caller: Module | None, caller_path: str) -> str:
     """The module's name in the root's tree, or else its caller's path plus its own name."""
-    path = _look_up(module, root)
-    if path is not None:
-        return path
+    index = root._path_index
+    if index is not None and index.assignments == PathIndex.assignments:
+        route = index.routes.get(id(module))
+        if route is not None:
+            path, hops, holder_path, attribute = route
+            # The way to the caller was checked when it was called, so often the last hop will do.
+            held: Any = caller.__dict__ if holder_path == caller_path and caller is not None else None
+            if held and (held.get(attribute) is module or _follow(caller, hops[-1:]) is module):
+                return path
+            if _follow(root, hops) is module:
+                return path
+        elif not any(map(Watch.changed, index.watches)):
+            return _outside(module, root, caller, caller_path)
+    index = vars(root)["_path_index"] = PathIndex(root)
+    route = index.routes.get(id(module))
+    return _outside(module, root, caller, caller_path) if route is None else route.path
+
+
+def _outside(module: Module, root: Module, caller: Module | None, caller_path: str) -> str:
     if caller is not None and _wrapped(caller) is module:
         return caller_path
     step = _wrapped(module)
@@ -57,22 +83,9 @@ def _wrapped(module: Module) -> Module | None:
     return vars(module).get("step") if module._wraps else None
 
 
-def _look_up(module: Module, root: Module) -> str | None:
-    index = root._path_index
-    if index is not None and index.assignments == PathIndex.assignments:
-        found = index.routes.get(id(module))
-        if found is not None and _follow(root, found[1]) is module:
-            return found[0]
-        if found is None and not any(map(Watch.changed, index.watches)):
-            return None
-    index = vars(root)["_path_index"] = PathIndex(root)
-    found = index.routes.get(id(module))
-    return found and found[0]
-
-
-def _follow(value: Any, route: tuple[Any, ...]) -> Any:
+def _follow(value: Any, hops: tuple[Any, ...]) -> Any:
     try:
-        for keys in route:
+        for keys in hops:
             value = value.__dict__
             for key in keys:
                 # Not a bare subscript, which would make a defaultdict grow.

@@ -10,57 +10,70 @@ from msgflux.runtime._call import Call
 from msgflux.tape._spec import Spec, argument_names, input_specs, output_specs
 from msgflux.tape._tape import Tape
 
-_MOST = 256  # begins and ends that may wait; until they are entered, their values stay alive
+_MOST = 128  # calls that may wait; until they are entered, their values stay alive
 
 
 class Draft:
-    """Notes the begins and ends under one outermost call, and makes entries only when it must.
+    """Keeps the calls under one outermost call, and makes entries of them only when it must.
 
     Values must be copied at once. Of the specs, only a list's length can change in the meantime.
+
+    Attributes:
+        root: The id of the outermost call.
+        eager: Whether each call is entered as it comes. Once there is a tape, it is.
     """
 
-    __slots__ = ("_lock", "_notes", "_show", "_tape", "closed", "root")
+    __slots__ = ("_calls", "_lock", "_show", "_specs", "_tape", "closed", "eager", "root")
 
     def __init__(self, root: int, show: Disclosure) -> None:
         self.root = root
         self.closed = False
+        self.eager = show.values
         self._show = show
-        self._notes: deque[tuple[Call, bool, tuple[Spec, ...] | None]] = deque()
+        self._calls: deque[Call] = deque()
+        self._specs: dict[tuple[int, str], tuple[Spec, ...]] = {}
         self._tape: Tape | None = None
         self._lock = threading.RLock()
 
     def begin(self, call: Call) -> None:
-        specs = None
         for value in (*call.args, *call.kwargs.values()) if call.kwargs else call.args:
-            if type(value) is list:
-                specs = input_specs(argument_names(call.module), call.args, call.kwargs)
+            if type(value) is list and not self.eager:
+                names = argument_names(call.module)
+                self._specs[call.id, "inputs"] = input_specs(names, call.args, call.kwargs)
                 break
-        self._notes.append((call, False, specs))
-        if self._show.values or len(self._notes) >= _MOST:
+        self._calls.append(call)
+        if self.eager or len(self._calls) >= _MOST:
             self.tape()
 
     def end(self, call: Call) -> None:
-        kind = type(call.output)
-        early = (kind is list or kind is tuple) and call.error is None
-        self._notes.append((call, True, output_specs(call.output) if early else None))
-        if self._show.values or len(self._notes) >= _MOST:
-            self.tape()
+        """Needed only if `eager`, or if the output is a list or a tuple."""
+        if self.eager:
+            self.tape()._log.end(call)
+        elif call.error is None:
+            self._specs[call.id, "outputs"] = output_specs(call.output)
 
     def tape(self) -> Tape:
         """The tape, brought up to date."""
         with self._lock:
+            self.eager = True  # first, so that a call which ends meanwhile is seen by one of us
             if self._tape is None:
                 self._tape = Tape(values=self._show.values, redact=self._show.redactor)
                 self._tape._log.messages = self._show.messages
             log = self._tape._log
-            while self._notes:
-                call, ended, specs = self._notes.popleft()
-                (log.end if ended else log.begin)(call)
-                if specs is not None and call.id in log.by_id:
-                    setattr(log.by_id[call.id], "outputs" if ended else "inputs", specs)
+            while self._calls:
+                call = self._calls.popleft()
+                log.begin(call)
+                if call.status != "running":
+                    log.end(call)
+                for side in ("inputs", "outputs") if self._specs else ():
+                    specs = self._specs.pop((call.id, side), None)
+                    if specs is not None and call.id in log.by_id:
+                        setattr(log.by_id[call.id], side, specs)
             return self._tape
 
     def close(self) -> None:
-        self.closed = True
+        """Let go of everything, since work that outlives the request still leads here."""
         with self._lock:
-            self._notes.clear()
+            self.closed = True
+            self._tape = None
+            self._calls.clear()

@@ -20,6 +20,8 @@ from msgflux.runtime._fork import reset_after_fork
 from msgflux.tape._redact import Redactor
 from msgflux.tape._tape import Tape
 
+_SIZED = (list, tuple)
+
 
 class _Dice(random.Random):
     """Apart from the global generator, so that sampling disturbs no seeded program."""
@@ -70,7 +72,6 @@ class FlightRecorder(ForwardHooks):
         self._show = Disclosure(values, error_messages, redact)
         self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
         self._closed = False
-        self._drafts: dict[int, Draft] = {}  # by the id of each running call
 
     @property
     def lost(self) -> int:
@@ -95,20 +96,21 @@ class FlightRecorder(ForwardHooks):
 
     def on_forward_begin(self, call: Call) -> None:
         """Note the call, on a new tape if it is outermost."""
-        draft = None if call.parent is None else self._drafts.get(call.parent.id)
+        draft = call._inherited.get(self)
         if draft is None or draft.closed:  # background work may outlive its request
             if self._closed:
                 return
             draft = Draft(call.id, self._show)
-        self._drafts[call.id] = draft
+            call._inherited = {**call._inherited, self: draft}
         draft.begin(call)
 
     def on_forward_end(self, call: Call) -> None:
         """Note the end. If the call is outermost, store its tape or drop it."""
-        draft = self._drafts.pop(call.id, None)
-        if draft is None or draft.closed:
+        draft = call._inherited.get(self)
+        if draft is None:
             return
-        draft.end(call)
+        if (draft.eager or type(call.output) in _SIZED) and not draft.closed:
+            draft.end(call)
         if call.id == draft.root:
             try:
                 if not self._closed and self._wants(call):
@@ -117,11 +119,11 @@ class FlightRecorder(ForwardHooks):
                 draft.close()
 
     def _on_event(self, call: Call, type: str, data: Any) -> None:
-        if self._show.values and (draft := self._drafts.get(call.id)) is not None:
-            draft.tape()._on_event(call, type, data)
+        if self._show.values and (log := self._log_of(call)) is not None:
+            log.event(call, type, data)
 
     def _log_of(self, call: Call) -> Any:
-        draft = self._drafts.get(call.id)
+        draft = call._inherited.get(self)
         return None if draft is None or draft.closed else draft.tape()._log
 
     def _wants(self, call: Call) -> bool:

@@ -17,6 +17,8 @@ from msgflux.runtime._context import ForwardHooks, Scope, current_scope, merge, 
 
 Status = Literal["running", "ok", "error", "cancelled"]
 
+_NOTHING: Mapping[Any, Any] = {}
+
 next_call_id = itertools.count(1).__next__
 
 # The current call sits in a cell, so that it can be swapped in every copy of its context at once.
@@ -94,6 +96,7 @@ class Call:
         "__weakref__",
         "_entered",
         "_epoch",
+        "_inherited",
         "_root",
         "_trace_id",
         "args",
@@ -138,12 +141,17 @@ class Call:
         self.duration_ns: int = 0
         self._root = root  # the outermost module so far, whose tree names the paths
         self._entered: tuple[Sequence[ForwardHooks], list[Call], Token[Any]] | None = None
-        # One reading of the wall clock serves a whole tree of calls, so children always nest.
-        now = perf_counter_ns()
-        self._epoch: int = time_ns() - now if parent is None else parent._epoch
-        self.start_ns: int = self._epoch + now
-        # A cell that the whole tree shares, filled when first read.
-        self._trace_id: list[str] = [] if parent is None else parent._trace_id
+        if parent is None:
+            # One reading of the wall clock serves a whole tree of calls, so children always nest.
+            self._epoch: int = time_ns() - perf_counter_ns()
+            self._trace_id: list[str] = []  # a cell that the tree shares, filled when first read
+            # What observers hand down to the calls below. It is replaced, never changed.
+            self._inherited: Mapping[ForwardHooks, Any] = _NOTHING
+        else:
+            self._epoch = parent._epoch
+            self._trace_id = parent._trace_id
+            self._inherited = parent._inherited
+        self.start_ns: int = self._epoch + perf_counter_ns()
 
     @property
     def trace_id(self) -> str:
