@@ -10,12 +10,13 @@ import click
 
 from msgflux.cli._console import note, say
 from msgflux.cli._files import load, reason, tape_files, write
-from msgflux.cli._show import tree
+from msgflux.cli._parting import find_parting
+from msgflux.cli._show import lines
 from msgflux.cli._stats import Statistics
 from msgflux.cli._trace import chrome_trace
 from msgflux.errors import MsgfluxError, TapeError
-from msgflux.tape._compare import find_parting
 from msgflux.tape._html import page
+from msgflux.tape._render import columns, padded, printable
 
 DIFFERENT, TROUBLE = 1, 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
@@ -47,7 +48,7 @@ def commands() -> None:
 @click.option("-d", "--details", is_flag=True, help="Add values, and each error's frames.")
 def show(tape: str, unfold: bool, details: bool) -> None:
     """Print the tree of calls."""
-    say(tree(load(tape), unfold=unfold, details=details))
+    say(lines(load(tape), unfold=unfold, details=details))
 
 
 @commands.command()
@@ -89,13 +90,13 @@ def diff(first: str, second: str, no_values: bool) -> int:
         say([f"The tapes agree{', values too' if values else '; values were not compared'}."])
         return 0
     where, ours, theirs = parting.difference
-    width = max(len(first), len(second)) + 1
+    width = max(columns(printable(name)) for name in (first, second)) + 1
     say(
         [
-            f"The tapes part at {parting.place}",
+            f"The tapes part at {parting.place(*tapes)}",
             f"  {where}",
-            f"    {first + ':':<{width}} {ours}",
-            f"    {second + ':':<{width}} {theirs}",
+            f"    {padded(printable(first) + ':', width)} {ours}",
+            f"    {padded(printable(second) + ':', width)} {theirs}",
         ]
     )
     return DIFFERENT

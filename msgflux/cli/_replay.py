@@ -6,15 +6,15 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgflux.cli._console import note, say
+from msgflux.cli._parting import Parting, in_outcome, partings
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.nn import Module
 from msgflux.runtime._call import join_path
 from msgflux.tape import Entry, Tape
-from msgflux.tape._compare import Difference, _differences, _in_outcome, _place
 from msgflux.tape._describe import describe
 from msgflux.tape._redact import REDACTED
 from msgflux.tape._replay._inputs import comparable, fingerprint, fits, tagged
@@ -65,7 +65,7 @@ def replay(
     if mismatch is not None:
         say(["The replay left the tape.", f"  {mismatch}"])
         return False
-    same = _fits(ours, theirs, "output") or _in_outcome(ours, theirs, True) is None
+    same = _fits(ours, theirs, "output") or in_outcome(ours, theirs, True) is None
     if same:
         say([f"The outcome is the recorded one: it {_outcome(ours)}"])
         output = values_of(ours).get("output")
@@ -75,10 +75,10 @@ def replay(
         say(["The outcome differs.", *_sides(_outcome(ours), _outcome(theirs), "  ")])
     if theirs.error is not None:
         say(f"    at {frame}" for frame in theirs.error.frames)
-    for place, (where, recorded, replayed) in _partings(tape, root, again, external):
+    if parting := _first_parting(tape, root, again, external):
+        place, (where, recorded, replayed) = parting.place(tape, again), parting.difference
         heading = "On the way, they part" if same else "They part"
         say([f"{heading} at {place}", f"  {where}", *_sides(recorded, replayed, "    ")])
-        break
     return same
 
 
@@ -141,9 +141,7 @@ def _align(tape: Tape, root: Entry, again: Tape) -> None:
         data.update({name: comparable(value) for name, value in data.items()})
 
 
-def _partings(
-    tape: Tape, root: Entry, again: Tape, external: Sequence[str]
-) -> Iterator[tuple[str, Difference]]:
+def _first_parting(tape: Tape, root: Entry, again: Tape, external: Sequence[str]) -> Parting | None:
     def may_skip_calls(entry: Entry) -> bool:
         paths = entry.path, relative(entry.path, root.path) or ""
         return (
@@ -152,22 +150,23 @@ def _partings(
             or any(fnmatch.fnmatchcase(path, glob) for glob in external for path in paths)
         )
 
-    part, within, by_id = Tape(), {root.id}, tape._log.by_id
-    part.entries.append(root)
+    part, within, by_id = [root], {root.id}, tape._log.by_id
     for entry in tape.entries:
         if entry.parent_id in within:
             within.add(entry.id)
-            part.entries.append(entry)
+            part.append(entry)
     root.parent_id = None
-    for (ours, theirs), difference, cancelled in _differences(part, again, True):
+    for parting in partings(part, again.entries, True):
+        ours, theirs = parting.recorded, parting.actual
         if ours is None:
             expected = False
         elif theirs is None:
             expected = ours.parent_id is not None and may_skip_calls(by_id[ours.parent_id])
         else:
             expected = _fits(ours, theirs, "args", "kwargs", "output")
-        if not (cancelled or expected):
-            yield _place(tape, ours) or _place(again, theirs), difference
+        if not (parting.cancelled or expected):
+            return parting
+    return None
 
 
 def _fits(recorded: Entry, actual: Entry, *names: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgflux.tape import Tape
-from msgflux.tape._render import duration, printable
+from msgflux.tape._render import columns, counted, duration, padded, printable
 from msgflux.tape._timing import self_times
 
 
@@ -43,11 +43,11 @@ class Statistics:
     def table(self) -> Iterator[str]:
         rows = self._rows()
         calls = sum(row["count"] for row in rows)
-        totals = [_counted(self.tapes, "tape"), _counted(calls, "call")]
+        totals = [counted(self.tapes, "tape"), counted(calls, "call")]
         if self.dropped:
             totals.append(f"{self.dropped:,} more dropped")
         if self.skipped:
-            totals.append(f"{_counted(self.skipped, 'file')} skipped")
+            totals.append(f"{counted(self.skipped, 'file')} skipped")
         yield ", ".join(totals)
         whole = sum(row["self_ns"] for row in rows) or 1
         cells = [["path", "name", "count", "errors", "p50", "p95", "self", "share"]]
@@ -63,12 +63,10 @@ class Statistics:
                     f"{row['self_ns'] / whole:.0%}",
                 ]
             )
-        widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+        widths = [min(max(map(columns, column)), 60) for column in zip(*cells, strict=True)]
         for line in cells:
-            yield "  ".join(
-                f"{cell:{side}{width}}"
-                for cell, side, width in zip(line, "<<>>>>>>", widths, strict=True)
-            )
+            names = map(padded, line[:2], widths)
+            yield "  ".join([*names, *map(str.rjust, line[2:], widths[2:])])
 
     def _rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []
@@ -92,7 +90,3 @@ class Statistics:
 def _percentile(ordered: list[int], percent: int) -> int | None:
     """By nearest rank, so that it is a time that some call really took."""
     return ordered[(len(ordered) * percent - 1) // 100] if ordered else None
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -12,7 +12,13 @@ from msgflux.tape._render import printable
 def chrome_trace(tape: Tape) -> dict[str, Any]:
     # Times count from the start, as microseconds since the epoch would lose their fractions.
     origin = min((entry.start_ns for entry in tape.entries), default=0)
-    placed = list(_on_tracks(tape.entries))
+    # A call that was still running has no duration, but lasted for as long as the tape tells.
+    last = max((entry.start_ns + entry.duration_ns for entry in tape.entries), default=0)
+    ends = {
+        entry.id: last if entry.status == "running" else entry.start_ns + entry.duration_ns
+        for entry in tape.entries
+    }
+    placed = list(_on_tracks(tape.entries, ends))
     events = [_metadata("process_name", 1, name=f"tape {printable(tape.id[:8])}")]
     for track in sorted({track for _, track in placed}):
         events.append(_metadata("thread_name", track, name="calls"))
@@ -25,7 +31,7 @@ def chrome_trace(tape: Tape) -> dict[str, Any]:
             "pid": 1,
             "tid": track,
             "ts": (entry.start_ns - origin) / 1000,
-            "dur": entry.duration_ns / 1000,
+            "dur": (ends[entry.id] - entry.start_ns) / 1000,
             "args": _arguments(entry),
         }
         for entry, track in placed
@@ -34,13 +40,13 @@ def chrome_trace(tape: Tape) -> dict[str, Any]:
     return {"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}
 
 
-def _on_tracks(entries: Sequence[Entry]) -> Iterator[tuple[Entry, int]]:
+def _on_tracks(entries: Sequence[Entry], ends: Mapping[int, int]) -> Iterator[tuple[Entry, int]]:
     """Slices on one track must nest. So a call lies under its parent, or else on a free track."""
     room: dict[int | None, tuple[int, int, int]] = {}  # under each call: track, from, until
     busy: list[tuple[int, int]] = []  # until when, and the track
     free: list[int] = []
     for entry in sorted(entries, key=lambda entry: entry.start_ns):
-        start, end = entry.start_ns, entry.start_ns + entry.duration_ns
+        start, end = entry.start_ns, ends[entry.id]
         track, since, until = room.get(entry.parent_id, (0, 0, 0))
         if track and since <= start and end <= until:
             room[entry.parent_id] = track, end, until

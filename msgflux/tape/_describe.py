@@ -40,9 +40,13 @@ def fact(value: Any, limit: int = 200) -> str:
     return shorten(value, limit) if isinstance(value, str) else text_of(value, limit)
 
 
+def outline(spec: Spec) -> str:
+    return "None" if spec.type == "NoneType" else str(spec)
+
+
 def spec_text(spec: Spec) -> str:
-    """Unlike `str(spec)`, this tells an array from a tensor."""
-    return f"{spec.type} {spec}" if spec.dtype else str(spec).replace("NoneType", "None")
+    """Unlike `outline`, this tells an array from a tensor."""
+    return f"{spec.type} {spec}" if spec.dtype else outline(spec)
 
 
 def arguments_of(entry: Entry) -> list[tuple[str, Any]]:

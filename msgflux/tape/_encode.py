@@ -26,7 +26,7 @@ MAX_ITEMS = 500_000
 MAX_DEPTH = 64
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-HIDDEN = {"$": "redacted"}
+_HIDDEN = {"$": "redacted"}
 
 # Classes that their text says everything about, by tag: the module that has each, and its name.
 TEXTUAL = {
@@ -76,7 +76,7 @@ class _Encoder:
 
     def under(self, key: object, value: Any) -> Any:
         hidden = value is not None and self._redactor._hides(key)
-        return HIDDEN if hidden else self.value(value)
+        return _HIDDEN if hidden else self.value(value)
 
     def value(self, value: Any) -> Any:
         kind = type(value)
@@ -130,9 +130,7 @@ class _Encoder:
         """The members of a container, read as its built-in base so that no subclass's code runs."""
         self._spend(items=base.__len__(values))
         members = list(base.__iter__(values))
-        if (
-            len(members) == 2 and base in (tuple, list) and _is_header(members[0])
-        ):  # perhaps a header, as (name, value)
+        if len(members) == 2 and base in (tuple, list) and _is_header(members[0]):
             return [self.value(members[0]), self.under(*members)]
         return [self.value(member) for member in members]
 
@@ -187,6 +185,8 @@ class _Encoder:
             if type(data) is Pending and not (data.operation and data.operation.results):
                 return missing(value, "not computed yet")
             value = resolve(data)
+        elif issubclass(kind, _loaded("numpy.ma", "MaskedArray")):
+            return missing(value, "tapes do not store masks")
         array = np.asarray(value)
         if array.dtype.kind in "OUST":  # text must pass the redactor
             self._spend(items=array.size)
@@ -210,7 +210,7 @@ class _Encoder:
         if kind is Record:
             return {"$": "object", "type": value.type, "fields": self._fields(value.fields.items())}
         if kind is Secret or issubclass(kind, _secret_types()):
-            return HIDDEN
+            return _HIDDEN
         if issubclass(kind, BaseException):
             return self._exception(value, kind)
         if issubclass(kind, enum.Enum):
@@ -231,7 +231,9 @@ class _Encoder:
     def _model(self, model: Any, kind: Any) -> dict[str, Any]:
         fields = {name: value for name, value in vars(model).items() if name in kind.model_fields}
         unset = sorted(fields.keys() - model.model_fields_set)
-        data = self._object(kind, {**fields, **(model.model_extra or {})})
+        # The names of extra fields come from data, as a dict's keys do.
+        extra = {self._redactor._scrub(k): v for k, v in (model.model_extra or {}).items()}
+        data = self._object(kind, {**fields, **extra})
         return {**data, "unset": unset} if unset else data
 
     def _exception(self, error: BaseException, kind: type) -> dict[str, Any]:
@@ -254,9 +256,7 @@ class _Encoder:
             return {"$": "request", "method": value.method, "url": self._text(str(value.url))}
         if not issubclass(kind, _loaded("httpx", "Response")):
             return None
-        if not hasattr(
-            value, "_content"
-        ):  # asking for `content` is the only public way, and raises
+        if not hasattr(value, "_content"):  # the only public way to ask raises
             return missing(value, "its body had not been read")
         return {
             "$": "response",
@@ -274,7 +274,10 @@ class _Encoder:
 
 
 def _is_header(name: object) -> bool:
-    """Other secret keys are too common as words to condemn whatever follows them in a list."""
+    """Whether a pair that begins with this may be a header's name and value.
+
+    Other secret keys are too common as words to condemn whatever follows them in a list.
+    """
     text = name.decode("latin-1") if type(name) is bytes else name
     return (
         type(text) is str

@@ -6,14 +6,16 @@ import functools
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from msgflux.tape._describe import fact
+from msgflux.tape._describe import fact, outline
 from msgflux.tape._entry import Entry, shorten
+from msgflux.tape._redact import Redactor
 
 if TYPE_CHECKING:
     from msgflux.tape._tape import Tape
 
+_SIBLINGS = 20  # beyond these under one parent, only as many failures are shown besides
 _WIDEST = 80  # a longer call does not push the times of all the others to the right
 
 # Attributes that are there for exporters, or that the tree already shows, would crowd the line.
@@ -41,6 +43,14 @@ def columns(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
 
 
+def padded(text: str, width: int) -> str:
+    return text + " " * (width - columns(text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def duration(ns: float) -> str:
     if ns < 999_500:
         return f"{ns / 1e3:.0f} µs"
@@ -54,53 +64,63 @@ def children_of(entries: Sequence[Entry]) -> dict[int | None, list[Entry]]:
     return children
 
 
-def render(tape: Tape, siblings: int | None = 20) -> str:
-    """Beyond `siblings` calls under one parent, only as many failures are shown besides."""
-    rows = list(_rows(tape.entries, siblings, functools.cache(tape._log.redactor._scrub)))
-    width = min(max((columns(text) for text, entry in rows if entry), default=0), _WIDEST)
-    lines = [_heading(tape)]
-    for text, entry in rows:
+class Line(NamedTuple):
+    text: str
+    entry: Entry | None = None
+    margin: str = ""  # what continues the branches on a line beneath this one
+
+
+def render(tape: Tape) -> str:
+    return "\n".join(line.text for line in tree(tape))
+
+
+def tree(tape: Tape, *, unfold: bool = False) -> Iterator[Line]:
+    """The heading, and then a line for each call that is shown."""
+    redactor = tape._log.redactor
+    scrub = functools.cache(redactor._scrub)
+    yield Line(_heading(tape, redactor))
+    lines = list(_branches(tape.entries, unfold, scrub))
+    width = min(max((columns(line.text) for line in lines if line.entry), default=0), _WIDEST)
+    for text, entry, margin in lines:
         if entry is not None:
             time = "" if entry.status == "running" else duration(entry.duration_ns)
-            text += " " * (width - columns(text))
-            text = "  ".join([text, f"{time:>8}", *_remarks(entry)])
-        lines.append(text.rstrip())
-    return "\n".join(lines)
+            text = "  ".join([padded(text, width), f"{time:>8}", *_remarks(entry, redactor)])
+        yield Line(text.rstrip(), entry, margin)
 
 
-def _heading(tape: Tape) -> str:
-    count = len(tape.entries)
-    parts = [f"Tape of {count:,} call{'s' * (count != 1)}"]
+def _heading(tape: Tape, redactor: Redactor) -> str:
+    parts = [f"Tape of {counted(len(tape.entries), 'call')}"]
     if tape.dropped:
         parts.append(f"({tape.dropped:,} more dropped)")
-    return "  ".join([*parts, *_facts(tape.metadata.items())])
+    return "  ".join([*parts, *_facts(tape.metadata.items(), redactor)])
 
 
-def _rows(
-    entries: Sequence[Entry], siblings: int | None, scrub: Callable[[str], str] = str
-) -> Iterator[tuple[str, Entry | None]]:
+def _branches(
+    entries: Sequence[Entry], unfold: bool, scrub: Callable[[str], str]
+) -> Iterator[Line]:
     children = children_of(entries)
     # Each item: an entry or a count of hidden ones, its parent, its own prefix, its children's.
     stack: list[tuple[Entry | int, Entry | None, str, str]] = [
-        (item, None, "", "") for item in reversed(_shown(children[None], siblings))
+        (item, None, "", "") for item in reversed(_shown(children[None], unfold))
     ]
     while stack:
         item, parent, prefix, below = stack.pop()
         if isinstance(item, int):
-            yield f"{prefix}… {item:,} more", None
+            yield Line(f"{prefix}… {item:,} more")
             continue
-        yield prefix + printable(_signature(item, parent, scrub)), item
-        for index, child in enumerate(reversed(_shown(children[item.id], siblings))):
+        margin = below + ("│   " if children[item.id] else "    ")
+        yield Line(prefix + printable(_signature(item, parent, scrub)), item, margin)
+        for index, child in enumerate(reversed(_shown(children[item.id], unfold))):
             branch, trunk = ("├─ ", "│  ") if index else ("└─ ", "   ")
             stack.append((child, item, below + branch, below + trunk))
 
 
-def _shown(entries: list[Entry], siblings: int | None) -> list[Entry | int]:
-    if siblings is None or len(entries) <= siblings + 1:
+def _shown(entries: list[Entry], unfold: bool) -> list[Entry | int]:
+    if unfold or len(entries) <= _SIBLINGS + 1:
         return [*entries]
-    failures = [entry for entry in entries[siblings:] if entry.status == "error"][:siblings]
-    hidden = len(entries) - siblings - len(failures)
-    return [*entries[:siblings], *failures, *([hidden] if hidden else [])]
+    failures = [entry for entry in entries[_SIBLINGS:] if entry.status == "error"][:_SIBLINGS]
+    hidden = len(entries) - _SIBLINGS - len(failures)
+    return [*entries[:_SIBLINGS], *failures, *([hidden] if hidden else [])]
 
 
 def _signature(entry: Entry, parent: Entry | None, scrub: Callable[[str], str]) -> str:
@@ -109,34 +129,38 @@ def _signature(entry: Entry, parent: Entry | None, scrub: Callable[[str], str]) 
         label = "" if label == parent.path else label.removeprefix(parent.path + ".")
     label = f"{scrub(label)}: " if label and label != entry.name else ""
     named = len(entry.inputs) > 1  # a lone argument needs no name
-    inputs = (f"{s.name}={s}" if named and s.name.isidentifier() else str(s) for s in entry.inputs)
-    text = f"{label}{scrub(entry.name)}({', '.join(inputs)})".replace("NoneType", "None")
-    outputs = ", ".join(map(str, entry.outputs))
+    inputs = (
+        f"{scrub(spec.name)}={outline(spec)}"
+        if named and spec.name.isidentifier()
+        else outline(spec)
+        for spec in entry.inputs
+    )
+    text = f"{label}{scrub(entry.name)}({', '.join(inputs)})"
     if entry.status != "ok":
         return text
-    return f"{text} → {outputs if len(entry.outputs) == 1 else f'({outputs})'}".replace(
-        "NoneType", "None"
-    )
+    outputs = ", ".join(map(outline, entry.outputs))
+    return f"{text} → {outputs if len(entry.outputs) == 1 else f'({outputs})'}"
 
 
-def _remarks(entry: Entry) -> Iterator[str]:
+def _remarks(entry: Entry, redactor: Redactor) -> Iterator[str]:
     if entry.grad_norm is not None:
         yield f"grad {entry.grad_norm:.3g}"
-    yield from _facts(
+    attributes = (
         (_SHORT.get(key, key.removeprefix("flow.")), value)
         for key, value in entry.attributes.items()
         if key in _SHORT or not (key.startswith(_QUIET) or (key in _COUNTS and value == 1))
     )
+    yield from _facts(attributes, redactor)
     if entry.error is not None:
         yield f"✗ {printable(shorten(str(entry.error), 120))}"
     elif entry.status != "ok":
         yield entry.status
 
 
-def _facts(items: Iterable[tuple[str, object]]) -> Iterator[str]:
+def _facts(items: Iterable[tuple[object, object]], redactor: Redactor) -> Iterator[str]:
     for key, value in items:
         try:
             text = shorten(str(value), 60)
         except ValueError:  # it is, or holds, an integer too long for `str`
             text = fact(value, 60)
-        yield printable(f"{key}={text}")
+        yield printable(f"{redactor._scrub(str(key))}={text}")

@@ -4,7 +4,7 @@ import os
 import random
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import httpx
@@ -170,3 +170,52 @@ def test_a_closed_pipe_ends_quietly(write, tmp_path):
     process = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (process.returncode, process.stderr) == (141, b"")
+
+
+def test_stats_line_up_after_wide_characters_and_count_what_is_lost(run, write):
+    write("t/a.jsonl", (None, "東京都", 0, 2000), (None, "cafe\u0301", 0, 1000))
+    with mf.Tape(max_entries=0) as tape, mf.traced("lost"):
+        pass
+    tape.save("t/b.jsonl")
+    Path("t/c.jsonl").write_text("nonsense")
+    assert run("stats", "t").out.splitlines() == [
+        "2 tapes, 2 calls, 1 more dropped, 1 file skipped",
+        "path    name    count  errors   p50   p95  self  share",
+        "東京都  東京都      1       0  2 µs  2 µs  2 µs    67%",
+        "cafe\u0301    cafe\u0301        1       0  1 µs  1 µs  1 µs    33%",
+    ]
+
+
+def test_details_continue_the_branches(run):
+    with mf.Tape(values=True) as tape, mf.traced("a", 1):
+        with mf.traced("b", 2), mf.traced("c", 3):
+            pass
+        with mf.traced("d", 4):
+            pass
+    tape.save("a.jsonl")
+    assert [line for line in run("show", "-d", "a.jsonl").out.splitlines() if "args" in line] == [
+        "│   args[0] = 1",
+        "│  │   args[0] = 2",
+        "│         args[0] = 3",
+        "       args[0] = 4",
+    ]
+
+
+def test_an_exported_call_that_was_still_running_lasts_to_the_end(run, write):
+    write("a.jsonl", (None, "", 0, 0, {"status": "running"}), (0, "done", 1000, 2000))
+    events = json.loads(run("export", "a.jsonl", "-o", "-").out)["traceEvents"]
+    slices = [(e["name"], e["tid"], e["ts"], e["dur"]) for e in events if e["ph"] == "X"]
+    assert slices == [("Root", 1, 0, 3), ("done", 1, 1, 2)]
+
+
+def test_no_arguments_give_the_help(run):
+    status, _, err = run()
+    assert status == 2
+    assert "Commands:" in err
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_output_that_cannot_be_written_is_reported_once(run, write):
+    with open("/dev/full", "w") as full, redirect_stdout(full):
+        result = run("show", write("a.jsonl", ROOT))
+    assert result == (2, "", "msgflux: No space left on device.\n")

@@ -136,3 +136,25 @@ def test_messages_count_only_where_both_tapes_have_them(run, write):
     assert run("diff", "a", "b").status == 0
     failing("b", "two")
     assert report(run)[1:] == ["E message", "a: 'one'", "b: 'two'"]
+
+
+def test_calls_that_were_dropped_are_warned_of(run):
+    with mf.Tape(max_entries=1) as tape:
+        nn.Sequential(abs, abs)(1)
+    tape.save("a")
+    status, _, err = run("diff", "a", "a")
+    assert status == 0
+    assert "a lacks 2 of its calls" in err
+
+
+def test_another_module_another_argument_and_another_error_are_named(run, write):
+    write("a", ROOT)
+    write("b", (*ROOT, {"name": "Other"}))
+    assert report(run)[1:] == ["module", "a: Root", "b: Other"]
+    for name in "ab":
+        error = {"type": name.upper(), "message": "no", "frames": []}
+        write(name, (*ROOT, {"status": "error", "error": error}))
+    assert report(run)[1:] == ["error", "a: A: no", "b: B: no"]
+    save("a", nn.Lambda(lambda x: 0), 1)
+    save("b", nn.Lambda(lambda x: 0), 2)
+    assert report(run)[1:] == ["x", "a: 1", "b: 2"]

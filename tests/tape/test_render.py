@@ -1,4 +1,11 @@
+import pydantic
+
 import msgflux as mf
+import msgflux.nn as nn
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    pass
 
 
 def test_times_line_up_after_wide_and_combining_characters():
@@ -26,3 +33,29 @@ def test_a_secret_in_a_name_is_not_printed():
         pass
     assert "hunter2" not in str(tape)
     assert "GET /x?api_key=[redacted]()" in str(tape)
+
+
+def test_a_secret_in_a_key_a_keyword_or_a_childs_name_is_neither_printed_nor_drawn():
+    secret = "key_0123456789"
+    inner = nn.Lambda(lambda *args, **kwargs: mf.annotate(**{secret: 1}, seen={secret: 2}))
+    inner.name, inner.weights = f"for {secret}", {secret: nn.Parameter([1.0])}
+    outer = nn.Parallel({secret: inner})
+    policy = mf.Redactor(patterns=[r"key_\d+"])
+    with mf.ExecutionContext(metadata={secret: 3}), mf.Tape(values=True, redact=policy) as tape:
+        outer({secret: 4}, Open(**{secret: 5}), **{secret: 6})
+    assert secret not in str(tape) + tape._repr_html_()
+    heading, _, line = str(tape).splitlines()
+    assert heading.endswith("[redacted]=3")
+    assert line.startswith("└─ [redacted]: for [redacted](dict, Open, [redacted]=int)")
+    assert line.endswith("[redacted]=1  seen={'[redacted]': 2}")
+
+
+def test_only_a_type_is_shortened_to_none():
+    with mf.Tape() as tape, mf.traced("NoneTypeCheck", None):
+        pass
+    assert "NoneTypeCheck(None) → None" in str(tape)
+
+
+def test_a_call_that_has_not_ended_says_so_in_place_of_a_time():
+    with mf.Tape() as tape, mf.traced("open"):
+        assert str(tape).splitlines()[1].split() == ["open()", "running"]

@@ -1,9 +1,13 @@
 """The viewer, in a real browser."""
 
+import html
+import json
+import re
 import shutil
 from contextlib import suppress
 from importlib.util import find_spec
 
+import httpx
 import numpy as np
 import pytest
 
@@ -11,6 +15,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.cli import main
 from tests.support import require
+from tests.support.values import Box, Point
 
 slow = pytest.mark.slow
 MARKUP = "</script><!--<script><img src=x>\"'&amp;$data\u2028"
@@ -72,9 +77,60 @@ def chosen(page):
 def test_a_notebook_gets_one_sandboxed_frame():
     with mf.Tape() as tape, mf.traced(MARKUP):
         pass
-    html = tape._repr_html_()
-    assert html.startswith('<iframe title="msgflux tape" sandbox="allow-scripts" srcdoc="')
-    assert html.count("<") == 2
+    shown = tape._repr_html_()
+    assert shown.startswith('<iframe title="msgflux tape" sandbox="allow-scripts" srcdoc="')
+    assert re.findall(r"<[/\w]*", shown) == ["<iframe", "<pre", "</pre", "</iframe"]
+
+
+def test_a_notebook_that_drops_the_frame_is_left_with_the_start_of_the_tree():
+    def fallback(tape):
+        return html.unescape(re.search("<pre>(.*)</pre>", tape._repr_html_(), re.DOTALL)[1])
+
+    tape = failed_run()
+    assert fallback(tape) == str(tape)
+    with mf.Tape() as tape:
+        nn.Map(nn.Sequential(*[abs] * 20))(range(20))
+    assert fallback(tape).splitlines() == [*str(tape).splitlines()[:200], "…"]
+
+
+def calls_in(tape):
+    """What the page is given to draw."""
+    document = html.unescape(tape._repr_html_())
+    return json.loads(re.search('application/json">(.*?)</script>', document)[1])["calls"]
+
+
+@pytest.mark.parametrize(
+    ("value", "ending"),
+    [
+        ("x" * 10_000, "x'… (10,000 long)"),
+        (list(range(1000)), "… 915 more]"),
+        (dict.fromkeys(range(1000)), "…: 963 more}"),
+        (Box(Point(1, 2)), "Box(corner=Point(x=1, y=2), colour=Colour(name='RED', value='red'))"),
+        (httpx.Response(404, text="gone"), "<Response 404 'gone'>"),
+        ({10**5000}, "<set>"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_value_is_shown_opened_up_and_cut_short(value, ending):
+    with mf.Tape(values=True) as tape, mf.traced("step") as call:
+        call.output = value
+    [[name, text]] = calls_in(tape)[0]["values"]
+    assert name == "output"
+    assert text.endswith(ending)
+    assert len(text) <= 1001
+
+
+@pytest.mark.anyio
+async def test_only_the_first_events_are_shown():
+    async def chatter():
+        for number in range(53):
+            await mf.aemit(number)
+
+    with mf.Tape(values=True) as tape:
+        async with mf.astream(nn.Lambda(chatter)) as stream:
+            assert len([event async for event in stream]) == 53
+    events = calls_in(tape)[0]["events"]
+    assert events == [*(["progress", str(n)] for n in range(50)), ["…", "3 more"]]
 
 
 @slow
