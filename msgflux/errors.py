@@ -1,4 +1,4 @@
-"""Every exception that msgflux raises. Each is also the built-in that a caller would catch."""
+"""The exceptions that all packages share. Each is also the built-in that a caller would catch."""
 
 __all__ = [
     "ArgumentError",

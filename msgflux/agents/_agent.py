@@ -297,10 +297,9 @@ def _as_message(prompt: Prompt) -> Message:
         return prompt
     if isinstance(prompt, str):
         return Message(role="user", content=prompt)
-    if isinstance(prompt, list | tuple) and prompt:
-        parts = [{"type": "text", "text": one} if isinstance(one, str) else one for one in prompt]
-        if all(isinstance(part, dict) and "type" in part for part in parts):
-            return Message(role="user", content=parts)
+    parts: list[Any] = list(prompt) if isinstance(prompt, list | tuple) else []
+    if parts and all(isinstance(p, str) or (isinstance(p, dict) and "type" in p) for p in parts):
+        return Message(role="user", content=parts)
     raise UsageError(
         "A prompt is text, a Message, or a list of texts and content parts; this "
         f"{type(prompt).__name__} is none of those. Pass earlier messages as conversation=."

@@ -16,16 +16,9 @@ from pydantic import SecretStr
 from msgflux.agents._draft import Draft
 from msgflux.agents._messages import Reply, ToolSpec
 from msgflux.agents._model_errors import Malformed, ModelConnectionError, ModelError, Reported
-from msgflux.agents._service import (
-    FAILURES,
-    ServedModel,
-    Service,
-    decode,
-    encode,
-    request_fields,
-)
+from msgflux.agents._service import FAILURES, ServedModel, Service, request_fields
 from msgflux.agents._sse import ErrorData, EventReader
-from msgflux.agents._wire import Messages, write_format, write_messages, write_tool
+from msgflux.agents._wire import Messages, decode, encode, write_format, write_messages, write_tool
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import RequestTimeoutError, TransportError
 from msgflux.http._exchange import Exchange
@@ -191,9 +184,7 @@ class _Attempt:
                 async with service.post(content) as exchange:
                     await self._stream(exchange)
             else:
-                response = await service.post(content).fetch()
-                service.accept(response)
-                draft.add(decode(response.content), whole=True)
+                draft.add(await service.ask(content), whole=True)
         except FAILURES as error:
             raise self._failed(service.explain(error)) from None
         if not draft.finish_reason:

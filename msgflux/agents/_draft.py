@@ -8,6 +8,7 @@ from typing import Any
 
 from msgflux.agents._messages import Message, Reply, ToolCall, Usage
 from msgflux.agents._model_errors import Malformed, Reported
+from msgflux.agents._wire import tokens, typed
 
 _MESSAGE_FIELDS = {"role", "content", "tool_calls"}
 _CALL_FIELDS = {"id", "index", "type", "function"}
@@ -15,20 +16,6 @@ _FUNCTION_FIELDS = {"name", "arguments"}
 _PROSE = {"refusal", "reasoning", "reasoning_content", "thinking"}
 
 _Pieces = dict[str, list[Any]]
-
-
-def typed(value: Any, kind: type, what: str) -> Any:
-    """The value, or an empty one for null."""
-    if value is None:
-        return kind()
-    if not isinstance(value, kind):
-        raise Malformed(f"{what} has the wrong type")
-    return value
-
-
-def tokens(usage: dict[str, Any], name: str) -> int:
-    value = usage.get(name)
-    return value if type(value) is int else 0
 
 
 def _collect(pieces: _Pieces, fields: dict[str, Any], known: set[str]) -> None:

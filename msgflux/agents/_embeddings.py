@@ -12,16 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import SecretStr
 
-from msgflux.agents._draft import tokens, typed
 from msgflux.agents._model_errors import Malformed
-from msgflux.agents._service import (
-    FAILURES,
-    ServedModel,
-    Service,
-    decode,
-    encode,
-    request_fields,
-)
+from msgflux.agents._service import FAILURES, ServedModel, Service, request_fields
+from msgflux.agents._wire import encode, tokens, typed
 from msgflux.errors import UsageError
 from msgflux.nn._arguments import count
 from msgflux.runtime._call import annotate
@@ -103,16 +96,13 @@ class EmbeddingModel(ServedModel):
 
     async def _extend(self, rows: list[_Vectors], batch: list[str]) -> dict[str, Any]:
         """Add a batch's vectors to the rows, and return the answer that held them."""
-        service = self._service
         try:
-            response = await service.post(encode({**self._fields, "input": batch})).fetch()
-            service.accept(response)
-            body = decode(response.content)
+            body = await self._service.ask(encode({**self._fields, "input": batch}))
             new = _vectors(body, len(batch))
             if len({len(row) for row in new + rows[:1]}) > 1:
                 raise Malformed("its vectors differ in length")
         except FAILURES as error:
-            raise service.explain(error) from None
+            raise self._service.explain(error) from None
         rows += new
         return body
 

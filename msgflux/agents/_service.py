@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 import os
 import random
 import re
@@ -23,6 +22,7 @@ from msgflux.agents._model_errors import (
     ModelTimeoutError,
     Reported,
 )
+from msgflux.agents._wire import decode, encode
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import HTTP, RequestTimeoutError, StatusError, TransportError
 from msgflux.http._connected import Connected
@@ -42,36 +42,11 @@ _LONGEST_QUOTE = 500
 _CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
 _GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
 _jitter = random.SystemRandom()
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 FAILURES = (
     *(StatusError, TransportError, RequestTimeoutError, ResponseTooLargeError, DecodingError),
     *(Reported, Malformed),
 )
-
-
-def encode(body: Mapping[str, Any]) -> bytes:
-    try:
-        return _encode(body).encode()
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(
-            f"The request cannot be written as JSON ({error}). Use only plain values in "
-            "messages, schemas and extra_body."
-        ) from None
-
-
-def decode(data: bytes) -> dict[str, Any]:
-    """An answer or one event of it, unless it is an error."""
-    try:
-        body = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
-    except (ValueError, RecursionError):
-        raise Malformed("it is not JSON") from None
-    first = body[0] if isinstance(body, list) and body else body
-    if isinstance(first, dict) and (first.get("error") or first.get("object") == "error"):
-        raise Reported(first)
-    if not isinstance(body, dict):
-        raise Malformed("it is not a JSON object")
-    return body
 
 
 class Service:
@@ -120,6 +95,12 @@ class Service:
                 "set OPENAI_BASE_URL."
             )
         return self.http._stream("POST", self._path, content=content)
+
+    async def ask(self, content: bytes) -> dict[str, Any]:
+        """Send one request, and read its whole answer."""
+        response = await self.post(content).fetch()
+        self.accept(response)
+        return decode(response.content)
 
     def accept(self, response: httpx.Response) -> None:
         if response.status_code >= 300:

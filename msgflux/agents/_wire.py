@@ -1,38 +1,83 @@
-"""Messages, tools and schemas, as the chat completions API takes them."""
+"""The JSON of the OpenAI API: messages, tools and schemas going out, and answers coming in."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgflux.agents._messages import Message, ToolCall, ToolSpec
+from msgflux.agents._model_errors import Malformed, Reported
 from msgflux.agents._strict import strict_schema
 from msgflux.errors import ArgumentError, UsageError
 
 Messages = str | Message | Iterable[Message | Mapping[str, Any]]
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def encode(body: Mapping[str, Any]) -> bytes:
+    try:
+        return _encode(body).encode()
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"The request cannot be written as JSON ({error}). Use only plain values in "
+            "messages, schemas and extra_body."
+        ) from None
+
+
+def decode(data: bytes) -> dict[str, Any]:
+    """An answer or one event of it, unless it is an error."""
+    try:
+        body = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+    except (ValueError, RecursionError):
+        raise Malformed("it is not JSON") from None
+    first = body[0] if isinstance(body, list) and body else body
+    if isinstance(first, dict) and (first.get("error") or first.get("object") == "error"):
+        raise Reported(first)
+    if not isinstance(body, dict):
+        raise Malformed("it is not a JSON object")
+    return body
+
+
+def typed(value: Any, kind: type, what: str) -> Any:
+    """The value, or an empty one for null."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise Malformed(f"{what} has the wrong type")
+    return value
+
+
+def tokens(usage: dict[str, Any], name: str) -> int:
+    value = usage.get(name)
+    return value if type(value) is int else 0
+
+
+def listed(messages: Messages) -> list[Message | Mapping[str, Any]]:
+    """What a model was given, as a list that is not empty."""
+    if isinstance(messages, str):
+        return [Message(role="user", content=messages)]
+    single = isinstance(messages, Message | Mapping) or not isinstance(messages, Iterable)
+    found: list[Any] = [messages] if single else list(messages)
+    if not found:
+        raise ArgumentError("A model needs at least one message.")
+    for one in found:
+        if not (isinstance(one, Message) or (isinstance(one, Mapping) and "role" in one)):
+            raise UsageError(
+                'A message is a Message, or a dict such as {"role": "user", "content": "Hello"}, '
+                f"not this {type(one).__name__}."
+            )
+    return found
 
 
 def write_messages(messages: Messages) -> list[dict[str, Any]]:
-    if isinstance(messages, str):
-        return [{"role": "user", "content": messages}]
-    if isinstance(messages, Message | Mapping) or not isinstance(messages, Iterable):
-        return [_message(messages)]
-    if written := [_message(message) for message in messages]:
-        return written
-    raise ArgumentError("A model needs at least one message.")
+    return [_message(one) if isinstance(one, Message) else dict(one) for one in listed(messages)]
 
 
-def _message(message: object) -> dict[str, Any]:
-    if not isinstance(message, Message):
-        if isinstance(message, Mapping) and "role" in message:
-            return dict(message)
-        raise UsageError(
-            'A message is a Message, or a dict such as {"role": "user", "content": "Hello"}, '
-            f"not this {type(message).__name__}."
-        )
+def _message(message: Message) -> dict[str, Any]:
     written = {**message.extra, "role": message.role, "content": message.content}
     if message.tool_calls:
         written["tool_calls"] = [_call(call) for call in message.tool_calls]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pydantic_core
 
 from msgflux.agents import Message, Reply, ToolCall, ToolSpec, Usage
 from msgflux.agents._turn import tell
+from msgflux.agents._wire import Messages, listed
 from msgflux.errors import CheckError, UsageError
 from msgflux.nn import Module
 from msgflux.runtime._call import annotate
@@ -36,6 +37,7 @@ class ScriptedModel(Module):
 
     Attributes:
         requests: A dict for each call so far, with its `messages`, `tools` and `output_schema`.
+            It takes messages in any form that `ChatModel` does, and keeps them as `Message`s.
     """
 
     external = True
@@ -56,23 +58,23 @@ class ScriptedModel(Module):
 
     def forward(
         self,
-        messages: Sequence[Message],
+        messages: Messages,
         *,
         tools: Sequence[ToolSpec] = (),
         output_schema: dict[str, Any] | None = None,
     ) -> Reply:
         """The next reply. Raises `CheckError` if there is none left."""
-        return drive(self._answer(SYNC, list(messages), tools, output_schema))
+        return drive(self._answer(SYNC, _as_messages(messages), tools, output_schema))
 
     async def aforward(
         self,
-        messages: Sequence[Message],
+        messages: Messages,
         *,
         tools: Sequence[ToolSpec] = (),
         output_schema: dict[str, Any] | None = None,
     ) -> Reply:
         """`forward`, for `acall`."""
-        return await self._answer(ASYNC, list(messages), tools, output_schema)
+        return await self._answer(ASYNC, _as_messages(messages), tools, output_schema)
 
     async def _answer(
         self, mode: Mode, messages: list[Message], tools: Sequence[ToolSpec], schema: object
@@ -110,6 +112,22 @@ class ScriptedModel(Module):
                 f"{len(self.replies)}. Add one, or read its `requests` to see what was asked."
             )
         return self.replies[number - 1]
+
+
+def _as_messages(messages: Messages) -> list[Message]:
+    return [one if isinstance(one, Message) else _from_dict(one) for one in listed(messages)]
+
+
+def _from_dict(message: Mapping[str, Any]) -> Message:
+    extra = dict(message)
+    fields = {key: extra.pop(key) for key in ("role", "content", "tool_call_id") if key in extra}
+    calls = (
+        ToolCall(
+            id=call["id"], name=call["function"]["name"], arguments=call["function"]["arguments"]
+        )
+        for call in extra.pop("tool_calls", None) or ()
+    )
+    return Message(**fields, tool_calls=tuple(calls), extra=extra)
 
 
 def _as_reply(line: Any, asked: list[Message]) -> Reply:

@@ -179,3 +179,24 @@ def test_nested_models_defaults_enums_and_unions_become_strict(provider):
 def test_what_strict_mode_cannot_express_is_sent_as_it_is(provider, kind):
     schema = create_model("Loose", value=(kind, Field())).model_json_schema()
     assert sent_schema(provider, schema) == (schema, False)
+
+
+async def test_a_message_without_content_is_sent_as_empty_text(provider):
+    provider.script("Hello")
+    await provider.model().acall(Message(role="user"))
+    assert provider.bodies[0]["messages"] == [{"role": "user", "content": ""}]
+
+
+def test_an_images_url_is_passed_on():
+    url = "https://example.com/a.png"
+    assert image_part(url) == {"type": "image_url", "image_url": {"url": url}}
+
+
+def test_a_field_that_may_be_null_can_be_required_but_one_that_may_be_anything_cannot(provider):
+    def holding(field):
+        return {"type": "object", "properties": {"a": field}}
+
+    for field in ({"type": ["string", "null"]}, {"anyOf": [{"type": "string"}, {"type": "null"}]}):
+        schema, strict = sent_schema(provider, holding(field))
+        assert (strict, schema["required"], schema["properties"]) == (True, ["a"], {"a": field})
+    assert sent_schema(provider, holding(True)) == (holding(True), False)

@@ -126,3 +126,17 @@ async def test_a_silent_server(provider):
 async def test_a_context_overflow(provider):
     provider.script(refuses(400, "Too many tokens", code="context_length_exceeded"))
     assert isinstance(await failure(provider.model()), ContextOverflowError)
+
+
+@pytest.mark.parametrize(
+    ("step", "told"),
+    [
+        (answers([1]), "not a JSON object"),
+        (answers(b"plain", headers={"Content-Encoding": "gzip"}), "cannot be decompressed"),
+    ],
+)
+async def test_an_answer_that_cannot_be_read_is_not_asked_for_again(provider, step, told):
+    provider.script(step, "Again")
+    with pytest.raises(ModelError, match=told):
+        await provider.model().acall("Hi")
+    assert len(provider.requests) == 1

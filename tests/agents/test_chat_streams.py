@@ -121,3 +121,28 @@ async def test_leaving_a_stream_closes_the_connection(provider):
         assert (await anext(stream)).data == "One"
     left.set()
     await until(lambda: not provider.connections)
+
+
+async def test_a_providers_own_fields_are_put_together_by_their_kind(provider):
+    first = {"notes": [1], "audio": {"id": "a", "data": "x"}, "step": 1, "mixed": "a"}
+    second = {"notes": [2], "audio": {"id": "a", "data": "y"}, "step": 2, "mixed": 0}
+    provider.script(streams(chunk(**first), chunk("stop", **second), DONE))
+    _, reply = await listen(provider.model(), "Hi")
+    whole = {"notes": [1, 2], "audio": {"id": "a", "data": "xy"}, "step": 2, "mixed": 0}
+    assert reply.message.extra == whole
+
+
+async def test_content_may_come_as_parts(provider):
+    parts = [{"type": "text", "text": "a"}, {"type": "thinking"}, {"type": "text", "text": "b"}]
+    provider.script(streams(chunk("stop", content=parts), DONE))
+    assert (await listen(provider.model(), "Hi"))[0] == ["ab"]
+
+
+async def test_a_name_may_be_repeated_or_come_alone_and_other_fields_go_with_it(provider):
+    fragments = [{"name": "f", "seal": "s"}, {"name": "f", "arguments": '{"a":'}]
+    fragments.append({"name": "f", "arguments": "1}"})
+    chunks = [chunk(tool_calls=[{"index": 0, "function": one}]) for one in fragments]
+    provider.script(streams(*chunks, chunk("stop"), DONE))
+    [call] = (await listen(provider.model(), "Hi"))[1].message.tool_calls
+    assert (call.name, call.arguments) == ("f", '{"a":1}')
+    assert call.extra == {"function": {"seal": "s"}}

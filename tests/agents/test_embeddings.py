@@ -57,3 +57,11 @@ async def test_a_wrong_answer_is_refused(provider, second, told):
     provider.script(answers({"data": [{"index": 0, "embedding": [1]}, *second]}))
     with pytest.raises(ModelError, match=told):
         await provider.model(EmbeddingModel).acall(["a", "b"])
+
+
+async def test_the_model_that_answered_is_noted_and_usage_may_be_absent(provider):
+    provider.script(answers({"model": "scripted-2", "data": [{"embedding": [1]}]}))
+    with mf.Tape() as tape:
+        await provider.model(EmbeddingModel).acall("a")
+    assert tape.entries[0].attributes["gen_ai.response.model"] == "scripted-2"
+    assert usage(tape).total_tokens == 0

@@ -5,10 +5,12 @@ import enum
 import functools
 import json
 import threading
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
+import httpx
 import jsonschema
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from pydantic import BaseModel, Field
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.agents import Agent, ToolDenied, ToolError
+from msgflux.agents import Agent, ToolCall, ToolDenied, ToolError
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.testing import ScriptedModel
 
@@ -330,3 +332,24 @@ def nameless(*args, **kwargs): ...
 def test_a_bad_tool_is_refused_at_once(tools, error, match):
     with pytest.raises(error, match=match):
         agent_for(tools)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [('{"x": NaN}', "NaN is not allowed"), ("[" * 100_000, "not valid JSON"), (" ", "[1,null]")],
+    ids=["nan", "deep", "blank"],
+)
+def test_arguments_must_be_plain_json_or_nothing(arguments, told):
+    def pair(x: float = 1):
+        return [x, None]
+
+    asked = ToolCall(id="a", name="pair", arguments=arguments)
+    model = ScriptedModel([asked, lambda messages: messages[-1].text])
+    assert told in Agent(model, tools=[pair])("Go.")
+
+
+def test_a_response_is_sent_as_its_body_and_any_mapping_as_an_object():
+    tools = {"page": lambda: httpx.Response(200, text="body"), "view": lambda: ChainMap({"a": 1})}
+    model = ScriptedModel([[call("page"), call("view")], "Done."])
+    Agent(model, tools=tools)("Go.")
+    assert [message.text for message in model.requests[1]["messages"][2:]] == ["body", '{"a":1}']

@@ -1,6 +1,6 @@
+import importlib
 import json
 import math
-import subprocess
 import sys
 from dataclasses import dataclass
 from datetime import date
@@ -15,6 +15,7 @@ from starlette.background import BackgroundTask
 
 import msgflux as mf
 import msgflux.nn as nn
+from msgflux.errors import MissingDependencyError
 from msgflux.serve import EventStreamResponse
 from tests.support.web import events_in
 
@@ -308,8 +309,16 @@ def test_what_is_not_callable_is_refused_at_once():
         EventStreamResponse("hello")
 
 
-def test_a_missing_starlette_is_named():
-    code = "import sys; sys.modules['starlette'] = None; import msgflux.serve"
-    stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert "MissingDependencyError" in stderr.splitlines()[-1]
-    assert "pip install starlette" in stderr.splitlines()[-1]
+@pytest.mark.parametrize(
+    ("absent", "error", "told"),
+    [
+        ("starlette.background", MissingDependencyError, "pip install starlette"),
+        ("anyio", ModuleNotFoundError, "anyio"),
+    ],
+)
+def test_a_missing_starlette_is_named_and_not_blamed_for_another(monkeypatch, absent, error, told):
+    monkeypatch.setitem(sys.modules, absent, None)
+    for name in ("msgflux.serve", "msgflux.serve._response"):
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(error, match=told):
+        importlib.import_module("msgflux.serve")

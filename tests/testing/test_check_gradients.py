@@ -59,3 +59,7 @@ def test_a_check_of_nothing_is_refused():
         check_gradients(np.negative, [1, 2])
     with pytest.raises(ArgumentError, match="nothing to check"):
         check_gradients(lambda x: x > 0, X)
+
+
+def test_one_mode_alone_can_pass():
+    assert check_gradients(cube(right), X, modes="forward") is None

@@ -1,9 +1,8 @@
 """The `recorded_calls` fixture, in real pytest runs."""
 
-import subprocess
-import sys
-
 import pytest
+
+pytest_plugins = ["pytester"]
 
 TESTS = """
 import os, pathlib, threading
@@ -37,23 +36,31 @@ def test_failing(recorded_calls):
 """
 
 
+CONFTEST = 'import msgflux.testing\npytest_plugins = ["msgflux.testing"]'
+OPTIONS = "-q", "-Werror", "-pno:asyncio"
+
+
 @pytest.fixture
-def run(tmp_path):
-    (tmp_path / "test_app.py").write_text(TESTS)
-
-    def run(*args):
-        command = [sys.executable, "-m", "pytest", "-q", "-Werror", "-pno:asyncio", *args]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-
-    return run
+def project(pytester):
+    pytester.makepyfile(test_app=TESTS)
+    return pytester
 
 
-def test_calls_are_recorded_only_on_request_and_then_replayed(run, tmp_path, monkeypatch):
-    effects, tapes = tmp_path / "effects", tmp_path / "tapes" / "test_app"
+def test_the_plugin_is_loaded_only_on_request(project):
+    def run():
+        return project.runpytest_subprocess(*OPTIONS).stdout.str()
+
     assert "fixture 'recorded_calls' not found" in run()
-    (tmp_path / "conftest.py").write_text(
-        'import msgflux.testing\npytest_plugins = ["msgflux.testing"]'
-    )
+    project.makeconftest(CONFTEST)
+    assert "once with --record-tapes" in run()
+
+
+def test_calls_are_recorded_only_on_request_and_then_replayed(project, monkeypatch):
+    def run(*args):
+        return project.runpytest_inprocess(*OPTIONS, *args).stdout.str()
+
+    effects, tapes = project.path / "effects", project.path / "tapes" / "test_app"
+    project.makeconftest(CONFTEST)
     assert "once with --record-tapes" in run()
     assert not effects.exists()
 
