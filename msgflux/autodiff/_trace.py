@@ -53,9 +53,8 @@ class Trace(Stage):
 
     def __init__(self, *, abstract: bool) -> None:
         self.operations: list[Operation] = []
-        self.values: dict[
-            Hashable, Any
-        ] = {}  # what stands for each key, which also keeps ids apart
+        # What stands for each key. Holding on to it also keeps ids apart.
+        self.values: dict[Hashable, Any] = {}
         self.captured: dict[Hashable, Tensor] = {}
         self._abstract = abstract
         self._keys: dict[int, Hashable] = {}

@@ -1,7 +1,10 @@
 """Holds every registered function, on each of its samples, to NumPy and to finite differences."""
 
+import inspect
 import operator
+import re
 import runpy
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -200,3 +203,14 @@ def test_the_manual_lists_the_registered_functions():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "numpy_table.py"))
     page = script["PAGE"].read_text(encoding="utf-8")
     assert page == script["updated"](page), "Run: python scripts/numpy_table.py"
+
+
+def test_the_manual_names_only_arguments_that_numpy_has():
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "numpy.md").read_text("utf-8")
+    rows = re.findall(r"^\| `([\w.]+)` \| `(.*)` \| (?:yes|no) \|$", page, re.MULTILINE)
+    assert len(rows) > 100
+    for name, arguments in rows:
+        with suppress(ValueError):  # older versions of NumPy give no signature for some
+            theirs = inspect.signature(operator.attrgetter(name)(np)).parameters
+            ours = {one for one in arguments.split(", ") if not one.startswith("*")}
+            assert ours <= set(theirs) or name == "einsum", name

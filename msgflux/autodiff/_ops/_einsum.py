@@ -15,7 +15,7 @@ import numpy as np
 
 from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear
-from msgflux.autodiff._ops._products import as_operand
+from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the sublist form numbers them

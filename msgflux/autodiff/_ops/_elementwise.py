@@ -188,7 +188,7 @@ def cast(x: Any, dtype: Any) -> Any:
 
 def as_operand(x: Any) -> Any:
     """A tensor or an array. An array stays one, so that a trace still sees it as a constant."""
-    return x if isinstance(x, Tensor) else own_array(x)
+    return x if isinstance(x, Tensor) or type(x) is np.ndarray else own_array(x)
 
 
 def as_element(value: Any, dtype: Any) -> Any:

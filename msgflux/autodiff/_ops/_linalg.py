@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from msgflux.autodiff._dispatch import implements
-from msgflux.autodiff._ops._products import as_operand
+from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._primitive import Primitive
 from msgflux.errors import UnsupportedError
 

@@ -4,11 +4,11 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Elementwise
 from msgflux.autodiff._ops._linalg_spectra import spaced, svdvals
+from msgflux.autodiff._ops._reductions import axes_of, kept_shape
 from msgflux.errors import ArgumentError, ShapeError
 
 
@@ -64,11 +64,9 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _measure(kind: Any, x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    axes = axes_of(x, axis)
     result = kind(x if x.dtype.kind == "f" else x.astype(np.float64), order, axes)
-    if keepdims:
-        return result.reshape([1 if index in axes else n for index, n in enumerate(x.shape)])
-    return result
+    return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
 
 
 def _vector_sample(order: Any, f: Any, x: Any) -> Any:

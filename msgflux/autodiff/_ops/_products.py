@@ -9,13 +9,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear, dtype_of, shape_of
-from msgflux.autodiff._tensor import Tensor, own_array
+from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.errors import ShapeError
-
-
-def as_operand(value: Any) -> Any:
-    """A tensor or an array. In these functions NumPy gives a Python number its default dtype."""
-    return value if isinstance(value, Tensor) or type(value) is np.ndarray else own_array(value)
 
 
 def _mismatch(name: str, a: Any, b: Any, reason: str) -> ShapeError:
@@ -54,7 +49,11 @@ implements(
     lambda f, x: f(x(2, 2, 3), x(3)),
     lambda f, x: f(x(2, 1, 2, 3), x(3, 3, 2)),
 )(_matmul)
-implements(np.linalg.matmul, lambda f, x: f(x(2, 3), x(3)))(_matmul)
+
+
+@implements(np.linalg.matmul, lambda f, x: f(x(2, 3), x(3)))
+def _linalg_matmul(x1: Any, x2: Any, /) -> Any:
+    return _matmul(x1, x2)
 
 
 def _contract(name: str, a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
@@ -71,7 +70,6 @@ def _contract(name: str, a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
     return (a @ b).reshape([*rows, *columns])
 
 
-@implements(np.linalg.tensordot, lambda f, x: f(x(2, 3), x(3, 2), axes=1))
 @implements(
     np.tensordot,
     lambda f, x: f(x(2, 3, 2), x(3, 2)),
@@ -82,6 +80,11 @@ def _contract(name: str, a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a_axes, b_axes = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     return _contract("tensordot", as_operand(a), as_operand(b), a_axes, b_axes)
+
+
+@implements(np.linalg.tensordot, lambda f, x: f(x(2, 3), x(3, 2), axes=1))
+def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+    return tensordot(x1, x2, axes)
 
 
 @implements(
@@ -135,7 +138,7 @@ def outer(a: Any, b: Any) -> Any:
 
 
 @implements(np.linalg.outer, lambda f, x: f(x(2), x(3)))
-def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+def _linalg_outer(x1: Any, x2: Any, /) -> Any:
     a, b = as_operand(x1), as_operand(x2)
     if a.ndim != 1 or b.ndim != 1:
         raise _mismatch("linalg.outer", a, b, "it takes vectors, whereas np.outer flattens")
@@ -156,7 +159,6 @@ def kron(a: Any, b: Any) -> Any:
     return (a * b).reshape(list(map(operator.mul, left, right)))
 
 
-@implements(np.linalg.cross, lambda f, x: f(x(3, 2), x(3, 1), axis=0))
 @implements(
     np.cross,
     lambda f, x: f(x(3), x(2, 3)),
@@ -180,6 +182,16 @@ def cross(
 
 
 @implements(
+    np.linalg.cross, lambda f, x: f(x(3), x(2, 3)), lambda f, x: f(x(3, 2), x(3, 1), axis=0)
+)
+def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    a, b = as_operand(x1), as_operand(x2)
+    if a.shape[axis] != 3 or b.shape[axis] != 3:
+        raise _mismatch("linalg.cross", a, b, "its vectors must have length 3")
+    return cross(a, b, axis=axis)
+
+
+@implements(
     np.trace,
     lambda f, x: f(x(3, 3)),
     lambda f, x: f(x(2, 3, 2), 1),
@@ -190,5 +202,5 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 
 
 @implements(np.linalg.trace, lambda f, x: f(x(2, 3, 3), offset=1))
-def _trace_of_matrices(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+def _linalg_trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
     return trace(x, offset, -2, -1, dtype)
