@@ -55,16 +55,16 @@ def tied_keys(items: Mapping[str, _Item]) -> list[list[str]]:
     """The groups of keys that name one and the same value."""
     ties: dict[object, list[str]] = {}
     for key, (owner, name, value) in items.items():
-        ties.setdefault(
-            id(value) if isinstance(value, Parameter) else (id(owner), name), []
-        ).append(key)
+        identity = id(value) if isinstance(value, Parameter) else (id(owner), name)
+        ties.setdefault(identity, []).append(key)
     return [keys for keys in ties.values() if len(keys) > 1]
 
 
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.value()
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | list | dict | set) else value
+    changeable = isinstance(value, np.ndarray | list | tuple | dict | set)  # or its members are
+    return copy.deepcopy(value) if changeable else value
 
 
 def state_of(root: Module) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import collections
 import errno
+import hashlib
+import json
 import os
 import pickle
 import signal
@@ -252,3 +254,42 @@ def test_permissions_and_links_are_kept(path):
     link.symlink_to(path)
     holding(run=2).save(link)
     assert (path.stat().st_mode & 0o777, loaded(path, ["run"])) == (0o660, {"run": 2})
+
+
+def test_a_state_does_not_follow_changes_inside_a_tuple():
+    module = holding(moments=(np.zeros(1), [1]))
+    state = module.state_dict()
+    module.moments[0][0] = 5
+    module.moments[1].append(2)
+    assert (state["moments"][0].tolist(), state["moments"][1]) == ([0], [1])
+
+
+def write_by_hand(path, header, data=b""):
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def test_bfloat16_is_widened_and_what_numpy_cannot_hold_is_refused(path):
+    def write(dtype, shape, data):
+        entry = {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}
+        write_by_hand(path, {"value": entry}, data)
+
+    write("BF16", [2], b"\xc0\x3f\x00\xc0")
+    assert repr(loaded(path, ["value"])["value"]) == repr(np.float32([1.5, -2]))
+    write("F8_E4M3", [1], b"\x00")
+    assert_refused(holding(value=None), path, "value has the dtype F8_E4M3")
+    write("U8", [1] * 65, b"\x00")
+    assert_refused(holding(value=None), path, "value has an impossible shape")
+
+
+def test_a_value_of_an_unknown_form_is_refused_though_its_checksum_is_right(path):
+    values = '{"value":{"pickle":"x"}}'
+    checksum = hashlib.sha256(values.encode()).hexdigest()
+    metadata = {"msgflux.version": "1", "msgflux.values": values, "msgflux.sha256": checksum}
+    write_by_hand(path, {"__metadata__": metadata})
+    assert_refused(holding(value=None), path, "msgflux.values cannot be read")
+
+
+def test_what_is_no_state_is_refused():
+    with pytest.raises(UsageError, match="returns, not list"):
+        labelled().load_state_dict([])
