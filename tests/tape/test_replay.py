@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import random
 import time
+import typing
 
 import anyio
 import numpy as np
@@ -16,7 +18,7 @@ from msgflux.errors import DeadlineError, OverloadedError, ReplayMismatch, TapeE
 from msgflux.http import HTTP, StatusError
 from tests.support.flows import Fault, Forest, outcome_of
 from tests.support.steps import Flaky, Hang
-from tests.support.values import Box, Order, Point
+from tests.support.values import Box, Colour, Order, Point
 
 pytestmark = pytest.mark.anyio
 
@@ -259,6 +261,94 @@ async def test_typed_values_come_from_annotations_or_from_types(record):
     assert await tape.areplay(step, types=[Unannounced]) == outcome
 
 
+def annotated(hint):
+    def step(_=None):
+        return Unannounced(1)
+
+    step.__annotations__ = {"_": "ForTypeCheckersOnly", "return": hint}
+    return step
+
+
+class Maker:
+    def __call__(self) -> Unannounced:
+        return Unannounced(1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        annotated("Unannounced"),
+        annotated(typing.Callable[[Unannounced], None]),
+        functools.partial(annotated(dict[str, Unannounced]), 0),
+        Maker(),
+    ],
+    ids=["text", "callable", "partial", "instance"],
+)
+async def test_a_class_is_found_in_any_annotation_that_can_be_resolved(record, function):
+    step = nn.Lambda(function, external=True)
+    tape, _ = await record(step)
+    assert await tape.areplay(step) == Unannounced(1)
+
+
+@pytest.mark.parametrize(
+    ("held", "value"),
+    [
+        (Unannounced, Unannounced(1)),
+        (list[Unannounced], Unannounced(1)),
+        (typing.Literal[Colour.RED], Colour.RED),
+    ],
+)
+async def test_a_class_is_found_among_a_modules_attributes(record, held, value):
+    step = nn.Lambda(lambda: value, external=True)
+    tape, _ = await record(step)
+    step.output_type = held
+    assert await tape.areplay(step) == value
+
+
+async def test_an_error_replays_though_it_holds_a_value_of_an_unknown_class(record):
+    def fail():
+        raise KeyError("gone", Unannounced(1))
+
+    step = nn.Lambda(fail, external=True)
+    tape, _ = await record(step)
+    with pytest.raises(KeyError) as caught:
+        await tape.areplay(step)
+    assert (caught.value.args[0], caught.value.args[1].fields) == ("gone", {"n": 1})
+
+
+async def test_an_exception_as_an_input_is_compared_by_class_and_message(record):
+    async def body(self):
+        return await self.report.acall(self.error)
+
+    tape, outcome = await record(App(body, report=Outside(), error=KeyError("a")))
+    assert await tape.areplay(App(body, report=Outside(), error=KeyError("a"))) == outcome
+    for other in (KeyError("b"), IndexError("'a'")):
+        with pytest.raises(ReplayMismatch, match="other inputs"):
+            await tape.areplay(App(body, report=Outside(), error=other))
+
+
+async def test_another_number_of_arguments_mismatches(record):
+    async def body(self):
+        return await self.outside.acall(*self.args)
+
+    outside = nn.Lambda(lambda *args: args, external=True)
+    tape, _ = await record(App(body, outside=outside, args=[1]))
+    with pytest.raises(ReplayMismatch, match="other inputs than the tape has: args"):
+        await tape.areplay(App(body, outside=outside, args=[1, 2]))
+
+
+async def test_the_text_between_redacted_parts_is_compared(record):
+    async def body(self):
+        return await self.outside.acall(self.text)
+
+    policy = mf.Redactor(patterns=[r"\d{4}"])
+    outside = nn.Lambda(len, external=True)
+    tape, _ = await record(App(body, outside=outside, text="from 1234 to 5678"), redact=policy)
+    assert await tape.areplay(App(body, outside=outside, text="from 1 to 2")) == 17
+    with pytest.raises(ReplayMismatch, match="other inputs"):
+        await tape.areplay(App(body, outside=outside, text="from 1234 and 5678"))
+
+
 async def test_inputs_are_compared_after_redaction(record):
     async def body(self, text):
         return await self.outside.acall(0, note=f"{text} card {self.card}.", password=self.card)
@@ -294,6 +384,10 @@ async def test_unusable_tapes_are_refused_with_the_cause_and_the_mend(record):
             await tape.areplay(module)
     with pytest.raises(UsageError, match="this tape's entries"):
         await whole.areplay(pipeline, entry=two.entries[0])
+    with mf.Tape(values=True) as blocked, mf.traced("block"):
+        pipeline("a")
+    with pytest.raises(TapeError, match="block is a traced block"):
+        await blocked.areplay(pipeline, entry=blocked.entries[0])
     with pytest.raises(UsageError, match="instance"):
         await whole.areplay(nn.Sequential)
     with pytest.raises(UsageError, match="lists"):
@@ -446,3 +540,13 @@ async def test_resume_does_not_send_out_a_redacted_value(record):
     assert ship.calls == []
     await tape.aresume(login >> ship, allow_redacted=True)
     assert ship.calls == [{"access_token": "[redacted]"}]
+
+
+async def test_resume_does_not_repeat_a_call_of_a_module_outside_the_tree(record):
+    async def body(self, x):
+        return await tell.acall(await ship.acall(await charge.acall(x)))
+
+    charge, ship, tell = named("charge"), named("ship", 1), named("tell")
+    tape, _ = await record(App(body), "x")
+    assert await tape.aresume(App(body)) == "x#1#2#1"
+    assert charge.calls == ["x"]

@@ -45,6 +45,14 @@ class Effects:
                 moved[entry.name].append(entry)
         return moved
 
+    def may_repeat(self, module: Module) -> bool:
+        """Whether `refuse_repeat` may have cause to refuse a call of it, or of one inside it."""
+        return any(
+            entry.id not in self.answered
+            for member in module.modules()
+            for entry in self._moved.get(member.name, ())
+        )
+
     def refuse_repeat(self, call: Call, path: str, inputs: Callable[[], Any]) -> None:
         if id(call.module) not in self._members:  # its path says only who called it
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-_STAMPS = ("flow.branch", "flow.item")
+from msgflux.tape._compare import STAMPS
 
 
 class Spot(NamedTuple):
@@ -43,7 +43,7 @@ class Places:
         """
         stamps = spot.stamps
         if spot.place:  # the call that a replay starts from is no branch of anything
-            stamps += tuple(f"{key}={attributes[key]}" for key in _STAMPS if key in attributes)
+            stamps += tuple(f"{key}={attributes[key]}" for key in STAMPS if key in attributes)
         wrapper = (name, spot.wrappers.count(name)) if wraps else None
         key = (spot.place, known_by, stamps, wrapper)
         place = self._numbers.setdefault(key, len(self._numbers) + 1)

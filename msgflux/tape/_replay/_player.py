@@ -15,15 +15,21 @@ from msgflux.errors import MsgfluxError, ReplayMismatch, TapeError
 from msgflux.nn._module import Module
 from msgflux.nn._paths import path_of
 from msgflux.runtime._call import Call, join_path
+from msgflux.runtime._context import ExecutionContext, ForwardHooks
 from msgflux.runtime._events import aemit, emit, is_listening
 from msgflux.runtime._intercept import Answer
 from msgflux.runtime._modes import SYNC, Mode
-from msgflux.tape._compare import first_difference
 from msgflux.tape._entry import Entry
 from msgflux.tape._log import CallLog
 from msgflux.tape._replay._effects import Effects, refuse_redacted
 from msgflux.tape._replay._inputs import fits, inputs_of, tagged
 from msgflux.tape._replay._places import Spot
+from msgflux.tape._replay._refusals import (
+    differs,
+    refuse_another_step,
+    refuse_incomplete,
+    refuse_missing,
+)
 from msgflux.tape._replay._script import ANYWHERE, TOP, Script, by_name, known_by, values_of
 from msgflux.tape._replay._types import Rebuilder
 from msgflux.tape._spec import argument_names
@@ -71,6 +77,7 @@ class Player:
         self.failure: MsgfluxError | None = None
         self._log = log
         self._root = root
+        self._root_path = root.path if root else ""
         self._script = Script(log.entries, root)
         self._rebuild = rebuild
         self._external = external
@@ -80,6 +87,13 @@ class Player:
         self._top = _Frame(whole=not resume)
         self._frames: dict[int, _Frame] = {}
         self._lock = threading.RLock()
+
+    def context(self, metadata: Mapping[str, Any] | None = None) -> ExecutionContext:
+        """The block whose calls this follows."""
+        # With any observer at all, calls get records, and so pass the interceptor.
+        context = ExecutionContext(hooks=[ForwardHooks()], metadata=metadata)
+        context._interceptor = self
+        return context
 
     def intercept(self, call: Call) -> Answer | None:
         with self._lock:
@@ -94,11 +108,34 @@ class Player:
             return None
         return _UNRECORDED if frame.entry is None else frame.entry.attributes
 
+    def runs_afresh(self, call: Call) -> bool:
+        """Whether a resume has nothing to answer, and nothing to refuse, inside a wrapper's call.
+
+        Such a call may run in another process, where this cannot follow it.
+        """
+        with self._lock:
+            frame, module = self._frames[call.id], call.module
+            if frame.whole or self._guards_redacted():
+                return False
+            if self._effects is not None and self._effects.may_repeat(module):
+                return False
+            path, spot = frame.path, frame.spot
+            while module._wraps:
+                caller, module = module, module.step
+                path = path_of(module, frame.root or caller, caller, path)
+                place, spot = self._place(module, {}, spot, path)
+                if self._script.has_success_within(place):
+                    return False
+            return True
+
+    def _guards_redacted(self) -> bool:
+        return self._gave_redacted and not self._allow_redacted
+
     def _intercept(self, call: Call) -> Answer | None:
         module: Module = call.module
         above, path = self._locate(call)
-        place, spot = self._place(call, above, path)
-        shown = self._log.redactor._scrub(join_path(self._root.path if self._root else "", path))
+        place, spot = self._place(module, call.attributes, above.spot, path)
+        shown = self._log.redactor._scrub(join_path(self._root_path, path))
         external = module.external or (not module._wraps and self._marked(path, shown))
 
         @functools.cache
@@ -112,11 +149,11 @@ class Player:
         )
         if not whole:
             if self._effects is None:  # the first call is the outermost
-                self._effects = Effects(self._script, self._root.path if self._root else "", module)
+                self._effects = Effects(self._script, self._root_path, module)
             if external:
                 if entry is None or entry.name != call.name:  # or else it is to be tried again
                     self._effects.refuse_repeat(call, shown, inputs)
-                if self._gave_redacted and not self._allow_redacted:
+                if self._guards_redacted():
                     refuse_redacted(call, shown)
             return None
         if entry is None:
@@ -124,14 +161,14 @@ class Player:
                 raise self._mismatch(module, shown, above.caller, place, inputs())
             return None
         if external and path.rpartition(".")[2].isdigit():
-            _refuse_another_step(entry, call.name, shown)
+            refuse_another_step(entry, call.name, shown)
         if entry.status in ("cancelled", "running") and (external or entry is not self._root):
             return functools.partial(self._wait_to_be_cancelled, entry, shown)
         if not (external or _is_merged(entry, module)):
             return None
-        _refuse_incomplete(entry, shown)
+        refuse_incomplete(entry, shown)
         if not (external or fits(inputs_of(values_of(entry)), inputs())):
-            raise _differs(module, shown, entry, inputs())
+            raise differs(module, shown, entry, inputs())
         if self._effects is not None:
             self._effects.answered.add(entry.id)
         self._rebuild.unsearched.append(module)
@@ -152,18 +189,18 @@ class Player:
             above = above._replace(spot=above.spot._replace(block=caller_path))
         return above, path_of(call.module, root, None if blocks else above.module, caller_path)
 
-    def _place(self, call: Call, above: _Frame, path: str) -> tuple[int, Spot]:
+    def _place(
+        self, module: Any, attributes: Mapping[str, Any], spot: Spot, path: str
+    ) -> tuple[int, Spot]:
         """The call is filed by its path or, if it was recorded outside the tree, by its name."""
-        wraps, spot = call.module._wraps, above.spot
-        keys = ["" if self._root else by_name(call.name, wraps)]
+        name, wraps = module.name, module._wraps
+        keys = ["" if self._root else by_name(name, wraps)]
         if spot.place:
-            keys = [known_by(path, call.name, spot, "", wraps=wraps), by_name(call.name, wraps)]
+            keys = [known_by(path, name, spot, "", wraps=wraps), by_name(name, wraps)]
             # Its caller may have been swapped out of the tree while the request was under way.
-            keys.append(call.module._describe_step() if wraps else call.name)
+            keys.append(module._describe_step() if wraps else name)
         options = [
-            self._script.places.enter(
-                spot, path, call.name, call.attributes, wraps=wraps, known_by=key
-            )
+            self._script.places.enter(spot, path, name, attributes, wraps=wraps, known_by=key)
             for key in keys
         ]
         return next((option for option in options if self._script.has(option[0])), options[0])
@@ -196,8 +233,8 @@ class Player:
                 "another course than it did: record it again, or finish the run with resume.",
                 path,
             )
-        _refuse_incomplete(left[0], path)
-        return _differs(module, path, left[0], inputs)
+        refuse_incomplete(left[0], path)
+        return differs(module, path, left[0], inputs)
 
     async def _answer(self, entry: Entry, mode: Mode) -> Any:
         await mode.checkpoint()
@@ -252,45 +289,3 @@ def _is_merged(entry: Entry, module: Module) -> bool:
         return False
     recording = gradient_scope.get().recording is not None
     return not (recording and any(parameter.requires_grad for parameter in module.parameters()))
-
-
-def _differs(module: Module, path: str, entry: Entry, inputs: Any) -> ReplayMismatch:
-    recorded = inputs_of(values_of(entry))
-    names = [spec.name for spec in entry.inputs][: len(recorded["args"])]
-    difference = first_difference(recorded["kwargs"], inputs["kwargs"], "kwargs")
-    if len(names) != len(inputs["args"]):
-        difference = first_difference(recorded["args"], inputs["args"], "args") or difference
-    else:
-        differences = map(first_difference, recorded["args"], inputs["args"], names)
-        difference = next(filter(None, differences), difference)
-    difference = difference or "a response's headers or an array's layout"
-    return ReplayMismatch(
-        f"{module.name} at {path!r} was called with other inputs than the tape has: {difference}. "
-        "If they depend on a clock, a random number or a cache, read that through an external "
-        "module.",
-        path,
-    )
-
-
-def _refuse_another_step(entry: Entry, name: str, path: str) -> None:
-    """A position, unlike an attribute, passes to another step when one is added or removed."""
-    if not fits(entry.name, name):
-        raise ReplayMismatch(
-            f"{name} was called at {path!r}, but the tape has {entry.name} there. Keep the steps "
-            "where they were recorded. If it was only renamed, set its `name`.",
-            path,
-        )
-
-
-def _refuse_incomplete(entry: Entry, path: str) -> None:
-    # Events matter only if a stream listens.
-    needed = [value for name, value in values_of(entry).items() if name != "events"]
-    refuse_missing(needed, f"The call of {entry.name} at {path!r}")
-
-
-def refuse_missing(snapshot: Any, what: str) -> None:
-    for part in tagged(snapshot, "missing"):
-        raise TapeError(
-            f"{what} cannot be replayed: a {part.get('type')} in it was not recorded "
-            f"({part.get('reason')}). Use values that a tape can store, and record again."
-        )

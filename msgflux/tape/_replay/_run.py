@@ -9,12 +9,12 @@ from msgflux.errors import TapeError, UsageError
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
 from msgflux.runtime._call import is_cancellation
-from msgflux.runtime._context import ExecutionContext, ForwardHooks
 from msgflux.runtime._modes import Mode
 from msgflux.tape._entry import Entry
 from msgflux.tape._replay._inputs import tagged
 from msgflux.tape._replay._places import relative
-from msgflux.tape._replay._player import Player, refuse_missing
+from msgflux.tape._replay._player import Player
+from msgflux.tape._replay._refusals import refuse_missing
 from msgflux.tape._replay._script import values_of
 from msgflux.tape._replay._types import Rebuilder
 
@@ -51,11 +51,8 @@ async def run(
     rebuild = Rebuilder(tape._log.classes, types, module)
     args, kwargs = rebuild(arguments)
     player = Player(tape._log, root, rebuild, tuple(external), resume, allow_redacted)
-    # With any observer at all, calls get records, and so pass the interceptor.
-    context = ExecutionContext(hooks=[ForwardHooks()], metadata=tape.metadata)
-    context._interceptor = player
     try:
-        with context:
+        with player.context(tape.metadata):
             output = await call_step(module, mode, tuple(args), dict(kwargs))
     except BaseException as error:
         if player.failure in (None, error) or is_cancellation(error):

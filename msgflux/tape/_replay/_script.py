@@ -76,6 +76,7 @@ class Script:
         self.children = children_of(entries)
         self.effects: list[Entry] = []
         self._shelves: dict[tuple[int, int], _Shelf] = defaultdict(_Shelf)
+        self._at: dict[int, list[Entry]] = defaultdict(list)  # by place, taken or not
         self._taken: set[int] = set()
         # For each entry: the spot and the callers of the calls inside it, and its root's path.
         above: dict[int | None, tuple[Spot, tuple[int, ...], str]] = {}
@@ -100,13 +101,25 @@ class Script:
             place, inside = self.places.enter(
                 spot, entry.path, entry.name, entry.attributes, wraps=wraps, known_by=key
             )
+            self._at[place].append(entry)
             for caller in (*callers, ANYWHERE):
                 self._shelves[caller, place].entries.append(entry)
             # A step is also filed under its wrappers' caller, in case they have been removed.
             above[entry.id] = inside, (*callers, entry.id) if wraps else (entry.id,), root_path
 
     def has(self, place: int) -> bool:
-        return (ANYWHERE, place) in self._shelves
+        return place in self._at
+
+    def has_success_within(self, place: int) -> bool:
+        """Whether a call that succeeded is left at a place, or inside one that failed there."""
+        stack = list(self._at.get(place, ()))
+        while stack:
+            entry = stack.pop()
+            if entry.status != "ok" or entry.module_id is None:
+                stack += self.children.get(entry.id, ())
+            elif entry.id not in self._taken:
+                return True
+        return False
 
     def take_equal(
         self, caller: int, place: int, inputs: Callable[[], Any], *, ok: bool = False

@@ -50,12 +50,14 @@ class Rebuilder(Decoder):
             f"Annotate the method that takes or returns it, or pass types=[{short}]."
         )
 
-    def _exception(self, data: Mapping[str, Any]) -> BaseException:
-        lenient, self._lenient = self._lenient, True  # few will look at what an error holds
+    def _value(self, data: Any) -> Any:
+        if self._lenient or type(data) is not dict or data.get("$") != "exception":
+            return super()._value(data)
+        self._lenient = True  # few will look at what an error holds
         try:
-            return super()._exception(data)
+            return super()._value(data)
         finally:
-            self._lenient = lenient
+            self._lenient = False
 
     def _add(self, hints: list[Any]) -> None:
         while hints:
