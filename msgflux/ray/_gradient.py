@@ -10,7 +10,8 @@ from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._sweep import Later
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import GradientError, ReplicaError
-from msgflux.ray._pool import Exchange, Pool
+from msgflux.ray._exchange import Exchange
+from msgflux.ray._pool import Pool
 from msgflux.ray._snapshot import Snapshot
 from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack
 from msgflux.runtime._modes import drive
@@ -36,13 +37,11 @@ class _Finished(Operator):
 class RemoteCall(_Finished):
     """Holds all that a replica needs in order to run the call again."""
 
-    def __init__(
-        self, name: str, pool: Callable[[], Pool], snapshot: Snapshot, request: Packet, reply: Reply
-    ) -> None:
-        super().__init__(name)
+    def __init__(self, pool: Pool, snapshot: Snapshot, request: Packet, reply: Reply) -> None:
+        super().__init__(f"Remote({snapshot.name})")
         self.outputs = len(reply.reached)
         self._pool, self._snapshot, self._request = pool, snapshot, request.data
-        self._script, self._reached = reply.script, reply.reached
+        self._answers, self._reached = reply.answers, reply.reached
 
     def record(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """Make the outputs, which no one else has seen yet, those of one node."""
@@ -60,7 +59,7 @@ class RemoteCall(_Finished):
     ) -> Any:
         cotangents, outputs = self._each(cotangent), self._each(output)
         arrays = [list(map(_array, group)) for group in (outputs, cotangents)]
-        work = pack((self._script, self._reached, *arrays, list(map(bool, wanted)))).data
+        work = pack((self._answers, self._reached, *arrays, list(map(bool, wanted)))).data
         wait = self._start(work, _ATTEMPTS)
         if not isinstance(outputs[0], Tensor):
             return Later(wait)
@@ -70,7 +69,12 @@ class RemoteCall(_Finished):
         return [None if part is None else apply(mark, operands, {}, part) for part in wait()]
 
     def _start(self, work: bytes, attempts: int) -> Callable[[], Sequence[Any]]:
-        exchange = Exchange(self._pool(), self._snapshot, blocking=True)
+        if not self._pool.is_open():
+            raise ReplicaError(
+                f"Backward needs the replicas of {self.name}, but it has been closed, or Ray shut "
+                "down, since the forward pass. Call backward first, inside its `with` block."
+            )
+        exchange = Exchange(self._pool, self._snapshot, blocking=True)
         drive(exchange.send("pull", self._request, work))
 
         def wait() -> Sequence[Any]:
@@ -78,8 +82,19 @@ class RemoteCall(_Finished):
                 with exchange:
                     reply = Reply(*unpack(drive(exchange.receive()))[0])
             except ReplicaError as error:
-                if attempts == 1 or not error.retryable:
+                if not error.retryable:
                     raise
+                if self._snapshot.lost:
+                    raise ReplicaError(
+                        f"Ray's object store lost the weights with which {self.name} ran, so "
+                        "backward cannot run. Run the forward pass again, on a new tape."
+                    ) from error
+                if attempts == 1:
+                    raise ReplicaError(
+                        f"Backward through {self.name} lost its replica {_ATTEMPTS} times. Look in "
+                        "Ray's logs for the cause, such as too little memory, and call it again.",
+                        retryable=True,
+                    ) from error
                 return self._start(work, attempts - 1)()
             if reply.error is not None:
                 raise reply.error

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from pickle import PicklingError
 from typing import Any, Self
 
 from msgflux.autodiff._node import UNTRACKED
 from msgflux.autodiff._random import Branch, own_stream
 from msgflux.autodiff._scope import current_scope as gradient_scope
-from msgflux.errors import ReplicaError
+from msgflux.errors import ArgumentError, MsgfluxError, ReplicaError
 from msgflux.nn._arguments import count
 from msgflux.nn.flow._base import Flow, Shared, call_step
 from msgflux.nn.flow._lambda import as_module
 from msgflux.ray._entries import Adoption
+from msgflux.ray._exchange import Exchange
 from msgflux.ray._gradient import RemoteCall
-from msgflux.ray._pool import Exchange, Pool, running_ray
+from msgflux.ray._pool import Pool
 from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack, unsendable
 from msgflux.runtime._call import annotate, current_call, next_call_id, trace_headers
 from msgflux.runtime._context import AlsoAsync, current_scope, process
@@ -25,8 +25,13 @@ from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._jobs import current_job
 from msgflux.runtime._loops import refuse_to_stall
 from msgflux.runtime._modes import SYNC, Mode
+from msgflux.tape._replay._player import Player
 
-_LOST = "remote.lost"  # on the entry of a call that lost its replica: whether it was retryable
+_LOST = "remote.lost"  # on the entry of a call that Ray failed: whether it was retryable
+_REFUSED = {
+    "get_if_exists": "replicas serve one Remote only. Share the Remote itself",
+    "max_pending_calls": "it would also refuse cancellations. Put nn.Limit around the Remote",
+}
 
 
 class _State:
@@ -50,7 +55,8 @@ class Remote(Flow, Shared, AlsoAsync):
             which is no limit.
 
     Raises:
-        ReplicaError: On a call, if Ray has not been started or the replica is lost.
+        ReplicaError: On a call, if Ray has not been started, or a replica cannot start or is lost.
+        ArgumentError: When the replicas start, if Ray refuses the options.
     """
 
     _state: _State
@@ -58,6 +64,8 @@ class Remote(Flow, Shared, AlsoAsync):
     def __init__(
         self, module: Callable[..., Any], *, replicas: int = 1, **actor_options: Any
     ) -> None:
+        for option in sorted(_REFUSED.keys() & actor_options.keys()):
+            raise ArgumentError(f"Remote takes no {option}, since {_REFUSED[option]}.")
         self.step = as_module(module)
         self.replicas = count("replicas", replicas)
         self._options = actor_options
@@ -88,12 +96,14 @@ class Remote(Flow, Shared, AlsoAsync):
     def _pool(self) -> Pool:
         state = self._state
         with state.lock:
-            if state.pool is None or not state.pool.is_current():
-                state.pool = Pool(running_ray(), self.replicas, self._options)
+            if state.pool is None or not state.pool.is_open():
+                state.pool = Pool(self.replicas, self._options)
             return state.pool
 
     async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if current_scope.get().interceptor or process.interceptor or gradient_scope.get().tracing:
+        if gradient_scope.get().tracing:  # which has no values to send
+            return await call_step(self.step, mode, args, kwargs)
+        if _is_replayed(self):
             return await self._run_here(mode, args, kwargs)
         what = f"Remote({self.step.name})"
         try:
@@ -107,9 +117,7 @@ class Remote(Flow, Shared, AlsoAsync):
             raise
 
     async def _run_here(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """In a replay, whose answers are here; or in a trace, which has no values to send."""
-        if gradient_scope.get().tracing:
-            return await call_step(self.step, mode, args, kwargs)
+        """As a replica would, but where the tape's answers are."""
         stream, timing = Branch(), recorded_timing() or {}
         if _LOST in timing:
             message = f"No replica of {self._describe_step()} answered when this was recorded."
@@ -124,19 +132,19 @@ class Remote(Flow, Shared, AlsoAsync):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], *, blocking: bool
     ) -> Any:
         pool = self._pool()
-        snapshot = pool.snapshot(self.step)
+        snapshot = pool.snapshot(self.step, self._describe_step())
         call, scope = current_call(), gradient_scope.get()
-        adoption = None if call is None else Adoption(call)
+        adoption, trace_id = (None, None) if call is None else (Adoption(call), call.trace_id)
+        metadata = dict(current_scope.get().metadata)
+        tapes = [] if adoption is None else adoption.settings()
         recording = scope.recording is not None and scope.recording.open
-        metadata, tapes = (
-            dict(current_scope.get().metadata),
-            adoption.settings() if adoption else [],
-        )
-        context = metadata, trace_headers(), tapes, Branch().seed, recording, scope.paused
+        context = metadata, trace_id, trace_headers(), tapes, Branch().seed, recording, scope.paused
         try:
             request = pack((args, kwargs, *context))
-        except (TypeError, AttributeError, ValueError, PicklingError) as error:
-            what = f"An argument of {self._describe_step()}, or the context's metadata,"
+        except MsgfluxError:  # that of a lazy operation, which has only now run
+            raise
+        except Exception as error:
+            what = f"An argument of {snapshot.name}, or the context's metadata,"
             raise unsendable(what, error) from error
 
         with Exchange(pool, snapshot, blocking=blocking) as exchange:
@@ -156,9 +164,16 @@ class Remote(Flow, Shared, AlsoAsync):
         if reply.error is not None:
             raise reply.error
         if reply.reached:
-            name = f"Remote({self._describe_step()})"
-            RemoteCall(name, self._pool, snapshot, request, reply).record(request.tensors, outputs)
+            RemoteCall(pool, snapshot, request, reply).record(request.tensors, outputs)
         return reply.output
+
+
+def _is_replayed(remote: Remote) -> bool:
+    """Whether a tape has a say in the current call. What a resume runs afresh goes to a replica."""
+    player, call = current_scope.get().interceptor or process.interceptor, current_call()
+    if isinstance(player, Player) and call is not None and call.module is remote:
+        return not player.runs_afresh(call)
+    return player is not None
 
 
 async def _stream(exchange: Exchange, request: Packet, adoption: Adoption | None) -> Any:
@@ -169,7 +184,7 @@ async def _stream(exchange: Exchange, request: Packet, adoption: Adoption | None
         while isinstance(answer := await exchange.receive(), tuple):
             for event in unpack(answer[0], plain=True)[0]:
                 await relay(event if adoption is None else adoption.event(event))
-            exchange.follow("more", name)
+            exchange.start("more", name)
     except BaseException:
         exchange.tell("abandon", name)
         raise

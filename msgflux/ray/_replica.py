@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgflux.errors import UsageError
-from msgflux.ray._run import Version, backward, failure, forward
-from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, Request, pack, unpack, unsendable
+from msgflux.ray._backward import backward
+from msgflux.ray._forward import forward
+from msgflux.ray._snapshot import Version
+from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, Request, pack, pack_error, unpack, unsendable
 from msgflux.runtime._events import Channel, Listener, current_listener
 
 _KEPT = 2  # the newest snapshot, and one that a backward pass or a slow caller may still want
@@ -23,7 +25,7 @@ class Replica:
     async def ping(self) -> None:
         pass
 
-    async def call(self, key: int, data: bytes, weights: list[Any] | None = None) -> bytes:
+    async def call(self, key: int, data: bytes, weights: Any = None) -> bytes:
         return await self._with(key, weights, forward, data)
 
     async def pull(self, key: int, data: bytes, work: bytes, weights: Any = None) -> bytes:
@@ -56,7 +58,7 @@ class Replica:
             await self.abandon(name)
             if not isinstance(error, Exception):
                 raise
-            return failure(unsendable("An event", error))
+            return pack_error(unsendable("An event", error))
         self._streams.pop(name, None)
         return await task
 
@@ -65,7 +67,14 @@ class Replica:
             stream[0].close(drop=True)
             stream[1].cancel()
 
-    async def _with(self, key: int, weights: Any, run: Any, data: bytes, *rest: bytes) -> bytes:
+    async def _with(
+        self,
+        key: int,
+        weights: Any,
+        run: Callable[..., Awaitable[bytes]],
+        data: bytes,
+        *rest: bytes,
+    ) -> bytes:
         loading = self._versions.get(key)
         if loading is None:
             if weights is None:
@@ -77,17 +86,13 @@ class Replica:
             version = loading.result() if loading.done() else await asyncio.shield(loading)
             fields, tensors = unpack(data)
         except Exception as error:
-            if loading.done() and loading.exception() is error:
+            if loading.exception() is error:
                 self._versions.pop(key, None)
-            return failure(
-                UsageError(
-                    f"A replica cannot unpickle the module or its arguments ({error!r}). Install "
-                    "the same code on every node, or send it with Ray's runtime_env."
-                )
-            )
-        work: Coroutine[Any, Any, bytes] = run(version, Request(*fields), tensors, *rest)
-        return await work
+            if isinstance(error, UsageError):
+                return pack_error(error)
+            raise  # Ray's, from fetching the weights
+        return await run(version, Request(*fields), tensors, *rest)
 
 
 async def _load(reference: Any) -> Version:
-    return Version(*unpack(await reference))
+    return Version(await reference)

@@ -10,8 +10,8 @@ from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import UsageError
 from msgflux.nn._module import Module
 from msgflux.nn._tree import surveyed
-from msgflux.nn.flow._base import Wrapper
-from msgflux.ray._wire import can_pack, pack, tracked
+from msgflux.ray._failures import failure_of
+from msgflux.ray._wire import can_pack, pack, tracked, unpack
 
 _CACHES = ("_survey", "_path_index")
 _next_key = itertools.count(1).__next__
@@ -25,10 +25,12 @@ class Snapshot:
     Attributes:
         operands: The tensors in it that need gradients.
         reference: Its place in the object store.
+        lost: Whether the store has lost it.
     """
 
-    def __init__(self, ray: Any, step: Module) -> None:
-        self.name = step._describe_step() if isinstance(step, Wrapper) else step.name
+    def __init__(self, ray: Any, step: Module, name: str) -> None:
+        self.name = name
+        self.lost = False
         self.key = _next_key()
         self._attributes = _attributes(step)
         self.modules = list(step.modules())
@@ -38,13 +40,28 @@ class Snapshot:
             raise _unpicklable(step, error) from error
         self._weights = _weights(self._tensors)
         self.operands = tracked(self._tensors)
-        self.reference = ray.put(data)
+        try:
+            self.reference = ray.put(data)
+        except ray.exceptions.RayError as error:
+            raise failure_of(error).error(name, f"Ray says: {error}") from error
 
-    def is_of(self, step: Module) -> bool:
-        """Arrays and hooks are replaced, never written into, so identity tells."""
-        return _same(self._weights, _weights(self._tensors)) and _same(
-            self._attributes, _attributes(step)
+    def serves(self, step: Module) -> bool:
+        """Arrays and hooks are replaced, never written into, so identity tells of any change."""
+        return (
+            not self.lost
+            and _same(self._weights, _weights(self._tensors))
+            and _same(self._attributes, _attributes(step))
         )
+
+
+class Version:
+    """A snapshot, unpickled on a replica."""
+
+    def __init__(self, data: bytes) -> None:
+        modules, tensors = unpack(data)
+        self.step: Module = modules[0]
+        self.places = {id(module): place for place, module in enumerate(modules)}
+        self.operands = tracked(tensors)
 
 
 def _same(before: list[Any], now: list[Any]) -> bool:

@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import io
 import pickle
+import traceback
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgflux.autodiff._node import UNTRACKED, Leaf
 from msgflux.autodiff._tensor import Tensor
 from msgflux.errors import UsageError
+from msgflux.runtime._call import is_cancellation
 from msgflux.tape._entry import Entry
 from msgflux.tape._redact import Redactor
 
@@ -30,6 +32,7 @@ class Request(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     metadata: dict[str, Any]
+    trace_id: str | None
     headers: dict[str, str]
     tapes: list[TapeSettings]
     seed: Any
@@ -49,14 +52,14 @@ class Reply(NamedTuple):
     """The outcome of a call.
 
     Attributes:
-        script: For a call that has gradients, the pickled entries that answer its external calls.
+        answers: For a call that has gradients, those of its external calls, pickled.
         reached: For each output that has gradients, the operands that it depends on.
     """
 
     output: Any = None
     error: BaseException | None = None
     traces: tuple[Trace, ...] = ()
-    script: bytes = b""
+    answers: bytes = b""
     reached: tuple[frozenset[int], ...] = ()
 
 
@@ -77,7 +80,25 @@ def unpack(data: bytes, *, plain: bool = False) -> tuple[Any, list[Tensor]]:
     """The value and its tensors. With `plain`, a parameter comes as an ordinary tensor."""
     unpickler = _Unpickler(io.BytesIO(data))
     unpickler.tensors, unpickler.plain = [], plain
-    return unpickler.load(), unpickler.tensors
+    try:
+        return unpickler.load(), unpickler.tensors
+    except Exception as error:
+        raise UsageError(
+            f"What passed between a Remote and its replica cannot be unpickled ({error!r}). "
+            "Install the same code here and on every node, or send it with Ray's runtime_env."
+        ) from error
+
+
+def pack_error(error: BaseException, traces: tuple[Trace, ...] = ()) -> bytes:
+    return pack((None, error, traces)).data
+
+
+def with_traceback(error: BaseException) -> BaseException:
+    """The error with its traceback as text, which pickling would drop. A cancellation goes on."""
+    if is_cancellation(error):
+        raise error
+    error.add_note("On the replica:\n" + "".join(traceback.format_exception(error)).rstrip())
+    return error
 
 
 def tracked(tensors: list[Tensor]) -> list[Tensor]:

@@ -1,10 +1,28 @@
+import os
 import warnings
+from contextlib import suppress
 from importlib.util import find_spec
 
 import pytest
 
 from tests.support import require
 from tests.support.cluster import require_loopback
+
+
+def _after_saving_coverage(ray, kill):
+    """`ray.kill` runs no exit handler, so an actor would lose what it has measured."""
+
+    def save(_):
+        import coverage
+
+        coverage.Coverage.current().save()
+
+    def save_and_kill(actor):
+        with suppress(ray.exceptions.RayError):
+            ray.get(actor.__ray_call__.remote(save), timeout=10)
+        kill(actor)
+
+    return save_and_kill
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +34,10 @@ def cluster():
         import ray
 
         ray.init(address="local", num_cpus=4, include_dashboard=False, object_store_memory=2**28)
-    yield ray
+    with pytest.MonkeyPatch.context() as patch:
+        if "COVERAGE_PROCESS_CONFIG" in os.environ:
+            patch.setattr(ray, "kill", _after_saving_coverage(ray, ray.kill))
+        yield ray
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         ray.shutdown()

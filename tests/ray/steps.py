@@ -113,3 +113,23 @@ class Counted:
     def __setstate__(self, state):
         vars(self).update(state)
         note(self.log, os.getpid())
+
+
+class Unreadable:
+    def __reduce__(self):
+        return __import__, ("a_package_that_is_missing",)
+
+
+class Visit(nn.Module):
+    """Notes the process of each call, and fails as many calls as it is told to."""
+
+    external = True
+
+    def __init__(self, log, failures=0):
+        self.log, self.failures, self.name = log, failures, log.name
+
+    def forward(self, x):
+        note(self.log, os.getpid())
+        if len(lines(self.log)) <= self.failures:
+            raise ConnectionError
+        return x

@@ -1,6 +1,7 @@
+import multiprocessing
 import os
-import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import numpy as np
@@ -8,9 +9,8 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.errors import EventLoopError, ReplicaError, UsageError
-from msgflux.ray import Remote
-from tests.ray.steps import Counted, Fragile, Hang, Meet, Refused, lines, network, note, wait_for
+from msgflux.errors import EventLoopError, OperationError, UsageError
+from tests.ray.steps import Counted, Hang, Meet, Refused, lines, network, note
 from tests.support import until
 
 pytestmark = pytest.mark.ray
@@ -34,6 +34,12 @@ async def test_calls_go_to_the_least_busy_replica(remote, tmp_path):
     assert len(set(lines(tmp_path / "log"))) == 2
     with pytest.raises(EventLoopError, match="acall"):
         step(1)
+
+
+def test_so_do_plain_calls_from_threads(remote, tmp_path):
+    with ThreadPoolExecutor(2) as threads:
+        assert [y.item() for y in threads.map(remote(Meet(tmp_path / "log")), [1, 2])] == [2, 4]
+    assert len(set(lines(tmp_path / "log"))) == 2
 
 
 def test_a_version_travels_once(remote, tmp_path):
@@ -89,10 +95,40 @@ def test_what_cannot_be_pickled_is_named(remote):
     model[0].lock = threading.Lock()
     with pytest.raises(UsageError, match=r"because of Sequential\.0\.lock.*__getstate__"):
         remote(model)(X)
-    with pytest.raises(UsageError, match=r"An argument of str.*plain data"):
-        remote(str)(threading.Lock())
+    for lock in (threading.Lock(), multiprocessing.Lock()):
+        with pytest.raises(UsageError, match=r"An argument of str.*plain data"):
+            remote(str)(lock)
     with pytest.raises(UsageError, match="result cannot be pickled"):
         remote(lambda: threading.Lock())()
+
+
+def test_an_argument_that_fails_lazily_is_not_blamed_on_pickling(remote):
+    with mf.Tape(lazy=True), pytest.raises(OperationError):
+        remote(str)(np.linalg.inv(mf.tensor(np.zeros((2, 2)))))
+
+
+def test_a_module_with_a_state_of_its_own_kind_is_named_as_a_whole(remote):
+    class Own(nn.Module):
+        def __getstate__(self):
+            return [threading.Lock()]
+
+    with pytest.raises(UsageError, match=r"Own cannot be pickled, so.*__getstate__"):
+        remote(Own())()
+
+
+@pytest.mark.anyio
+async def test_an_event_that_cannot_be_pickled_ends_the_call(remote, tmp_path):
+    async def speak(log):
+        try:
+            await mf.aemit(threading.Lock())
+            await anyio.sleep_forever()
+        finally:
+            note(log)
+
+    async with mf.astream(remote(speak), tmp_path / "log") as stream:
+        with pytest.raises(UsageError, match="An event cannot be pickled"):
+            await anext(stream)
+    await until(lambda: lines(tmp_path / "log"))
 
 
 @pytest.mark.anyio
@@ -126,51 +162,3 @@ async def test_a_delta_from_a_replica_commits_the_attempt(remote):
         assert (await anext(stream)).data == "a"
         with pytest.raises(Refused):
             await anext(stream)
-
-
-def test_a_killed_replica_gives_a_retryable_error(remote, tmp_path):
-    log = tmp_path / "log"
-
-    def kill():
-        wait_for(lambda: lines(log))
-        os.kill(int(lines(log)[0]), signal.SIGKILL)
-
-    step = remote(Hang())
-    with pytest.raises(ReplicaError, match=r"Hang was lost in mid-call.*nn.Retry") as caught:
-        nn.Parallel(lambda: step(log), kill)()
-    assert caught.value.retryable
-
-
-@pytest.mark.parametrize("replicas", [1, 2])
-def test_under_retry_all_items_finish_and_the_replica_has_the_current_weights(
-    cluster, tmp_path, replicas
-):
-    model = Fragile(tmp_path / "fuse")
-    with Remote(model, replicas=replicas) as step:
-        assert step(5).item() == 5
-        model.weight.assign(3.0)
-        note(model.fuse, 400)
-        with mf.Tape() as tape:
-            results = nn.Map(nn.Retry(step))(range(1000))
-        assert [y.item() for y in results] == [3 * n for n in range(1000)]
-        assert {entry.error.type for entry in tape.entries if entry.error} == {"ReplicaError"}
-
-
-def test_a_replica_that_may_not_restart_ends_the_retries(cluster, tmp_path):
-    note(tmp_path / "fuse", 1)
-    with Remote(Fragile(tmp_path / "fuse"), max_restarts=0) as step:
-        with pytest.raises(ReplicaError, match="max_restarts") as caught:
-            nn.Retry(step, attempts=10)(1)
-        assert not caught.value.retryable
-
-
-def test_closing_ends_the_actors_and_their_calls(cluster, tmp_path):
-    step, log = Remote(Hang()), tmp_path / "log"
-
-    def close(log):
-        wait_for(lambda: lines(log))
-        step.close()
-
-    with pytest.raises(ReplicaError, match="was closed"):
-        nn.Parallel(nn.Retry(step), close)(log)
-    wait_for(lambda: not os.path.exists(f"/proc/{lines(log)[0]}"))

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import dataclasses
 
@@ -8,7 +9,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import GradientError
 from msgflux.optim import AdamW
-from tests.ray.steps import Fragile, Meet, Priced, lines, network, note, uses_global
+from tests.ray.steps import Fragile, Lookup, Meet, Priced, lines, network, note, uses_global
 
 pytestmark = pytest.mark.ray
 
@@ -150,3 +151,35 @@ def test_a_gradient_is_never_lost_or_wrong_in_silence(remote):
         assert not (constant * 2).requires_grad
         with pytest.raises(GradientError, match="outside any gradient tape"):
             outside * 2
+
+
+def test_a_second_run_that_takes_another_course_is_refused(remote, tmp_path):
+    log, lookup = tmp_path / "runs", Lookup(tmp_path / "log")
+
+    def grows(x):
+        note(log)
+        return x * np.ones(len(lines(log)))
+
+    def asks_anew(x):
+        note(log)
+        with contextlib.suppress(mf.ReplayMismatch):
+            lookup(len(lines(log)))
+        return x * 2
+
+    for step, error, message in [
+        (grows, GradientError, "another result"),
+        (asks_anew, mf.ReplayMismatch, "other inputs"),
+    ]:
+        with mf.Tape(grad=True) as tape:
+            loss = remote(step)(mf.tensor(1.0, requires_grad=True)).sum()
+        with pytest.raises(error, match=message):
+            tape.backward(loss)
+    assert len(lines(lookup.log)) == 1
+
+
+def test_an_argument_may_come_back_as_it_is_and_a_result_twice(remote):
+    x = mf.tensor(3.0, requires_grad=True)
+    with mf.Tape(grad=True) as tape:
+        same, square, again = remote(lambda x: (x, y := x * x, y))(x)
+        loss = same + square + 2 * again
+    assert tape.gradient(loss, x).item() == 1 + 3 * 6

@@ -11,6 +11,7 @@ from msgflux.ray import Remote
 from msgflux.runtime import _call
 from msgflux.runtime._secrets import Secret
 from tests.ray.steps import Fragile, Lookup, Priced, lines, note
+from tests.support import Witness
 
 pytestmark = pytest.mark.ray
 
@@ -88,6 +89,52 @@ def test_metadata_and_the_span_context_go_out(remote):
         metadata, trace_id, header = remote(look)()
     assert (metadata, trace_id) == ({"request": "r1"}, span.get_span_context().trace_id)
     assert f"{trace_id:032x}" in header
+
+
+def test_a_replica_without_opentelemetry_still_hands_the_trace_on(cluster):
+    class Traces(mf.ForwardHooks):
+        def _propagate(self, headers):
+            headers["traceparent"] = "the caller's"
+
+    def look():
+        sys.modules["opentelemetry"] = None
+        return _call.trace_headers()
+
+    with Remote(look) as step, mf.ExecutionContext(hooks=[Traces()]):
+        assert step() == step() == {"traceparent": "the caller's"}
+
+
+@pytest.mark.parametrize("observer", [mf.Tape, mf.ForwardHooks])
+def test_a_replicas_own_observers_see_the_callers_trace_id(remote, observer):
+    def look():
+        with mf.ExecutionContext(hooks=[witness := Witness()]):
+            nn.Lambda(abs)(1)
+        return witness.begun[0].trace_id
+
+    step = remote(look)
+    for _ in range(2):
+        with mf.ExecutionContext(hooks=[observer()]), mf.traced("request") as call:
+            assert step() == call.trace_id
+    assert len({step(), step(), call.trace_id}) == 3
+
+
+def test_a_replicas_global_observers_see_it_too(cluster, tmp_path):
+    def start():
+        recorder = FlightRecorder(tmp_path, sample=1)
+        sys.recording = recorder, mf.register_global_hooks(recorder)
+
+    def stop():
+        recorder, handle = vars(sys).pop("recording")
+        handle.remove()
+        recorder.close()
+
+    with Remote(lambda work: work()) as step:
+        step(start)
+        with mf.Tape(), mf.traced("request") as call:
+            step(int)
+        step(stop)
+    [tape] = find_tapes(tmp_path, trace_id=call.trace_id)
+    assert [(e.name, e.path, e.parent_id) for e in tape.entries] == [("lambda", "", None)]
 
 
 @pytest.mark.anyio

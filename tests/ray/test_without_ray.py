@@ -12,7 +12,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import ArgumentError, MissingDependencyError, ReplicaError
 from msgflux.ray import Remote
-from tests.ray.steps import Priced, lines, network
+from tests.ray.steps import Priced, Visit, lines, network
 from tests.support.cluster import require_loopback
 
 
@@ -42,6 +42,14 @@ def test_replicas_is_a_count(replicas):
         Remote(str, replicas=replicas)
 
 
+@pytest.mark.parametrize(
+    ("option", "mend"), [("get_if_exists", "Share the Remote"), ("max_pending_calls", "nn.Limit")]
+)
+def test_options_that_would_break_it_are_refused(option, mend):
+    with pytest.raises(ArgumentError, match=f"no {option}.*{mend}"):
+        Remote(str, **{option: 1})
+
+
 def test_it_adds_nothing_to_state_keys_and_can_be_copied():
     model = network()
     remote = Remote(model, replicas=2, num_cpus=1)
@@ -56,6 +64,16 @@ def test_a_tape_from_before_the_step_was_wrapped_still_replays(tmp_path):
         nn.Sequential(step.lookup, len)("a")
     assert tape.replay(nn.Sequential(Remote(step.lookup), len)) == 1
     assert len(lines(tmp_path / "log")) == 1
+
+
+def test_a_resume_needs_ray_only_for_a_call_of_which_nothing_had_succeeded(tmp_path):
+    charge, ship = Visit(tmp_path / "charge"), Visit(tmp_path / "ship", 1)
+    with mf.Tape(values=True) as tape, pytest.raises(ConnectionError):
+        nn.Sequential(nn.Sequential(charge, ship))("a")
+    with pytest.raises(MissingDependencyError):
+        tape.resume(nn.Sequential(nn.Sequential(Remote(charge), Remote(ship))))
+    assert tape.resume(nn.Sequential(Remote(nn.Sequential(charge, ship)))) == "a"
+    assert (len(lines(charge.log)), len(lines(ship.log))) == (1, 2)
 
 
 def test_the_cluster_tests_refuse_a_machine_with_a_network(monkeypatch):

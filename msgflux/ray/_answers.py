@@ -1,0 +1,59 @@
+"""The external calls of a forward pass, kept so that its backward pass repeats none."""
+
+from __future__ import annotations
+
+from msgflux.nn._module import Module
+from msgflux.ray._wire import (
+    pack,
+    unpack,
+)
+from msgflux.runtime._call import Call
+from msgflux.runtime._context import ForwardHooks
+from msgflux.tape._log import CallLog
+from msgflux.tape._redact import Redactor
+from msgflux.tape._replay._player import Player
+from msgflux.tape._replay._types import Rebuilder
+
+_NO_LIMIT = 2**62
+
+
+class _Verbatim(Redactor):
+    """For answers that go nowhere but to the backward pass, which needs them as they were."""
+
+    def _hides(self, key: object) -> bool:
+        return False
+
+    def _scrub(self, text: str) -> str:
+        return text
+
+
+def _log(*, values: bool) -> CallLog:
+    return CallLog(values=values, max_entries=_NO_LIMIT, redactor=_Verbatim())
+
+
+class Answers(ForwardHooks):
+    """A tape to recompute from. Only external calls have values, so no activation is copied."""
+
+    def __init__(self) -> None:
+        self._calls, self._answers = _log(values=False), _log(values=True)
+
+    def on_forward_begin(self, call: Call) -> None:
+        self._calls.begin(call)
+        if call.module is not None and call.module.external:
+            self._answers.begin(call)
+
+    def on_forward_end(self, call: Call) -> None:
+        self._calls.end(call)
+        self._answers.end(call)
+
+    def packed(self) -> bytes:
+        self._calls.close()
+        for entry in self._answers.entries:
+            self._calls.by_id[entry.id]._values = entry._values
+        return pack((self._calls.entries, self._answers.classes)).data
+
+
+def player_of(packed: bytes, step: Module) -> Player:
+    log = _log(values=True)
+    log.entries, log.classes = unpack(packed)[0]
+    return Player(log, log.entries[0], Rebuilder(log.classes, (), step))

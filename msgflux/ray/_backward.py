@@ -1,0 +1,74 @@
+"""The backward pass of one call on a replica, which runs the call again."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from msgflux.autodiff._sweep import Path, pull_back
+from msgflux.autodiff._tensor import Tensor
+from msgflux.errors import GradientError
+from msgflux.ray._answers import player_of
+from msgflux.ray._forward import like_the_caller, reached_by
+from msgflux.ray._snapshot import Version
+from msgflux.ray._wire import (
+    Request,
+    pack,
+    pack_error,
+    tracked,
+    unpack,
+    with_traceback,
+)
+from msgflux.runtime._jobs import run_in_thread
+
+
+async def backward(version: Version, request: Request, tensors: list[Tensor], work: bytes) -> bytes:
+    """Run a call again, and answer with the cotangent of each operand, or `None`."""
+    step, operands = version.step, [*version.operands, *tracked(tensors)]
+    try:
+        answers, reached, expected, cotangents, wanted = unpack(work)[0]
+        player = player_of(answers, step)
+        with like_the_caller(request, ()), player.context():
+            output = await step.acall(*request.args, **request.kwargs)
+        if player.failure is not None:
+            raise player.failure
+        outputs = tracked(pack(output).tensors)
+        if reached_by(outputs, operands, step) != reached or not all(
+            map(_close, outputs, expected)
+        ):
+            raise GradientError(
+                f"{step.name} gave another result when it was run again for backward, so its "
+                "gradient would be wrong. Read clocks, counters and your own random numbers "
+                "through an external module, keep parameters out of external modules, and do "
+                "not draw dropout masks in concurrent branches."
+            )
+        keys = [one.grad_key if want else None for one, want in zip(operands, wanted, strict=True)]
+        found = await run_in_thread(partial(_sweep, outputs, cotangents, keys))
+        return pack((found,)).data
+    except BaseException as error:
+        return pack_error(with_traceback(error))
+
+
+def _close(output: Tensor, expected: Any) -> bool:
+    """Equal but for rounding, in which machines may differ."""
+    if output.shape != expected.shape:
+        return False
+    share = np.sqrt(np.finfo(output.dtype).eps)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(np.allclose(output.value(), expected, share, share * scale, equal_nan=True))
+
+
+def _sweep(outputs: list[Tensor], cotangents: list[Any], keys: list[int | None]) -> list[Any]:
+    seeds: dict[int, Any] = {}
+    targets = []
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        if cotangent is not None and (source := output._source) is not None:
+            targets.append(source)
+            seeds[source._key] = (
+                cotangent + seeds[source._key] if source._key in seeds else cotangent
+            )
+    wanted = {key for key in keys if key is not None}
+    found = pull_back(Path(targets, wanted), seeds, wanted)
+    return [None if key is None else found.get(key) for key in keys]

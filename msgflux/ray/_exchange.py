@@ -1,0 +1,106 @@
+"""One call of one replica, from the caller's side."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from msgflux.errors import ReplicaError
+from msgflux.ray._failures import LOST_REPLICA, LOST_WEIGHTS, Failure, failure_of
+from msgflux.ray._pool import Pool
+from msgflux.ray._snapshot import Snapshot
+from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS
+from msgflux.runtime._loops import Signal
+
+
+class Exchange:
+    """Holds the least busy replica for a `with` block. Leaving early cancels the call.
+
+    Its coroutines suspend only if `blocking` is false.
+    """
+
+    def __init__(self, pool: Pool, snapshot: Snapshot, *, blocking: bool) -> None:
+        self._pool = pool
+        self._snapshot = snapshot
+        self._blocking = blocking
+        self._pending: Any = None
+        self._sent: tuple[Any, ...] = ()
+        self._seat = pool.take()
+        # Also for a backward pass that fails before it has waited for this.
+        self._give_back = weakref.finalize(self, pool.give_back, self._seat)
+
+    def __enter__(self) -> Exchange:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._give_back()
+        if self._pending is not None and self._pool.is_open():
+            self._pool.ray.cancel(self._pending)
+
+    async def send(self, method: str, *args: Any) -> None:
+        """Start a method that needs the snapshot, which goes along only if the replica lacks it."""
+        if (comeback := self._seat.comeback) is not None:  # Ray would fail the call at once
+            self._refuse_if_closed()
+            await self._get(comeback)
+        self._sent = method, self._snapshot.key, *args
+        if self._seat.holds == self._snapshot.key:
+            self.start(*self._sent)
+        else:
+            self._start_with_weights()
+
+    def _start_with_weights(self) -> None:
+        # In a list, the reference is fetched only if the replica asks for it.
+        self.start(*self._sent, [self._snapshot.reference])
+
+    def start(self, method: str, *args: Any) -> None:
+        self._refuse_if_closed()
+        try:
+            self._pending = getattr(self._seat.actor, method).remote(*args)
+        except self._pool.ray.exceptions.RayError as error:
+            raise self._translated(error) from error
+
+    def tell(self, method: str, *args: Any) -> None:
+        """Start a method whose answer does not matter, unless the replica is gone."""
+        if self._pool.is_open():
+            getattr(self._seat.actor, method).remote(*args)
+
+    async def receive(self) -> Any:
+        answer = await self._get(self._pending)
+        if answer == NO_WEIGHTS:
+            self._start_with_weights()
+            answer = await self._get(self._pending)
+        self._pending = None
+        if answer == NO_STREAM:
+            raise self._failed(LOST_REPLICA, "It has restarted.")
+        self._seat.holds = self._snapshot.key
+        return answer
+
+    async def _get(self, reference: Any) -> Any:
+        try:
+            if self._blocking:
+                return self._pool.ray.get(reference)
+            future, done = reference.future(), Signal()
+            future.add_done_callback(lambda _: done.set())
+            await done.wait()
+            return future.result()
+        except self._pool.ray.exceptions.RayError as error:
+            self._pending = None
+            raise self._translated(error) from error
+
+    def _refuse_if_closed(self) -> None:
+        """After a shutdown, a call of Ray's would start it again."""
+        if not self._pool.is_open():
+            raise ReplicaError(
+                f"Remote({self._snapshot.name}) was closed, or Ray shut down, while this call was "
+                "under way. Let calls finish first."
+            )
+
+    def _translated(self, error: Exception) -> ReplicaError:
+        died = isinstance(error, self._pool.ray.exceptions.ActorDiedError)
+        return self._failed(failure_of(error), f"Ray says: {error}", died=died)
+
+    def _failed(self, failure: Failure, detail: str, *, died: bool = False) -> ReplicaError:
+        self._refuse_if_closed()
+        if failure is LOST_WEIGHTS:
+            self._snapshot.lost = True
+        return self._pool.note(self._seat, failure, died=died).error(self._snapshot.name, detail)
