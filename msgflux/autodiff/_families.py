@@ -25,8 +25,6 @@ def dtype_of(value: Any) -> np.dtype[Any]:
 
 def stand_in(value: Any) -> Any:
     """An array with a value's shape and dtype that takes no memory, for shape rules."""
-    if not hasattr(value, "shape"):
-        return value
     return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
 

@@ -25,6 +25,8 @@ T = mf.tensor([1.0, 2.0, 3.0])
         (lambda: mf.manual_seed(-1), ArgumentError, "from 0 up"),
         (lambda: mf.tensor(["a"]), UnsupportedError, "Convert it to numbers"),
         (lambda: mf.tensor(np.ma.masked_array([1.0])), UnsupportedError, "no mask"),
+        (lambda: mf.Tape().gradient(1.0, T), GradientError, "start from a tensor, not float"),
+        (lambda: mf.no_grad()(lambda: (yield)), UsageError, "around the loop"),
         (lambda: T.item(), ShapeError, "Use tolist"),
         (lambda: len(T[0]), UsageError, "no length"),
         (lambda: range(T[0]), UsageError, "one integer"),
@@ -61,6 +63,15 @@ def test_an_array_may_change_after_it_was_joined():
 
 def test_spare_leading_axes_of_assigned_values_are_dropped():
     assert T.at[:2].set([[[8, 9]]]).tolist() == [8, 9, 3]
+
+
+def test_tangents_are_matched_by_key():
+    primals, tangents = {"a": 2.0, "b": 5.0}, {"b": 0.0, "a": 1.0}
+    assert mf.jvp(lambda d: d["a"] * d["b"], (primals,), (tangents,)) == (10, 5)
+
+
+def test_a_tensor_converts_and_formats_as_its_value_does():
+    assert (float(T[1]), int(T[2]), f"{T[0]:.2f}", 2 in T, 4 in T) == (2.0, 3, "1.00", True, False)
 
 
 def test_none_is_an_empty_nest():

@@ -38,6 +38,8 @@ def report(run):
     [
         (1, 1.0, "output", ("1", "1.0")),
         ([1], [True], "output[0]", ("1", "True")),
+        ("a token=1", "b token=2", "output", ("'a token=[redacted]'", "'b token=[redacted]'")),
+        (KeyError("a"), KeyError("b"), "output.message", ("\"'a'\"", "\"'b'\"")),
         ([1], (1,), "output", ("[1]", "(1,)")),
         ([1], [1, None], "output[1]", ("nothing", "None")),
         ({"a": Order([1, 2])}, {"a": Order([1, 3])}, "output['a'].items[1]", ("2", "3")),

@@ -70,6 +70,8 @@ def fan_out(): return nn.Parallel(never, fail)
 def batch(): return nn.Batch(echo)
 def unannotated(): return nn.Lambda(unwrap)
 def opaque(): return nn.Lambda(lambda item: object())
+def longer(): return nn.Sequential(abs, abs)
+def interrupted(): raise KeyboardInterrupt
 def leaving(): raise SystemExit(0)
 
 shop = Shop()
@@ -250,3 +252,16 @@ def test_a_tape_without_values_is_refused(run, app):
     status, _, err = run("replay", "run", "shop_app:shop")
     assert status == 2
     assert "values=True" in err
+
+
+def test_a_call_that_only_the_replay_makes_is_named(run, app):
+    record(app.nn.Sequential(abs), -1)
+    status, out, _ = run("replay", "run", "shop_app:longer")
+    assert status == 0
+    assert "On the way, they part at 1 (abs)\n  call\n    recorded: not made\n" in out
+
+
+def test_an_interrupt_ends_with_the_shells_status_for_it(run, app):
+    record(app.shop, "tea")
+    status, out, err = run("replay", "run", "shop_app:interrupted")
+    assert (status, out, err.strip()) == (130, "", "")
