@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgflux.errors import UsageError
 from msgflux.nn._definition import refuse_coroutine
-from msgflux.nn._hooks import NO_HOOKS, Hook, HookSet
+from msgflux.nn._hooks import Hook, HookSet
 from msgflux.nn._paths import path_of
 from msgflux.runtime._call import Call, call_cell, is_cancellation, log_failure
 from msgflux.runtime._context import current_scope, process
@@ -31,15 +31,15 @@ async def invoke(
 
     `stamp` gives the call its first attributes. The output is returned, or appended to `into`.
     """
-    hooks = module._forward_hooks or NO_HOOKS
+    hooks = module._forward_hooks
     call = answer = None
     try:
         scope = current_scope.get()
         if scope.observers or process.observers:
             parent = call_cell.get()[0]
-            root, path = module, ""
-            if parent is not None and parent._root is not None:
-                root = parent._root
+            if parent is None or (root := parent._root) is None:
+                root, path = module, ""
+            else:
                 path = path_of(module, root, parent.module, parent.path)
             call = Call(scope, parent, module, root, module.name, path, args, kwargs.copy())
             if stamp:
@@ -47,14 +47,17 @@ async def invoke(
             call._begin(scope)
             interceptor = scope.interceptor or process.interceptor
             if interceptor is not None and (answer := interceptor.intercept(call)) is not None:
-                hooks = NO_HOOKS
+                hooks = None
         try:
-            for hook in hooks.pre:
-                result = hook.function(module, args, kwargs)
-                if result is not None and inspect.isawaitable(result):
-                    result = await mode.settle(result, hook.describe(module))
-                if result is not None:
-                    args, kwargs = _new_arguments(result, hook, module)
+            if hooks is not None:
+                if stamp is not None:  # a flow module gives the same dict to all its children
+                    kwargs = kwargs.copy()
+                for hook in hooks.pre:
+                    result = hook.function(module, args, kwargs)
+                    if result is not None and inspect.isawaitable(result):
+                        result = await mode.settle(result, hook.describe(module))
+                    if result is not None:
+                        args, kwargs = _new_arguments(result, hook, module)
             if answer is not None:
                 output = await answer(mode)
             elif mode is SYNC:
@@ -65,14 +68,14 @@ async def invoke(
                 output = await module.aforward(*args, **kwargs)  # type: ignore[attr-defined]
             else:
                 output = await module._forward_async(args, kwargs)
-            for hook in hooks.post:
+            for hook in () if hooks is None else hooks.post:
                 result = hook.function(module, args, kwargs, output)
                 if result is not None and result is not output and inspect.isawaitable(result):
                     result = await mode.settle(result, hook.describe(module))
                 if result is not None:
                     output = result
         except BaseException as error:
-            if hooks.error:
+            if hooks is not None and hooks.error:
                 await _tell_error_hooks(hooks, module, args, kwargs, error, mode)
             raise
     except BaseException as error:

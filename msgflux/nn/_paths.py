@@ -57,7 +57,9 @@ def path_of(module: Module, root: Module, caller: Module | None, caller_path: st
         if route is not None:
             path, hops, holder_path, attribute = route
             # The way to the caller was checked when it was called, so often the last hop will do.
-            held: Any = caller.__dict__ if holder_path == caller_path and caller is not None else None
+            held: Any = (
+                caller.__dict__ if holder_path == caller_path and caller is not None else None
+            )
             if held and (held.get(attribute) is module or _follow(caller, hops[-1:]) is module):
                 return path
             if _follow(root, hops) is module:

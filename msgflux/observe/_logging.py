@@ -56,8 +56,7 @@ class LoggingHooks(ForwardHooks):
             self._logger.handle(self._record(call, level, arguments))
 
     def _level(self, call: Call) -> int:
-        entered = None if call.parent is None else call.parent._entered
-        inner = entered is not None and self in entered[0]
+        inner = call.parent is not None and self in call.parent._observers
         if call.status == "error":
             return logging.WARNING if inner else logging.ERROR
         return logging.DEBUG if inner else logging.INFO

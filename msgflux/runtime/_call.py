@@ -94,10 +94,12 @@ class Call:
 
     __slots__ = (
         "__weakref__",
-        "_entered",
+        "_cell",
         "_epoch",
         "_inherited",
+        "_observers",
         "_root",
+        "_token",
         "_trace_id",
         "args",
         "attributes",
@@ -140,7 +142,7 @@ class Call:
         self.status: Status = "running"
         self.duration_ns: int = 0
         self._root = root  # the outermost module so far, whose tree names the paths
-        self._entered: tuple[Sequence[ForwardHooks], list[Call], Token[Any]] | None = None
+        self._observers: tuple[ForwardHooks, ...] = ()  # only while it runs
         if parent is None:
             # One reading of the wall clock serves a whole tree of calls, so children always nest.
             self._epoch: int = time_ns() - perf_counter_ns()
@@ -167,8 +169,9 @@ class Call:
         observers = scope.observers
         if process.observers:
             observers = merge(process.observers, observers) if observers else process.observers
-        cell = [self]
-        self._entered = observers, cell, call_cell.set(cell)
+        self._cell = cell = [self]
+        self._token: Token[Any] = call_cell.set(cell)
+        self._observers = observers
         for observer in observers:
             try:
                 observer.on_forward_begin(self)
@@ -182,10 +185,11 @@ class Call:
         else:
             self.error = error
             self.status = "cancelled" if is_cancellation(error) else "error"
-        if self._entered is None:
+        observers, self._observers = self._observers, ()
+        if not observers:
             return
-        observers, cell, token = self._entered
-        self._entered = None
+        cell, token = self._cell, self._token
+        del self._cell, self._token  # they lead back here
         try:
             for observer in observers[::-1]:
                 try:
@@ -205,8 +209,7 @@ class Call:
 
     def _tell(self, method: str, *args: Any) -> None:
         """Call a method of each observer, if this call is still running."""
-        entered = self._entered
-        for observer in () if entered is None else entered[0]:
+        for observer in self._observers:
             try:
                 getattr(observer, method)(*args)
             except Exception:

@@ -1,6 +1,6 @@
 """What the flow modules share: one body that serves both `m(...)` and `acall`."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from msgflux.nn._invoke import invoke
@@ -22,17 +22,21 @@ class Flow(Module):
         return await self._flow(ASYNC, args, kwargs)
 
 
-async def call_step(
+def call_step(
     step: Module,
     mode: Mode,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     stamp: Mapping[str, Any] | None = None,
-) -> Any:
+) -> Awaitable[Any]:
     """Call a child. `stamp` tells observers which branch, item or attempt this is."""
     if stamp is not None and (current_scope.get().observers or process.observers):
-        return await invoke(step, args, dict(kwargs), mode, stamp)
-    return step(*args, **kwargs) if mode is SYNC else await step.acall(*args, **kwargs)
+        return invoke(step, args, kwargs, mode, stamp)
+    return _call_now(step, args, kwargs) if mode is SYNC else step.acall(*args, **kwargs)
+
+
+async def _call_now(step: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return step(*args, **kwargs)
 
 
 class Wrapper(Module):
