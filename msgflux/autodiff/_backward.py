@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff._gate import untracked
-from msgflux.autodiff._node import UNTRACKED, Leaf, Source
+from msgflux.autodiff._node import UNTRACKED, Source
 from msgflux.autodiff._pending import resolve
 from msgflux.autodiff._scope import current_scope
 from msgflux.autodiff._sweep import Path, Profile, pull_back
@@ -20,11 +20,12 @@ from msgflux.errors import GradientError, ShapeError, UsageError
 _accumulating = threading.Lock()
 
 
-def _references(holder: dict[int, Any], key: int) -> int:
-    return sys.getrefcount(holder[key])
+def _references_to_a_local() -> int:
+    alone = object()
+    return getrefcount(alone)
 
 
-_ALONE = _references({0: object()}, 0)  # of an object that nothing but its dict holds
+_ALONE = _references_to_a_local()
 
 
 def is_lifted() -> bool:
@@ -40,18 +41,18 @@ def backward(target: Tensor, seed: Any = None) -> None:
     profile = Profile.of(path)
     found = pull_back(path, {start._key: _seed(target, seed, lifted=False)}, profile=profile)
     if profile is not None:
-        profile.finish()
+        profile.finish(found)
     with _accumulating:
-        for step in path.steps:
-            if type(step) is Leaf and step._key in found:
-                alone = _references(found, step._key) == _ALONE
-                part = found[step._key]
-                if step.grad is not None:
-                    step.grad = np.asarray(step.grad + part)
-                elif alone and type(part) is np.ndarray and part.base is None and part.flags.carray:
-                    step.grad = part
-                else:  # a rule may give one array to two leaves, or a view of a value
-                    step.grad = np.array(part, order="C")
+        while found:
+            key, part = found.popitem()
+            leaf: Any = path.starts[key]
+            alone = getrefcount(part) == _ALONE
+            if leaf.grad is not None:
+                leaf.grad = np.asarray(leaf.grad + part)
+            elif alone and type(part) is np.ndarray and part.base is None and part.flags.carray:
+                leaf.grad = part
+            else:  # a rule may give one array to two leaves, or a view of a value
+                leaf.grad = np.array(part, order="C")
 
 
 def gradient(target: Tensor, sources: Sequence[Tensor], seed: Any = None) -> list[Tensor | None]:
@@ -110,12 +111,13 @@ def _recorded(target: object) -> Source:
 
 def _seed(target: Tensor, seed: Any, lifted: bool) -> Any:
     if seed is None:
-        if target.size != 1:
+        data = target._data
+        if data.size != 1:
             raise ShapeError(
                 f"The target has shape {target.shape}, so it needs a seed of that shape. "
                 "Pass seed=, or reduce the target to one number with sum() or mean()."
             )
-        seed = np.array(1, target.dtype, ndmin=target.ndim)
+        seed = np.array(1, data.dtype, ndmin=len(data.shape))
         return wrap(seed, None) if lifted else seed
     return conform(seed, target, "seed", lifted)
 

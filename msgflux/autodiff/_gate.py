@@ -33,43 +33,39 @@ def apply(
     """
     scope = _scope()
     stage = scope.stage
+    if stage is not None:
+        operands = [stage.admit(one) if isinstance(one, Tensor) else one for one in operands]
     values: list[Any] = []
     sources: list[Source | None] = []
-    tensors = tracked = pending = arrays = False
+    others: tuple[int, ...] = ()  # the places of the operands that are no tensors
+    pending = False
     for operand in operands:
         if isinstance(operand, Tensor):
-            if stage is not None:
-                operand = stage.admit(operand)
-            tensors, value, source = True, operand._data, operand._source
-            if source is not None:
-                tracked = True
+            values.append(value := operand._data)
+            sources.append(operand._source)
             if type(value) is Pending:
                 pending = True
-            values.append(value)
-            sources.append(source)
         else:
-            if type(operand) not in _NUMBERS:
-                arrays = True
+            others += (len(values),)
             values.append(operand)
             sources.append(None)
-    if not tensors:
+    if len(others) == len(values):
         return primitive._forward(*operands, **params) if output is None else output
 
-    tracked = tracked and primitive._differentiable and not scope.paused
+    tracked = primitive._differentiable and not scope.paused and any(sources)
     deferred = pending and any(map(is_placeholder, values))
     if stage is not None and (stage.is_trace or (output is None and not primitive._immediate)):
         deferred = True
-    if arrays:
-        # The caller may change its array before the operation, or its backward rule, runs.
-        kept = deferred or primitive._foreign or (tracked and scope.recording is not None)
-        for index, operand in enumerate(operands):
-            if type(operand) is ndarray and operand.flags.forc:
-                if operand.dtype.kind not in "fiub":
-                    check_real(operand)
-                if kept:
-                    values[index] = operand.copy("K")
-            elif not isinstance(operand, Tensor) and type(operand) not in _NUMBERS:
-                values[index] = own_array(operand)
+    for index in others:
+        value = values[index]
+        if type(value) is ndarray and value.flags.forc:
+            if value.dtype.kind not in "fiub":
+                check_real(value)
+            # The caller may change its array before the operation, or its backward rule, runs.
+            if deferred or primitive._foreign or (tracked and scope.recording is not None):
+                values[index] = value.copy("K")
+        elif type(value) not in _NUMBERS:
+            values[index] = own_array(value)
 
     if deferred:
         output = _defer(primitive, values, params)
@@ -81,7 +77,8 @@ def apply(
             values = [resolve(value) for value in values]
         try:
             if output is None:
-                output = primitive._forward(*values, **params)
+                forward = primitive._forward
+                output = forward(*values, **params) if params else forward(*values)
         except ValueError:
             if not primitive._immediate:
                 infer(primitive, values, params)  # a shape rule explains a mismatch better

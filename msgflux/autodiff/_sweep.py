@@ -6,7 +6,8 @@ own arithmetic is recorded or traced, which is all that higher derivatives take.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 from time import perf_counter_ns
 from typing import Any
 
@@ -21,7 +22,8 @@ from msgflux.autodiff._scope import Listener
 from msgflux.autodiff._tensor import wrap
 from msgflux.errors import ShapeError
 
-_NO_KEYS: frozenset[int] = frozenset()
+_COMPUTED = (ndarray, np.float32, np.float64)  # the usual outputs, which need no unpacking
+_RECORDING = attrgetter("_recording")
 
 
 class Path:
@@ -33,39 +35,42 @@ class Path:
     Args:
         targets: Where the path ends.
         sources: The keys at which it starts, or `None` for every leaf.
+
+    Attributes:
+        starts: By key, the values behind which it does not look. They are not among its `steps`.
     """
 
     def __init__(self, targets: Iterable[Source], sources: Collection[int] | None = None) -> None:
+        # Nothing older than the oldest source can depend on a source.
         floor = min(sources, default=0) if sources is not None else 0
         found: set[int] = set()
         steps: list[Source] = []
+        starts: dict[int, Source] = {}
         stack: list[Any] = list(targets)  # a None lies on each step whose inputs are being listed
-        self.pruned = False
         while stack:
             step = stack.pop()
             if step is None:
                 steps.append(stack.pop())
-            elif (key := step._key) not in found:
+            elif (key := step._key) <= floor or not step._inputs:
+                starts[key] = step
+            elif key not in found:
                 found.add(key)
-                # Nothing older than the oldest source can depend on a source.
-                if key > floor and step._inputs:
-                    stack.append(step)
-                    stack.append(None)
-                    for source in step._inputs:
-                        if source is not None and source._key not in found:
+                stack += step, None
+                for source in step._inputs:
+                    if source is not None:
+                        if source._inputs:
                             stack.append(source)
-                else:
-                    steps.append(step)
-                    if sources is not None and (step._inputs or key not in sources):
-                        self.pruned = True
-        self.steps = steps
-        self.keys: Collection[int] = found
+                        else:
+                            starts[source._key] = source
+        self.steps, self.starts = steps, starts
+        self.pruned = sources is not None and not all(key in sources for key in starts)
         if self.pruned and sources is not None:
-            kept: dict[int, Source] = {}
-            for step in self.steps:
-                if step._key in sources or any(one and one._key in kept for one in step._inputs):
-                    kept[step._key] = step
-            self.steps, self.keys = list(kept.values()), kept
+            self.steps, found = [], {key for key in starts if key in sources}
+            for step in steps:
+                if step._key in sources or any(one and one._key in found for one in step._inputs):
+                    self.steps.append(step)
+                    found.add(step._key)
+        self.keys = found  # of the steps, and if it is pruned, of the starts that are left
 
     def wanted(self, node: Source) -> Sequence[Any]:
         """For each operand, something true if it lies on the path."""
@@ -77,9 +82,9 @@ class Path:
 class Profile:
     """Measures a backward sweep for the tapes that recorded its nodes."""
 
-    def __init__(self, listeners: Collection[Listener]) -> None:
+    def __init__(self, listeners: Collection[Listener], watched: Collection[int]) -> None:
         self._listeners = listeners
-        self._watched = _NO_KEYS.union(*[listener.watched for listener in listeners])
+        self._watched = watched
         self._squares: dict[int, float] = {}
         self._elapsed: dict[int | None, int] = {}
         self._call_id: int | None = None
@@ -87,9 +92,13 @@ class Profile:
 
     @classmethod
     def of(cls, path: Path) -> Profile | None:
-        recordings = {step._recording for step in path.steps}
-        listeners = {one for rec in recordings if rec for one in rec.listeners if one.watched}
-        return cls(listeners) if listeners else None
+        listeners: set[Listener] = set()
+        watched: set[int] = set()
+        for recording in set(map(_RECORDING, path.steps)):
+            for listener in recording.listeners:
+                listeners.add(listener)
+                watched.update(listener.watched)
+        return cls(listeners, watched) if watched else None
 
     def visit(self, step: Source, cotangent: Any) -> None:
         if step._key in self._watched:
@@ -98,8 +107,11 @@ class Profile:
         if call_id != self._call_id:
             self._switch(call_id)
 
-    def finish(self) -> None:
+    def finish(self, found: Mapping[int, Any]) -> None:
+        """`found` has the cotangents of the leaves, which a call may have returned as they are."""
         self._switch(None)
+        for key in found.keys() & self._watched:
+            self._squares[key] = _sum_of_squares(found[key])
         for listener in self._listeners:
             listener.report(self._squares, self._elapsed)
 
@@ -171,7 +183,7 @@ def pull_back(
             if path.pruned and not any(wanted := path.wanted(step)):
                 continue
             primitive, values, output = step._primitive, step._values, step._output
-            if not usual or type(output) is not ndarray:
+            if not usual or type(output) not in _COMPUTED:
                 values, output = _operands(step, lifted)
             parts: Any
             if linear:
@@ -196,10 +208,10 @@ def pull_back(
         elif type(step) is Slot:
             slots = cotangents.setdefault(step.node._key, [None] * len(step.node._slot_keys))
             slots[step.index] = cotangent
-        else:
-            continue
         if key not in keep:
             del cotangents[key]
+    if owed:
+        _collect(owed, cotangents, profile)
     return cotangents
 
 

@@ -17,6 +17,8 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 
 def number(name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
+    if type(value) is float and least <= value <= most:
+        return value
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (real and least <= float(value) <= most):
         upper = "up" if most == math.inf else f"to {most}"

@@ -28,4 +28,6 @@ def indices_below(size: int, given: Any, what: str, *, allowed: int | None = Non
     indices = given if isinstance(given, Tensor) else np.asarray(given)
     if indices.dtype.kind not in "iu" and indices.size:
         raise UsageError(f"{what} must be an integer, but has dtype {indices.dtype}.")
+    if type(indices) is np.ndarray:
+        return _within(indices, size, what, allowed)
     return _checked(indices, size=size, what=what, allowed=allowed)

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from msgflux.autodiff._node import Leaf
 from msgflux.autodiff._tensor import Tensor, new_leaf, own_array
 from msgflux.errors import ShapeError, UsageError
 
@@ -18,6 +19,8 @@ class Parameter(Tensor):
     """
 
     __slots__ = ()
+
+    _source: Leaf | None
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         super().__init__(values_of(data), requires_grad=requires_grad)

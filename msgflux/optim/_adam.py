@@ -25,16 +25,10 @@ def _betas(name: str, value: Any) -> tuple[float, float]:
     raise ArgumentError(f"{name} must be two numbers, each from 0 to below 1, not {value!r}.")
 
 
-@functools.lru_cache(maxsize=8)  # the parameters of one step share them
-def _factors(
-    beta1: float, beta2: float, eps: float, lr: float, step: int, dtype: np.dtype[Any]
-) -> tuple[NDArray[Any], ...]:
-    """A step's numbers as arrays, which NumPy would otherwise convert at each use."""
-    # Both bias corrections are folded in, which saves passes over the arrays.
-    correction = math.sqrt(1 - beta2**step)
-    rate = lr * correction / (1 - beta1**step)
-    numbers = beta1, 1 - beta1, beta2, 1 - beta2, eps * correction, rate
-    return tuple([np.array(number, dtype) for number in numbers])
+@functools.lru_cache(maxsize=8)
+def _shares(beta1: float, beta2: float, dtype: np.dtype[Any]) -> tuple[NDArray[Any], ...]:
+    """What is kept and what is added, as arrays, which NumPy would otherwise make at each use."""
+    return tuple(np.array(share, dtype) for share in (beta1, 1 - beta1, beta2, 1 - beta2))
 
 
 def _flush(mean: NDArray[Any]) -> None:
@@ -96,9 +90,11 @@ class Adam(Optimizer):
         step = state["step"] = state["step"] + 1
         means, squares = state["exp_avg"], state["exp_avg_sq"]
         peaks = state["max_exp_avg_sq"] if self.amsgrad else squares
-        keep1, add1, keep2, add2, eps, rate = _factors(
-            self.betas[0], self.betas[1], self.eps, self._lr, step, grad.dtype
-        )
+        beta1, beta2 = self.betas
+        keep1, add1, keep2, add2 = _shares(beta1, beta2, grad.dtype)
+        # Both bias corrections are folded in, which saves passes over the arrays.
+        correction = math.sqrt(1 - beta2**step)
+        eps, rate = self.eps * correction, self._lr * correction / (1 - beta1**step)
         decay = self.weight_decay
         for work, old, g, mean, square, peak in blocks(result, value, grad, means, squares, peaks):
             if decay and self._decoupled:

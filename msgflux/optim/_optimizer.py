@@ -13,7 +13,7 @@ from msgflux.nn._arguments import count, number
 from msgflux.nn._parameter import Parameter
 from msgflux.optim._pack import Pack
 
-_BLOCK_BYTES = 2**17
+_BLOCK_BYTES = 2**18
 _PACKED_BYTES = 2**14  # for a larger parameter, the copy into a pack costs more than it saves
 
 
@@ -64,21 +64,26 @@ class Optimizer:
     def zero_grad(self) -> None:
         """Set the gradient of every parameter to `None`."""
         for parameter in self._parameters:
-            parameter.grad = None
+            if parameter._source is not None:
+                parameter._source.grad = None
 
     def step(self) -> None:
         """Give a new array to every parameter that has a gradient."""
-        grads = [parameter.grad for parameter in self._parameters]
-        small = [i for i, g in enumerate(grads) if g is not None and g.nbytes <= _PACKED_BYTES]
+        small, small_grads = [], []
+        for index, parameter in enumerate(self._parameters):
+            if parameter._source is not None and (grad := parameter._source.grad) is not None:
+                if grad.nbytes <= _PACKED_BYTES:
+                    small.append(index)
+                    small_grads.append(grad)
+                else:
+                    self._step_alone(index, grad)
         if small != self._small:
             self._repack(small)
         if self._pack is not None:
-            self._pack.step(self._update, [grads[index] for index in small])
-            for index in small:
-                grads[index] = None
-        for parameter, grad, state in zip(self._parameters, grads, self._states, strict=True):
-            if grad is not None:
-                parameter._adopt(self._update(parameter._data, grad, state))
+            self._pack.step(self._update, small_grads)
+        else:
+            for index, grad in zip(small, small_grads, strict=True):
+                self._step_alone(index, grad)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the settings, and of what is remembered of each parameter, in order."""
@@ -115,6 +120,10 @@ class Optimizer:
     def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
         """The parameter's next array. Only the arrays in `state` may be written into."""
         raise NotImplementedError
+
+    def _step_alone(self, index: int, grad: NDArray[Any]) -> None:
+        parameter = self._parameters[index]
+        parameter._adopt(self._update(parameter._data, grad, self._states[index]))
 
     def _repack(self, small: list[int]) -> None:
         if self._pack is not None:

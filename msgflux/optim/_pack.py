@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from msgflux.nn._parameter import Parameter
 
 State = dict[str, Any]
+
+_DATA = attrgetter("_data")
 
 
 class Pack:
@@ -18,6 +21,7 @@ class Pack:
         self._parameters, self._states = parameters, states
         edges = accumulate((parameter.size for parameter in parameters), initial=0)
         self._parts = [slice(start, stop) for start, stop in pairwise(edges)]
+        self._views: list[Any] = [None]  # what the last step gave the parameters
         self._state = {
             name: first if name == "step" else np.concatenate([s[name] for s in states], None)
             for name, first in states[0].items()
@@ -31,11 +35,15 @@ class Pack:
         return len(parameters) > 1 and len(kinds) == 1
 
     def step(self, update: Callable[[Any, Any, State], Any], grads: Sequence[Any]) -> None:
-        values = [parameter._data for parameter in self._parameters]
-        result = update(np.concatenate(values, None), np.concatenate(grads, None), self._state)
-        result.setflags(write=False)  # the parameters' views would give access to it
+        values = list(map(_DATA, self._parameters))
+        if not all(map(is_, values, self._views)):  # the first step, or one was assigned since
+            self._whole = np.concatenate(values, None)
+        whole = self._whole = update(self._whole, np.concatenate(grads, None), self._state)
+        whole.setflags(write=False)  # the parameters' views would give access to it
+        self._views = views = []
         for parameter, part, old in zip(self._parameters, self._parts, values, strict=True):
-            parameter._adopt(result[part].reshape(old.shape))
+            parameter._data = view = whole[part].reshape(old.shape)
+            views.append(view)
 
     def unpack(self) -> None:
         for parameter, part, state in zip(self._parameters, self._parts, self._states, strict=True):

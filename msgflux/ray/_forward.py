@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from msgflux.autodiff._node import Leaf
 from msgflux.autodiff._random import Branch, own_stream
 from msgflux.autodiff._scope import Block, no_grad
 from msgflux.autodiff._sweep import Path
@@ -123,7 +122,7 @@ def reached_by(
     found = []
     for output in outputs:
         assert output._source is not None
-        leaves = [one._key for one in Path([output._source]).steps if type(one) is Leaf]
+        leaves = Path([output._source]).starts
         if not all(key in places for key in leaves):
             raise GradientError(
                 f"{step.name}'s result depends on a tensor that needs a gradient but exists only "

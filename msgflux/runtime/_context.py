@@ -76,6 +76,22 @@ current_scope: ContextVar[Scope] = ContextVar(
 )
 
 
+def enter(
+    owner: object,
+    observers: tuple[ForwardHooks, ...],
+    metadata: Mapping[str, Any] | None = None,
+    interceptor: Interceptor | None = None,
+) -> Scope:
+    """Add to the current scope, until `owner` leaves it."""
+    outer = current_scope.get()
+    metadata = MappingProxyType({**outer.metadata, **metadata}) if metadata else outer.metadata
+    if outer.observers:
+        observers = merge(outer.observers, observers)
+    scope = Scope(observers, metadata, outer, owner, interceptor or outer.interceptor)
+    current_scope.set(scope)
+    return scope
+
+
 def leave(variable: ContextVar[Any], owner: object) -> None:
     """Restore the scope that was current before `owner` was entered.
 
@@ -136,13 +152,7 @@ class ExecutionContext(AlsoAsync):
         self._metadata = dict(metadata) if metadata else None
 
     def __enter__(self) -> Self:
-        outer = current_scope.get()
-        metadata = outer.metadata
-        if self._metadata:
-            metadata = MappingProxyType({**metadata, **self._metadata})
-        observers = merge(outer.observers, self._observers) if outer.observers else self._observers
-        interceptor = self._interceptor or outer.interceptor
-        current_scope.set(Scope(observers, metadata, outer, self, interceptor))
+        enter(self, self._observers, self._metadata, self._interceptor)
         return self
 
     def __exit__(self, *exc_info: object) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 from msgflux.autodiff._compile._passes import gradient_origins, merge_repeats
 from msgflux.autodiff._compile._reverse import Reverse, reverse
 from msgflux.autodiff._compile._source import Code, Kernels, Writer, as_tuple, generate
 from msgflux.autodiff._derivative import any_tensor
-from msgflux.autodiff._gate import apply
+from msgflux.autodiff._gate import NO_PARAMS, apply
 from msgflux.autodiff._graph import RecordedGraph
 from msgflux.autodiff._node import UNTRACKED
 from msgflux.autodiff._pending import Pending, resolve
@@ -79,6 +80,7 @@ class Program:
         self._reached = 0
         for bits in self._reach:
             self._reached |= bits
+        self.bits = [1 << index for index in range(len(graph.input_keys))]
         self._forwards: dict[int, _Forward] = {}
         self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
 
@@ -95,7 +97,7 @@ class Program:
                 else:
                     operands[index] = operand.detach()
         invocation = _Invocation(self, 0 if current_scope.get().recording is None else moving)
-        result = apply(invocation, operands, {})
+        result = apply(invocation, operands, NO_PARAMS)
         return [
             output if bits & moving else as_tensor(output).detach()
             for output, bits in zip(
@@ -230,11 +232,16 @@ class _Invocation(GraphOperator):
         /,
         **params: Any,
     ) -> Sequence[Any]:
-        every = [cotangent] if self.outputs == 1 else cotangent
-        if not any_tensor(every):
-            bits = sum([1 << index for index, want in enumerate(wanted) if want])
-            slots = tuple([slot for slot, one in enumerate(every) if one is not None])
+        slots: tuple[int, ...]
+        given: Sequence[Any]
+        if self.outputs == 1:
+            slots, given, lifted = (0,), (cotangent,), isinstance(cotangent, Tensor)
+        else:
+            slots = tuple([slot for slot, one in enumerate(cotangent) if one is not None])
+            given, lifted = [cotangent[slot] for slot in slots], any_tensor(cotangent)
+        if not lifted:
+            bits = sum(compress(self._program.bits, wanted))
             code = self._program.backward(self._moving, bits, slots)
             if code is not None:
-                return code.function(*values, *self._saved, *[every[slot] for slot in slots])  # type: ignore[no-any-return]
+                return code.function(*values, *self._saved, *given)  # type: ignore[no-any-return]
         return super()._pull(cotangent, output, values, wanted)

@@ -23,15 +23,21 @@ class Sequential(ModuleList):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The last step's output."""
         # Not through `Flow`: between small layers, its coroutines would cost more than they do.
-        for step in self._items:
-            args, kwargs = (step(*args, **kwargs),), {}
-        return args[0] if self._items else _only(args, kwargs)
+        if not (steps := self._items):
+            return _only(args, kwargs)
+        output = steps[0](*args, **kwargs)
+        for step in steps[1:]:
+            output = step(output)
+        return output
 
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The last step's output."""
-        for step in self._items:
-            args, kwargs = (await step.acall(*args, **kwargs),), {}
-        return args[0] if self._items else _only(args, kwargs)
+        if not (steps := self._items):
+            return _only(args, kwargs)
+        output = await steps[0].acall(*args, **kwargs)
+        for step in steps[1:]:
+            output = await step.acall(output)
+        return output
 
 
 def _only(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._families import Elementwise
-from msgflux.autodiff._gate import NO_PARAMS, apply
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff._ufuncs import Unary
 from msgflux.nn.functional._operands import as_float
+
+FEW = 2048  # elements
 
 
 def _logistic(x: Any) -> Any:
@@ -22,6 +24,9 @@ def _silu_partial(g: Any, out: Any, x: Any) -> Any:
 
 
 def _rectify(x: Any) -> Any:
+    if x.size > FEW and x.dtype.kind == "f" and x.flags.c_contiguous:
+        result = np.zeros(x.shape, x.dtype)
+        return np.maximum(x, result, out=result)  # NumPy vectorizes it only between whole arrays
     return np.maximum(x, _ZEROS.get(x.dtype, 0))  # a Python 0 is converted on every call
 
 
@@ -30,7 +35,7 @@ def _zero_where_off(g: Any, out: Any) -> Any:
     if bits is None:
         return np.where(out == 0, 0, g)
     # np.where is ten times slower on a random mask, and a product of floats makes NaN of 0 * inf.
-    return (g.view(bits) * out.astype(bool)).view(g.dtype)
+    return (g.view(bits) * (out != _ZEROS.get(out.dtype, 0))).view(g.dtype)
 
 
 _BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
@@ -38,7 +43,7 @@ _ZEROS = {dtype: np.zeros((), dtype) for dtype in _BITS}
 _relu_slope: Elementwise = Elementwise(
     "relu_slope", _zero_where_off, lambda d, _, g, out: _relu_slope(d, out), None, linear="first"
 )
-_relu = Elementwise("relu", _rectify, lambda g, out, x: _relu_slope(g, out))
+rectifier = Unary("relu", _rectify, lambda g, out, x: _relu_slope(g, out))
 _sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
 # Here and in the partial, an infinity is made finite before it meets a zero.
 _silu = Elementwise(
@@ -54,7 +59,7 @@ softplus = Elementwise(
 
 def relu(input: ArrayLike) -> Tensor:
     """`max(x, 0)`. Its derivative at 0 is 0."""
-    return apply(_relu, (as_tensor(input),), NO_PARAMS)  # type: ignore[no-any-return]
+    return rectifier._shortcut(input if isinstance(input, Tensor) else Tensor(input))  # type: ignore[no-any-return]
 
 
 def sigmoid(input: ArrayLike) -> Tensor:

@@ -10,24 +10,35 @@ import numpy as np
 
 from msgflux.autodiff._families import Constant, Fused
 from msgflux.autodiff._gate import apply
+from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._tensor import Tensor, wrap
 from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
 
 Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
 
 
 def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
-    return apply(_loss, (x, apply(_scores, (x,), {"axis": 1}), labels), {"options": options})
+    if type(x._data) is np.ndarray and current_scope.get().stage is None:
+        scores = wrap(log_shares(x._data, 1), None)  # all that the gate would do
+    else:
+        scores = _scores(x, axis=1)
+    return apply(_loss, (x, scores, labels), {"options": options})
+
+
+def _counted(labels: Any, ignored: int) -> Any:
+    """Which rows count, or `None` if all do. For a few, asking Python is quicker than NumPy."""
+    found = ignored in labels.tolist() if len(labels) <= 64 else (labels == ignored).any()
+    return labels != ignored if found else None
 
 
 def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     ignored, smoothing, mean = options
-    counted = labels != ignored
-    if np.count_nonzero(counted) < len(labels):
+    if (counted := _counted(labels, ignored)) is not None:
         scores, labels = scores[counted], labels[counted]
     rows, classes = scores.shape
     if not rows:
         return scores.dtype.type(np.nan if mean else 0)
-    picked = scores[np.arange(rows), labels]
+    picked = scores.take(np.arange(0, scores.size, classes) + labels)
     if smoothing:
         picked = picked * (1 - smoothing) + np.add.reduce(scores * (smoothing / classes), 1)
     return (0 - np.add.reduce(picked)) / (rows if mean else 1)  # negation would give -0.0
@@ -35,19 +46,24 @@ def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
 
 def _gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     ignored, smoothing, mean = options
-    counted = labels != ignored
-    rows = int(np.count_nonzero(counted))
-    if rows < len(labels):
+    if (counted := _counted(labels, ignored)) is not None:
         slopes = np.zeros_like(scores)
         slopes[counted] = _gradient(x, scores[counted], labels[counted], options)
         return slopes
-    slopes = np.exp(scores)
-    slopes[np.arange(rows), labels] -= 1 - smoothing
+    rows, classes = scores.shape
+    slopes = np.exp(scores, order="C")
+    slopes.ravel()[np.arange(0, scores.size, classes) + labels] -= 1 - smoothing
     if smoothing:
-        slopes -= smoothing / scores.shape[1]
+        slopes -= smoothing / classes
     if mean:
         slopes /= rows
     return slopes
+
+
+def _pull(g: Any, wanted: Any, out: Any, x: Any, scores: Any, labels: Any, options: Options) -> Any:
+    if isinstance(x, Tensor):
+        return (_slopes(x, scores, labels, options=options) * g,)
+    return (_gradient(x, scores, labels, options) * g,)
 
 
 def _weigh_rows(labels: Any, options: Options, dtype: Any) -> Any:
@@ -78,5 +94,5 @@ _loss = Fused(
     _total,
     lambda x, scores, labels, options: ((), x.dtype),
     lambda dx, out, *operands, **params: (dx[0] * apply(_slopes, operands, params)).sum(),
-    lambda g, wanted, out, *operands, **params: (apply(_slopes, operands, params) * g,),
+    _pull,
 )

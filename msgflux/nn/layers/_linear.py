@@ -16,12 +16,12 @@ from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 
 _ARRAYS = (Tensor, np.ndarray)
-_SMALL = 4096  # `dot` starts sooner than `@`, but clears its result first
+SMALL = 4096  # `dot` starts sooner than `@`, but clears its result first
 
 
 def _forward(x: Any, weight: Any, bias: Any) -> Any:
-    output = x.dot(weight.T) if x.size <= _SMALL and x.ndim <= 2 else x @ weight.T
-    if output.dtype != bias.dtype:
+    output = x.dot(weight.T) if x.size <= SMALL and x.ndim <= 2 else x @ weight.T
+    if output.dtype is not bias.dtype and output.dtype != bias.dtype:
         return output + bias
     # Broadcasting a single row would take longer than adding it.
     rows = output[0] if output.ndim == 2 and len(output) == 1 else output
@@ -47,11 +47,11 @@ def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     return (
         g @ weight if wanted[0] else None,
         rows.T @ x if wanted[1] else None,
-        rows.sum(axis=0) if wanted[2] else None,
+        (np.add.reduce(rows) if type(rows) is np.ndarray else rows.sum(0)) if wanted[2] else None,
     )
 
 
-_affine = Fused("linear", _forward, _shape, _push, _pull)
+affine = Fused("linear", _forward, _shape, _push, _pull)
 
 
 class Linear(Module):
@@ -95,7 +95,7 @@ class Linear(Module):
             )
         if bias is None:
             return x @ weight.T  # type: ignore[no-any-return]
-        return apply(_affine, (x, weight, bias), NO_PARAMS)  # type: ignore[no-any-return]
+        return apply(affine, (x, weight, bias), NO_PARAMS)  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         bias = self.bias is not None
