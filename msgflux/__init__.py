@@ -1,6 +1,8 @@
 """Async pipelines as modules, with one tape for logs, traces, replay and gradients."""
 
-from msgflux import autodiff, errors, nn, optim
+from typing import TYPE_CHECKING
+
+from msgflux import autodiff, errors, nn
 from msgflux.autodiff._random import manual_seed
 from msgflux.autodiff._recorder import checkpoint
 from msgflux.autodiff._scope import no_grad
@@ -16,6 +18,18 @@ from msgflux.runtime._jobs import cancelled
 from msgflux.runtime._slots import set_thread_limit
 from msgflux.runtime._stream import Stream, astream
 from msgflux.tape import Entry, Redactor, Spec, Tape
+
+if TYPE_CHECKING:
+    from msgflux import optim
+else:
+
+    def __getattr__(name):
+        if name != "optim":
+            raise AttributeError(f"module 'msgflux' has no attribute {name!r}")
+        import msgflux.optim  # only now, since a service that never trains has no use for it
+
+        return msgflux.optim
+
 
 __all__ = [
     "Call",

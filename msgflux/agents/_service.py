@@ -26,7 +26,7 @@ from msgflux.agents._wire import decode, encode
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import HTTP, RequestTimeoutError, StatusError, TransportError
 from msgflux.http._connected import Connected
-from msgflux.http._errors import _AGAIN, DecodingError, ResponseTooLargeError
+from msgflux.http._errors import AGAIN, DecodingError, ResponseTooLargeError
 from msgflux.http._exchange import Exchange
 from msgflux.nn._arguments import count, number
 from msgflux.runtime._call import annotate
@@ -142,7 +142,7 @@ class Service:
             return self._refusal(complaint, complaint.status)
         if isinstance(error, TransportError | RequestTimeoutError):
             kind = ModelConnectionError if isinstance(error, TransportError) else ModelTimeoutError
-            text = str(error).replace(_AGAIN, "Check the server's log and any proxy.")
+            text = str(error).replace(AGAIN, "Check the server's log and any proxy.")
             return kind(f"The model {self.model!r} failed: {text}", retryable=error.retryable)
         if isinstance(error, ResponseTooLargeError):
             return ModelError(f"{self} sent over {_LARGEST_ANSWER:,} bytes. Ask for less.")

@@ -106,7 +106,7 @@ _STATUS_MENDS = {
     407: "Check the credentials in the proxy's URL.",
     429: "Send less with nn.Limit, or wait and try again with nn.Retry.",
 }
-_AGAIN = "If the request is safe to repeat, wrap the call in nn.Retry."
+AGAIN = "If the request is safe to repeat, wrap the call in nn.Retry."
 _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
     httpx.ConnectError: (
         ConnectError,
@@ -118,9 +118,9 @@ _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
         "was refused by the proxy",
         "Check HTTPS_PROXY, ALL_PROXY and NO_PROXY.",
     ),
-    httpx.ReadError: (ReadError, "lost its connection", _AGAIN),
-    httpx.WriteError: (WriteError, "lost its connection", _AGAIN),
-    httpx.RemoteProtocolError: (RemoteProtocolError, "got no whole, valid answer", _AGAIN),
+    httpx.ReadError: (ReadError, "lost its connection", AGAIN),
+    httpx.WriteError: (WriteError, "lost its connection", AGAIN),
+    httpx.RemoteProtocolError: (RemoteProtocolError, "got no whole, valid answer", AGAIN),
 }
 # Protocol errors go on to quote the bytes at fault, which may hold a key or a query.
 _QUOTED_BYTES = re.compile(r":? *(bytearray\(|\bb['\"]).*", re.DOTALL)
@@ -137,7 +137,7 @@ def status_error(response: httpx.Response) -> StatusError:
     # The server's own words stay out, as they often repeat the key or the query.
     status, request = response.status_code, response.request
     title = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
-    usual = _AGAIN if status in _PASSING or status >= 500 else "Check the request."
+    usual = AGAIN if status in _PASSING or status >= 500 else "Check the request."
     return StatusError(
         f"{describe(request)} was answered with {title}. {_STATUS_MENDS.get(status, usual)} "
         "The server's reason is in error.response.text.",
@@ -155,9 +155,9 @@ def transport_error(error: httpx.TransportError, request: httpx.Request) -> Msgf
     if isinstance(error, httpx.LocalProtocolError):
         return ArgumentError(f"{what} cannot be sent ({detail}). Check its headers and body.")
     if isinstance(error, httpx.TimeoutException):
-        message = f"{what} timed out in its transport ({detail}). {_AGAIN}"
+        message = f"{what} timed out in its transport ({detail}). {AGAIN}"
         return RequestTimeoutError(message, request=request, retryable=True)
-    kind, happened, mend = _KINDS.get(type(error), (TransportError, "failed", _AGAIN))
+    kind, happened, mend = _KINDS.get(type(error), (TransportError, "failed", AGAIN))
     distrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     if distrusted:
         mend = "Check the host's name, or name its certificate authority in SSL_CERT_FILE."

@@ -136,7 +136,7 @@ class FlightRecorder(ForwardHooks):
 
     def _store(self, call: Call, tape: Tape) -> None:
         tape._log.close()
-        tape.metadata = {"trace_id": call.trace_id, **tape._log.plain(call.metadata)}
+        tape.metadata = {"trace_id": call.trace_id, **tape._log.snapshots.plain(call.metadata)}
         if call.parent is None:  # otherwise, several tapes may share the trace
             tape.id = call.trace_id
         self._writer.put(tape)

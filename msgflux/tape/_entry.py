@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 from msgflux.errors import TapeError
 from msgflux.runtime._call import Status, is_internal, message_of
-from msgflux.tape._decode import Decoder
 from msgflux.tape._redact import Redactor
 from msgflux.tape._spec import Spec
 
@@ -154,6 +153,8 @@ class Entry:
         return self._read("output")
 
     def _read(self, name: str) -> Any:
+        from msgflux.tape._decode import Decoder
+
         if self._values is None:
             raise TapeError(f"This tape kept no {name}, only specs. Record with values=True.")
         return Decoder(self._values.classes)(self._values.data.get(name))

@@ -19,13 +19,15 @@ class GradientLog:
         self._outputs: dict[int, Collection[int]] = {}
 
     def watch(self, entry: Entry, output: Any) -> None:
-        if type(output) is Tensor:
-            keys: Collection[int] = () if output._source is None else (output._source._key,)
-        else:
+        if type(output) is not Tensor:
             keys = {one._source._key for one in _tensors(output) if one._source is not None}
-        if keys:
-            self._outputs[entry.id] = keys
-            self.watched.update(keys)
+            if keys:
+                self._outputs[entry.id] = keys
+                self.watched |= keys
+        elif output._source is not None:
+            key = output._source._key
+            self._outputs[entry.id] = (key,)
+            self.watched.add(key)
 
     def report(self, squares: Mapping[int, float], elapsed: Mapping[int | None, int]) -> None:
         spent = dict(elapsed)

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import heapq
 import threading
-from collections.abc import Mapping
 from time import perf_counter_ns
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgflux.nn._paths import path_of
 from msgflux.nn._tree import surveyed
 from msgflux.runtime._call import Call, join_path
-from msgflux.tape._decode import Decoder
-from msgflux.tape._encode import encode, missing
 from msgflux.tape._entry import Entry, Role, Values, summarise
 from msgflux.tape._redact import Redactor
 from msgflux.tape._spec import argument_names, input_specs, output_specs
 
+if TYPE_CHECKING:
+    from msgflux.tape._snapshots import Snapshots
+
 _OWN = object()  # in place of a root: the tape began outside all modules, so `call.path` is right
 _MAX_EVENTS = 100_000
-_PLAIN = (int, bool, type(None))
 
 
 class CallLog:
@@ -62,7 +61,8 @@ class CallLog:
             call.id, parent_id, module_id, call.name, path, inputs, params, call.start_ns, role
         )
         if self.values:
-            entry._values = Values(self.arguments(names, call.args, call.kwargs), self.classes)
+            arguments = self.snapshots.arguments(names, call.args, call.kwargs)
+            entry._values = Values(arguments, self.classes)
         with self._lock:
             if self.closed:
                 return
@@ -92,11 +92,11 @@ class CallLog:
         summary = None
         if error is not None and call.status == "error":
             summary = summarise(error, self.redactor if self.messages else None)
-        attributes = self.plain(call.attributes) if call.attributes else None
+        attributes = self.snapshots.plain(call.attributes) if call.attributes else None
         outcome = None
         if self.values and call.status != "cancelled":
             name, value = ("output", call.output) if error is None else ("error", error)
-            outcome = {name: encode(value, self.redactor, self.classes)}
+            outcome = {name: self.snapshots.of(value)}
         with self._lock:
             if self._open.pop(call.id, None) is None:
                 return None
@@ -112,7 +112,7 @@ class CallLog:
     def event(self, call: Call, type: str, data: Any) -> None:
         if not self.values or call.id not in self._open:
             return
-        snapshot = encode(data, self.redactor, self.classes)
+        snapshot = self.snapshots.of(data)
         with self._lock:
             values = self.by_id[call.id]._values
             if values is not None and call.id in self._open:
@@ -121,7 +121,7 @@ class CallLog:
                 if self._events <= _MAX_EVENTS:
                     events.append([self._events, type, snapshot])
                 elif not events or events[-1][0] <= _MAX_EVENTS:
-                    events.append([self._events, type, missing(data, "too many events")])
+                    events.append([self._events, type, self.snapshots.too_many(data)])
 
     def adopt(self, call: Call, entries: list[Entry], dropped: int) -> None:
         """Take finished entries, in start order, that were made elsewhere inside an open call."""
@@ -152,27 +152,12 @@ class CallLog:
                 key, call = self._open.popitem()
                 entry = self.by_id[key]
                 entry.status = "cancelled"
-                entry.attributes = self.plain(call.attributes)
+                entry.attributes = self.snapshots.plain(call.attributes) if call.attributes else {}
                 entry.duration_ns = call._epoch + perf_counter_ns() - entry.start_ns
             self._roots.clear()
 
-    def arguments(
-        self, names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        def snapshot(name: str | None, value: Any) -> Any:
-            return encode(value, self.redactor, self.classes, key=name)
+    @property
+    def snapshots(self) -> Snapshots:
+        from msgflux.tape._snapshots import Snapshots  # which a tape of specs alone never needs
 
-        return {
-            "args": [snapshot(names[i] if i < len(names) else None, v) for i, v in enumerate(args)],
-            "kwargs": [[name, snapshot(name, value)] for name, value in kwargs.items()],
-        }
-
-    def plain(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        """A redacted copy of attributes or metadata, which holds none of the run's objects."""
-        redactor, decode = self.redactor, Decoder(self.classes)
-        return {
-            key: value
-            if type(value) in _PLAIN and not redactor._hides(key)
-            else decode(encode(value, redactor, self.classes, key=key))
-            for key, value in list(facts.items())
-        }
+        return Snapshots(self.redactor, self.classes)

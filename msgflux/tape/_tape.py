@@ -6,7 +6,6 @@ import fnmatch
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any, Self, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
@@ -20,13 +19,12 @@ from msgflux.errors import UsageError
 from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 from msgflux.runtime._call import Call
-from msgflux.runtime._context import AlsoAsync, ExecutionContext, ForwardHooks, current_scope
+from msgflux.runtime._context import AlsoAsync, ForwardHooks, current_scope, enter, leave
 from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
 from msgflux.tape._entry import Entry
 from msgflux.tape._gradients import GradientLog
 from msgflux.tape._log import CallLog
 from msgflux.tape._redact import Redactor, policy
-from msgflux.tape._render import render
 
 
 class ReplayOptions(TypedDict, total=False):
@@ -69,7 +67,8 @@ class Tape(ForwardHooks, AlsoAsync):
         )
         self._queue = Queue() if lazy else None
         self._gradients: GradientLog | None = None
-        self._blocks: list[AbstractContextManager[Any]] = []
+        self._entered = False
+        self._block: Block | None = None
         self._metadata_source: Mapping[str, Any] | None = None
 
     @functools.cached_property
@@ -214,30 +213,31 @@ class Tape(ForwardHooks, AlsoAsync):
     def _take_metadata(self, metadata: Mapping[str, Any]) -> None:
         if metadata and metadata is not self._metadata_source:
             self._metadata_source = metadata
-            self.metadata.update(self._log.plain(metadata))
+            self.metadata.update(self._log.snapshots.plain(metadata))
 
     def __enter__(self) -> Self:
-        if self._blocks or self._log.closed:
+        if self._entered or self._log.closed:
             raise UsageError("A tape records one `with` block. Make a new Tape() for the next.")
-        self._take_metadata(current_scope.get().metadata)
-        self._blocks.append(ExecutionContext(hooks=[self]))
+        self._entered = True
+        if metadata := enter(self, (self,)).metadata:
+            self._take_metadata(metadata)
         if self._grad or gradient_scope.get().recording is not None:
             self._gradients = GradientLog(self._log.by_id)
         if self._gradients is not None or self._queue is not None:
-            self._blocks.append(
-                Block(record=self._grad, stage=self._queue, listener=self._gradients)
-            )
-        for block in self._blocks:
-            block.__enter__()
+            self._block = Block(record=self._grad, stage=self._queue, listener=self._gradients)
+            self._block.__enter__()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._log.close()
-        self._metadata_source = None
-        while self._blocks:
-            self._blocks.pop().__exit__(None, None, None)
+        block, self._block, self._metadata_source = self._block, None, None
+        if block is not None:
+            block.__exit__()
+        leave(current_scope, self)
 
     def __str__(self) -> str:
+        from msgflux.tape._render import render
+
         return render(self)
 
     def _repr_html_(self) -> str:

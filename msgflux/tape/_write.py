@@ -77,7 +77,11 @@ def _scrubbed(entries: Iterable[Entry], redactor: Redactor) -> Iterator[dict[str
             path = above[1] + path.removeprefix(above[0])
         if (path := scrub(path)) != entry.path:
             changed[entry.id] = entry.path, path
-        yield _fields(entry, redactor) | {"name": scrub(entry.name), "path": path}
+        fields = _fields(entry, redactor) | {"name": scrub(entry.name), "path": path}
+        fields["inputs"] = [(scrub(name), *rest) for name, *rest in entry.inputs]
+        if entry.params:
+            fields["params"] = list(map(scrub, entry.params))
+        yield fields
 
 
 def _fields(entry: Entry, redactor: Redactor) -> dict[str, Any]:

@@ -139,3 +139,22 @@ def test_a_saved_tape_has_no_secret_in_a_name_a_path_or_a_key(tmp_path):
 def test_keys_and_patterns_that_are_no_text_are_refused_at_once(options):
     with pytest.raises(UsageError, match="is text, not"):
         mf.Redactor(**options)
+
+
+def test_names_that_are_secrets_stay_out_of_the_file(tmp_path):
+    class Named(nn.Module):
+        def __init__(self):
+            self.weights = {"key_111": nn.Parameter([1.0])}
+
+        def forward(self, **named):
+            return len(named)
+
+    with mf.Tape(values=True, redact=mf.Redactor(patterns=[r"key_\d+"])) as tape:
+        Named()(key_222=5)
+    tape.save(tmp_path / "tape.jsonl")
+    assert "key_" not in (tmp_path / "tape.jsonl").read_text()
+    loaded = mf.Tape.load(tmp_path / "tape.jsonl")
+    assert loaded.entries[0].kwargs == {"[redacted]": 5}
+    assert loaded.entries[0].params == ("weights.[redacted]",)
+    with pytest.raises(mf.errors.TapeError, match="allow_redacted"):
+        loaded.replay(Named())

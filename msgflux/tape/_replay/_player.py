@@ -140,7 +140,9 @@ class Player:
 
         @functools.cache
         def inputs() -> Any:
-            return inputs_of(self._log.arguments(argument_names(module), call.args, call.kwargs))
+            return inputs_of(
+                self._log.snapshots.arguments(argument_names(module), call.args, call.kwargs)
+            )
 
         entry, whole = self._match(above, place, inputs, external)
         caller = entry.id if entry is not None else above.caller if module._wraps else ANYWHERE
