@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from typing import Any
 
@@ -10,7 +11,8 @@ from msgflux.ray._failures import LOST_REPLICA, LOST_WEIGHTS, Failure, failure_o
 from msgflux.ray._pool import Pool
 from msgflux.ray._snapshot import Snapshot
 from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS
-from msgflux.runtime._loops import Signal
+
+_next_name = itertools.count().__next__
 
 
 class Exchange:
@@ -20,6 +22,7 @@ class Exchange:
     """
 
     def __init__(self, pool: Pool, snapshot: Snapshot, *, blocking: bool) -> None:
+        self.name = _next_name()
         self._pool = pool
         self._snapshot = snapshot
         self._blocking = blocking
@@ -32,17 +35,17 @@ class Exchange:
     def __enter__(self) -> Exchange:
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, failed: object, *_: object) -> None:
+        if failed and self._sent:
+            self._pool.cancel(self._seat, self.name, self._pending)
         self._give_back()
-        if self._pending is not None and self._pool.is_open():
-            self._pool.ray.cancel(self._pending)
 
     async def send(self, method: str, *args: Any) -> None:
         """Start a method that needs the snapshot, which goes along only if the replica lacks it."""
         if (comeback := self._seat.comeback) is not None:  # Ray would fail the call at once
             self._refuse_if_closed()
             await self._get(comeback)
-        self._sent = method, self._snapshot.key, *args
+        self._sent = method, self.name, self._snapshot.key, *args
         if self._seat.holds == self._snapshot.key:
             self.start(*self._sent)
         else:
@@ -59,11 +62,6 @@ class Exchange:
         except self._pool.ray.exceptions.RayError as error:
             raise self._translated(error) from error
 
-    def tell(self, method: str, *args: Any) -> None:
-        """Start a method whose answer does not matter, unless the replica is gone."""
-        if self._pool.is_open():
-            getattr(self._seat.actor, method).remote(*args)
-
     async def receive(self) -> Any:
         answer = await self._get(self._pending)
         if answer == NO_WEIGHTS:
@@ -79,9 +77,9 @@ class Exchange:
         try:
             if self._blocking:
                 return self._pool.ray.get(reference)
-            future, done = reference.future(), Signal()
-            future.add_done_callback(lambda _: done.set())
-            await done.wait()
+            await self._pool.watch.wait(future := reference.future())
+            if not future.done():
+                self._refuse_if_closed()
             return future.result()
         except self._pool.ray.exceptions.RayError as error:
             self._pending = None

@@ -80,7 +80,7 @@ class RemoteCall(_Finished):
         def wait() -> Sequence[Any]:
             try:
                 with exchange:
-                    reply = Reply(*unpack(drive(exchange.receive()))[0])
+                    reply = Reply(*unpack(drive(exchange.receive()), plain=True)[0])
             except ReplicaError as error:
                 if not error.retryable:
                     raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgflux.errors import ArgumentError, MissingDependencyError, ReplicaError
@@ -11,6 +12,7 @@ from msgflux.nn._module import Module
 from msgflux.ray._failures import LOST_REPLICA, NEVER_STARTED, NONE_LEFT, Failure
 from msgflux.ray._replica import Replica
 from msgflux.ray._snapshot import Snapshot
+from msgflux.ray._watch import Watch
 
 
 def _running_ray() -> Any:
@@ -31,6 +33,7 @@ class Seat:
 
     Attributes:
         busy: How many calls it has.
+        cancelling: The cancellations that it has yet to confirm, as one that hangs never does.
         holds: The key of the snapshot that it last answered with, or 0 since it last started.
         comeback: After it was lost, a probe that it answers once it has restarted.
         dead: Whether Ray has given up on it.
@@ -39,12 +42,13 @@ class Seat:
     def __init__(self, actor: Any) -> None:
         self.actor = actor
         self.busy = 0
+        self.cancelling: set[Any] = set()
         self.holds = 0
         self.comeback: Any = None
         self.dead = False
 
     def rank(self) -> tuple[bool, bool, int]:
-        return self.dead, self.comeback is not None, self.busy
+        return self.dead, self.comeback is not None, self.busy + len(self.cancelling)
 
     def lose(self, *, for_good: bool) -> None:
         self.holds = 0
@@ -61,10 +65,10 @@ class Seat:
 class Pool:
     """A set of actors on one cluster, and the newest snapshot for them."""
 
-    def __init__(self, size: int, options: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, size: int, options: Mapping[str, Any]) -> None:
         self.ray = ray = _running_ray()
         self._node = ray.get_runtime_context().get_node_id()
-        self._closed = False
+        self.watch = Watch()
         self._seats: list[Seat] = []
         self._snapshot: Snapshot | None = None
         self._lock = threading.RLock()
@@ -78,12 +82,13 @@ class Pool:
                 f"Ray refuses a Remote's actor options ({', '.join(options)}), which each replica "
                 f"gets alike. Mend or remove them. Ray says: {error}"
             ) from error
+        self.watch.start(ray, name, [seat.actor.ping.remote().future() for seat in self._seats])
 
     def is_open(self) -> bool:
         """False once closed, or once Ray has been shut down, even if it was started again."""
         ray = self.ray
         return bool(
-            not self._closed
+            not self.watch.ended
             and ray.is_initialized()
             and ray.get_runtime_context().get_node_id() == self._node
         )
@@ -105,6 +110,19 @@ class Pool:
         with self._lock:
             seat.busy -= 1
 
+    def cancel(self, seat: Seat, name: int, pending: Any) -> None:
+        """A blocking step runs on, unseen, so its replica becomes the last choice among equals."""
+        with self._lock:
+            self._seats = [*(one for one in self._seats if one is not seat), seat]
+        if not self.is_open():
+            return
+        if pending is not None:
+            self.ray.cancel(pending)
+        # Ray drops some cancellations that meet a call as it starts, and a stream outlasts a call.
+        with suppress(self.ray.exceptions.RayError):
+            seat.cancelling.add(receipt := seat.actor.abandon.remote(name).future())
+            receipt.add_done_callback(seat.cancelling.discard)
+
     def note(self, seat: Seat, failure: Failure, *, died: bool) -> Failure:
         """Take in what a failure tells of its replica, and judge it by those that are left."""
         with self._lock:
@@ -119,7 +137,8 @@ class Pool:
             return failure
 
     def close(self) -> None:
-        was_open, self._closed = self.is_open(), True
+        was_open = self.is_open()
+        self.watch.end()
         if was_open:
             for seat in self._seats:
                 self.ray.kill(seat.actor)

@@ -18,7 +18,7 @@ from msgflux.ray._exchange import Exchange
 from msgflux.ray._gradient import RemoteCall
 from msgflux.ray._pool import Pool
 from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack, unsendable
-from msgflux.runtime._call import annotate, current_call, next_call_id, trace_headers
+from msgflux.runtime._call import annotate, current_call, trace_headers
 from msgflux.runtime._context import AlsoAsync, current_scope, process
 from msgflux.runtime._events import is_listening, relay
 from msgflux.runtime._intercept import recorded_timing
@@ -97,7 +97,9 @@ class Remote(Flow, Shared, AlsoAsync):
         state = self._state
         with state.lock:
             if state.pool is None or not state.pool.is_open():
-                state.pool = Pool(self.replicas, self._options)
+                if state.pool is not None:
+                    state.pool.close()
+                state.pool = Pool(self._describe_step(), self.replicas, self._options)
             return state.pool
 
     async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -178,14 +180,9 @@ def _is_replayed(remote: Remote) -> bool:
 
 async def _stream(exchange: Exchange, request: Packet, adoption: Adoption | None) -> Any:
     """The reply, after passing on the events that come before it."""
-    name = next_call_id()
-    try:
-        await exchange.send("stream", request.data, name)
-        while isinstance(answer := await exchange.receive(), tuple):
-            for event in unpack(answer[0], plain=True)[0]:
-                await relay(event if adoption is None else adoption.event(event))
-            exchange.start("more", name)
-    except BaseException:
-        exchange.tell("abandon", name)
-        raise
+    await exchange.send("stream", request.data)
+    while isinstance(answer := await exchange.receive(), tuple):
+        for event in unpack(answer[0], plain=True)[0]:
+            await relay(event if adoption is None else adoption.event(event))
+        exchange.start("more", exchange.name)
     return answer

@@ -15,27 +15,33 @@ from msgflux.runtime._events import Channel, Listener, current_listener
 
 _KEPT = 2  # the newest snapshot, and one that a backward pass or a slow caller may still want
 _BUFFER = 64
+_REMEMBERED = 10_000  # abandoned calls, which may yet arrive: Ray keeps no order
+_GRACE = 0.1  # for Ray's own cancellation, since a second one would cut the call's cleanup short
 
 
 class Replica:
     def __init__(self) -> None:
         self._versions: dict[int, asyncio.Task[Version]] = {}
         self._streams: dict[int, tuple[Channel, asyncio.Task[bytes]]] = {}
+        self._running: dict[int, Any] = {}
+        self._abandoned: dict[int, None] = {}
 
     async def ping(self) -> None:
         pass
 
-    async def call(self, key: int, data: bytes, weights: Any = None) -> bytes:
-        return await self._with(key, weights, forward, data)
+    async def call(self, name: int, key: int, data: bytes, weights: Any = None) -> bytes:
+        return await self._run(name, key, weights, forward, data)
 
-    async def pull(self, key: int, data: bytes, work: bytes, weights: Any = None) -> bytes:
-        return await self._with(key, weights, backward, data, work)
+    async def pull(
+        self, name: int, key: int, data: bytes, work: bytes, weights: Any = None
+    ) -> bytes:
+        return await self._run(name, key, weights, backward, data, work)
 
-    async def stream(self, key: int, data: bytes, name: int, weights: Any = None) -> Any:
+    async def stream(self, name: int, key: int, data: bytes, weights: Any = None) -> Any:
         """Start a call, and answer as `more` does."""
         channel = Channel(_BUFFER)
         current_listener.set(Listener(channel))
-        task = asyncio.create_task(self.call(key, data, weights))
+        task = asyncio.create_task(self.call(name, key, data, weights))
         task.add_done_callback(lambda _: channel.close(drop=False))
         self._streams[name] = channel, task
         return await self.more(name)
@@ -66,6 +72,23 @@ class Replica:
         if (stream := self._streams.pop(name, None)) is not None:
             stream[0].close(drop=True)
             stream[1].cancel()
+        elif (task := self._running.get(name)) is not None:
+            asyncio.get_running_loop().call_later(
+                _GRACE, lambda: task.cancelling() or task.cancel()
+            )
+        else:
+            self._abandoned[name] = None
+            if len(self._abandoned) > _REMEMBERED:
+                del self._abandoned[next(iter(self._abandoned))]
+
+    async def _run(self, name: int, *work: Any) -> bytes:
+        if name in self._abandoned:
+            return NO_STREAM  # to no one
+        self._running[name] = asyncio.current_task()
+        try:
+            return await self._with(*work)
+        finally:
+            del self._running[name]
 
     async def _with(
         self,

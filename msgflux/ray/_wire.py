@@ -10,6 +10,7 @@ import functools
 import io
 import pickle
 import traceback
+import weakref
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ NO_WEIGHTS = b"no weights"  # in place of a reply: send them, and ask again
 NO_STREAM = b"no stream"  # likewise: the replica has restarted since the last events
 
 TapeSettings = tuple[bool, bool, int, Redactor]  # values, messages, max_entries, redactor
+
+_sent_classes: weakref.WeakSet[type] = weakref.WeakSet()  # by value, as those of a script are
 
 
 class Request(NamedTuple):
@@ -77,7 +80,11 @@ def pack(value: Any) -> Packet:
 
 
 def unpack(data: bytes, *, plain: bool = False) -> tuple[Any, list[Tensor]]:
-    """The value and its tensors. With `plain`, a parameter comes as an ordinary tensor."""
+    """The value and its tensors.
+
+    `plain` is for what comes back from a replica: a parameter comes as an ordinary tensor, and
+    the classes that were sent from here stay as they are.
+    """
     unpickler = _Unpickler(io.BytesIO(data))
     unpickler.tensors, unpickler.plain = [], plain
     try:
@@ -132,7 +139,10 @@ def _pickler() -> Any:
                 return _tensor, (type(value), value.value(), *flags)
             if isinstance(value, BaseException) and _pickles_as_built_in(type(value)):
                 return _reduce_error(value)
-            return super().reducer_override(value)
+            reduced = super().reducer_override(value)
+            if reduced is not NotImplemented and isinstance(value, type):
+                _sent_classes.add(value)
+            return reduced
 
     return Pickler
 
@@ -144,7 +154,16 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == __name__ and name == _tensor.__name__:
             return functools.partial(_tensor, into=self.tensors, plain=self.plain)
-        return super().find_class(module, name)
+        found = super().find_class(module, name)
+        if self.plain and name == "_class_setstate":
+            return functools.partial(_fill_class, found)
+        return found
+
+
+def _fill_class(fill: Any, kind: type, state: Any) -> None:
+    """Cloudpickle would swap a known class's methods for copies, cut off from their globals."""
+    if kind not in _sent_classes:
+        fill(kind, state)
 
 
 def _tensor(

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import EventLoopError, OperationError, UsageError
-from tests.ray.steps import Counted, Hang, Meet, Refused, lines, network, note
+from tests.ray.steps import Counted, Hang, Meet, Refused, lines, network, note, wait_for
 from tests.support import until
 
 pytestmark = pytest.mark.ray
@@ -90,6 +91,27 @@ def test_errors_come_back_as_their_own_class(remote, tmp_path):
     assert (missing.value.errno, missing.value.filename) == (2, str(tmp_path / "none"))
 
 
+def test_a_class_that_travels_by_value_comes_back_unchanged(remote):
+    rates = [1]
+
+    class Priced(Exception):
+        def rate(self):
+            return rates[0]
+
+    def refuse():
+        raise Priced
+
+    def make():
+        return type("New", (), {"rate": lambda self: 7})()
+
+    result = remote(lambda: Priced())()
+    with pytest.raises(Priced) as caught:
+        remote(refuse)()
+    rates[0] = 2
+    assert [one.rate() for one in (Priced(), result, caught.value)] == [2, 2, 2]
+    assert remote(make)().rate() == 7
+
+
 def test_what_cannot_be_pickled_is_named(remote):
     model = network()
     model[0].lock = threading.Lock()
@@ -141,6 +163,105 @@ async def test_cancelling_the_caller_cancels_the_replica(remote, tmp_path, from_
         await until(lambda: lines(log))
         group.cancel_scope.cancel()
     await until(lambda: "stopped" in lines(log))
+
+
+@pytest.mark.anyio
+async def test_calls_avoid_a_replica_whose_cancelled_step_runs_on(remote, tmp_path):
+    log = tmp_path / "log"
+
+    def work(long):
+        if long:
+            note(log, os.getpid())
+            wait_for(lambda: "enough" in lines(log))
+        return os.getpid()
+
+    step = remote(work)
+    async with anyio.create_task_group() as group:
+        group.start_soon(step.acall, True)
+        await until(lambda: lines(log))
+        group.cancel_scope.cancel()
+    used = {await step.acall(False) for _ in range(20)}
+    note(log, "enough")
+    assert int(lines(log)[0]) not in used
+
+
+def test_calls_avoid_a_replica_that_hangs(remote):
+    step = remote(lambda _: os.getpid())
+    nn.Map(step)(range(2))
+    hung = step(0)
+    os.kill(hung, signal.SIGSTOP)
+    try:
+        with pytest.raises(TimeoutError):
+            nn.Timeout(nn.Map(step), 0.5)(range(4))
+        assert hung not in nn.Timeout(nn.Map(step), 30)(range(2))
+    finally:
+        os.kill(hung, signal.SIGCONT)
+    wait_for(lambda: hung in nn.Map(step)(range(2)))
+
+
+@pytest.mark.anyio
+async def test_a_call_ends_even_if_ray_drops_its_cancellation(
+    cluster, remote, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cluster, "cancel", lambda _: None)
+    log = tmp_path / "log"
+    async with anyio.create_task_group() as group:
+        group.start_soon(remote(Hang()).acall, log)
+        await until(lambda: lines(log))
+        group.cancel_scope.cancel()
+    await until(lambda: "stopped" in lines(log))
+
+
+@pytest.mark.anyio
+async def test_a_cancelled_call_may_await_in_its_cleanup(remote, tmp_path):
+    async def tidy(log):
+        try:
+            note(log)
+            await anyio.sleep_forever()
+        finally:
+            await anyio.sleep(0.3)  # past the moment at which a second cancellation would come
+            note(log, "tidied")
+
+    log = tmp_path / "log"
+    async with anyio.create_task_group() as group:
+        group.start_soon(remote(tidy).acall, log)
+        await until(lambda: lines(log))
+        group.cancel_scope.cancel()
+    await until(lambda: "tidied" in lines(log))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_a_call_that_arrives_after_its_cancellation_never_starts(
+    cluster, remote, tmp_path, monkeypatch, streaming
+):
+    """Ray keeps no order among the calls of an async actor."""
+    step, log, held, sent = remote(note), tmp_path / "log", [], []
+    send = cluster.actor.ActorMethod.remote
+
+    def hold_the_first(method, *args):
+        if held:
+            sent.append(send(method, *args))
+            return sent[-1]
+        held.extend([method, *args])
+        return never
+
+    async def call():
+        if not streaming:
+            await step.acall(log)
+        async with mf.astream(step, log):
+            await anyio.sleep_forever()
+
+    never = cluster.remote(num_cpus=100)(lambda: None).remote()
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster.actor.ActorMethod, "remote", hold_the_first)
+        async with anyio.create_task_group() as group:
+            group.start_soon(call)
+            await until(lambda: held)
+            group.cancel_scope.cancel()
+    cluster.get(sent)
+    cluster.get(send(*held))
+    assert not lines(log)
 
 
 @pytest.mark.anyio

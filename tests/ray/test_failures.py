@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -121,6 +122,13 @@ def test_a_replica_that_cannot_start_says_why_every_time(cluster, tmp_path, opti
             with pytest.raises(ReplicaError, match=f"(?s)replica of str .*{message}") as caught:
                 step(1)
             assert not caught.value.retryable
+
+
+def test_replicas_that_have_no_room_are_reported(cluster, monkeypatch, caplog):
+    monkeypatch.setattr("msgflux.ray._watch._PATIENCE", 0.1)
+    with Remote(abs, replicas=2, num_cpus=100):
+        wait_for(lambda: "2 of 2 replicas of abs have not started" in caplog.text)
+    assert "fewer replicas or resources" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -244,3 +252,39 @@ async def test_nothing_is_asked_of_ray_once_it_is_down(cluster, remote, tmp_path
                 pass
     with pytest.raises(ReplicaError, match="or Ray shut down, since the forward pass"):
         tape.backward(y)
+
+
+SHUTDOWN = """
+import asyncio, threading, ray
+from msgflux.errors import ReplicaError
+from msgflux.ray import Remote
+
+async def main():
+    step = Remote(asyncio.sleep)
+    call = asyncio.create_task(step.acall(1000))
+    await step.acall(0)
+    for _ in range(8):  # so that some thread of theirs wakes while Ray goes down
+        with Remote(str, num_cpus=100):
+            await asyncio.sleep(0.03)
+    ray.shutdown()
+    try:
+        await call
+    except ReplicaError as error:
+        print(error)
+
+ray.init(address="local", num_cpus=1, include_dashboard=False, object_store_memory=2**27)
+asyncio.run(main())
+for thread in threading.enumerate():
+    if thread.name == "msgflux Remote":
+        thread.join()
+print("running:", ray.is_initialized())
+"""
+
+
+def test_a_shutdown_ends_the_calls_that_await_an_answer_and_nothing_else(cluster):
+    """Ray never answers them."""
+    done = subprocess.run(
+        [sys.executable, "-c", SHUTDOWN], capture_output=True, text=True, timeout=100, check=True
+    )
+    assert "or Ray shut down, while this call" in done.stdout
+    assert "running: False" in done.stdout
