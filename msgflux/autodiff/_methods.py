@@ -129,6 +129,9 @@ class ArrayMethods:
     trace = _method(np.trace)
     var = _method(np.var)
 
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        return self.round(ndigits or 0)
+
     def astype(self, dtype: Any, **options: Any) -> Tensor:
         """This tensor in another dtype. Only a floating one carries a gradient."""
         return call_function(np.astype, (self, dtype), options)  # type: ignore[no-any-return]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from msgflux.autodiff._dispatch import SHORTCUTS, call_function, call_ufunc
 from msgflux.autodiff._methods import ArrayMethods
 from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Source, node_of
-from msgflux.autodiff._pending import Pending, resolve
+from msgflux.autodiff._pending import Pending, is_placeholder, resolve
 from msgflux.autodiff._scope import current_scope
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
 
@@ -142,13 +142,23 @@ class Tensor(ArrayMethods):
 
     def _leaving(self, how: str) -> NDArray[Any]:
         """The values, unless handing them over would cut a gradient that is being recorded."""
-        if self._is_recorded():
+        try:
+            if not self._is_recorded():
+                return self.value()
+        except GradientError:  # from `value`, which cannot say what was tried
+            if not is_placeholder(self._staged()._data):
+                raise
+        if is_placeholder(self._staged()._data):
             raise GradientError(
-                f"{how} would cut the gradient of a tensor that is being recorded. Keep to "
-                "NumPy functions on the tensor itself (np.stack joins several), or say that "
-                "it is a constant with t.value(), t.item() or t.detach()."
+                f"{how} needs a tensor's values, but it has none: its function is being traced, "
+                "as by mf.compile, which makes tensors of array arguments too. Join a list of them "
+                "with np.stack, choose with np.where, or do this outside the traced function."
             )
-        return self.value()
+        raise GradientError(
+            f"{how} would cut the gradient of a tensor that is being recorded. Keep to "
+            "NumPy functions on the tensor itself (np.stack joins several), or say that "
+            "it is a constant with t.value(), t.item() or t.detach()."
+        )
 
     def _is_recorded(self) -> bool:
         source, scope = self._source, current_scope.get()
@@ -179,7 +189,7 @@ class Tensor(ArrayMethods):
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
             raise UsageError(
-                f"An index is one integer, not a {self.dtype}{list(self.shape)} tensor."
+                f"An index is one integer, not a tensor of {self.dtype}{list(self.shape)}."
             )
         return operator.index(self.item())
 
@@ -226,7 +236,11 @@ class Tensor(ArrayMethods):
     def __reduce__(self) -> tuple[Any, ...]:
         if self.grad_node is not None or (type(self) is Tensor and self._is_recorded()):
             return Tensor, (self._leaving("Pickling"),)
-        return _rebuild, (type(self), self.value(), self.requires_grad)
+        try:
+            data = self.value()
+        except GradientError:  # it is being traced
+            data = self._leaving("Pickling")
+        return _rebuild, (type(self), data, self.requires_grad)
 
 
 def _rebuild(kind: type[Tensor], data: NDArray[Any], requires_grad: bool) -> Tensor:

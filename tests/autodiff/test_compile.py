@@ -542,3 +542,19 @@ def test_a_setting_stays_live_whatever_holds_it(make, read, change):
     change(holder)
     agree(scaled, lambda x: mf.tensor(x * 3), X)
     assert len(traces) == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("convert", [float, np.asarray, pickle.dumps, nn.Parameter])
+def test_a_conversion_in_a_trace_blames_the_trace(convert, dtype):
+    held = nn.Parameter(1.0)
+    for f in (convert, lambda x: convert(held), mf.no_grad()(lambda x: convert(x + 1))):
+        with pytest.raises(GradientError, match=r"being traced, as by mf\.compile.*np\.stack"):
+            mf.compile(f)(np.array(1, dtype))
+
+
+def test_a_list_of_rows_is_told_to_be_stacked():
+    layer = nn.Linear(4, 1)
+    with pytest.raises(GradientError, match=r"mf\.compile.*np\.stack"):
+        mf.compile(layer)([*X])
+    agree(nn.Sequential(np.stack, mf.compile(layer)), layer, [*X])

@@ -178,6 +178,12 @@ def test_a_tensor_does_what_an_array_does(use, lazy):
     assert_same(found, eval(use, {"np": np, "a": array}))
 
 
+@pytest.mark.parametrize("digits", [(), (1,), (-1,)])
+def test_round_is_numpys(digits):
+    array = np.array([1.5, -2.25, 16.06], np.float32)
+    assert_same(round(mf.tensor(array), *digits), np.round(array, *digits))
+
+
 def test_augmented_assignment_and_at_leave_the_old_tensor_alone():
     t = old = mf.tensor([1.0, 2.0])
     t += 1
