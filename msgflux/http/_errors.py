@@ -104,9 +104,9 @@ _STATUS_MENDS = {
     403: _CREDENTIALS,
     404: "Check the path and base_url.",
     407: "Check the credentials in the proxy's URL.",
-    429: "Send less with nn.Limit, or wait and try again with nn.Retry.",
+    429: "Send less with nn.Limit, or give it more attempts with nn.Retry.",
 }
-AGAIN = "If the request is safe to repeat, wrap the call in nn.Retry."
+AGAIN = "If the request is safe to repeat, nn.Retry can give it more attempts."
 _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
     httpx.ConnectError: (
         ConnectError,

@@ -26,6 +26,6 @@ def _numbers(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise UsageError(
-        f"A {type(value).__name__} cannot be sent as JSON. Emit and return plain data, "
-        "dataclasses, pydantic models, arrays or tensors."
+        f"A value of type {type(value).__name__} cannot be sent as JSON. Emit and return plain "
+        "data, dataclasses, pydantic models, arrays or tensors."
     )

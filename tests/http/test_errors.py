@@ -28,6 +28,11 @@ def failure(status, headers=None):
     return caught.value
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_the_mend_holds_under_a_retry_too(status):
+    assert "more attempts" in str(failure(status))
+
+
 def test_which_statuses_are_retryable():
     retryable = [status for status in range(400, 600) if failure(status).retryable]
     assert retryable == [408, 409, 429, *range(500, 600)]

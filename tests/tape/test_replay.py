@@ -14,7 +14,14 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.errors import DeadlineError, OverloadedError, ReplayMismatch, TapeError, UsageError
+from msgflux.errors import (
+    DeadlineError,
+    EventLoopError,
+    OverloadedError,
+    ReplayMismatch,
+    TapeError,
+    UsageError,
+)
 from msgflux.http import HTTP, StatusError
 from tests.support.flows import Fault, Forest, outcome_of
 from tests.support.steps import Flaky, Hang
@@ -550,3 +557,12 @@ async def test_resume_does_not_repeat_a_call_of_a_module_outside_the_tree(record
     tape, _ = await record(App(body), "x")
     assert await tape.aresume(App(body)) == "x#1#2#1"
     assert charge.calls == ["x"]
+
+
+@pytest.mark.parametrize("method", ["replay", "resume"])
+async def test_on_a_running_loop_the_async_form_is_named(method, record):
+    pipeline = nn.Timeout(Outside(), 60)
+    tape, output = await record(pipeline, "x")
+    with pytest.raises(EventLoopError, match=f"await tape.a{method}"):
+        getattr(tape, method)(pipeline)
+    assert await getattr(tape, f"a{method}")(pipeline) == output

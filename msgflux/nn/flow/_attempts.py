@@ -13,7 +13,7 @@ import anyio
 from msgflux.errors import UsageError
 from msgflux.nn._arguments import count, number
 from msgflux.nn.flow._base import Flow, Wrapper, call_step
-from msgflux.nn.flow._lambda import as_branches, as_module
+from msgflux.nn.flow._lambda import as_branches, as_step
 from msgflux.nn.flow._tasks import Failures
 from msgflux.runtime._call import annotate
 from msgflux.runtime._events import attempt
@@ -63,7 +63,7 @@ class Retry(Flow, Wrapper):
         on: _Errors = Exception,
         backoff: float = 0.1,
     ) -> None:
-        self.step = as_module(step)
+        self.step = as_step(self, step)
         self.attempts = count("attempts", attempts)
         self.on = _error_classes(on)
         self.backoff = number("backoff", backoff)

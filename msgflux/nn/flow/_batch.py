@@ -15,7 +15,7 @@ from msgflux.autodiff._scope import current_scope, no_grad
 from msgflux.errors import ArgumentError
 from msgflux.nn._arguments import count, number
 from msgflux.nn.flow._base import Shared
-from msgflux.nn.flow._lambda import as_module
+from msgflux.nn.flow._lambda import as_step
 from msgflux.runtime._call import annotate, is_cancellation
 from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._loops import Loop, cancellation, this_loop
@@ -49,6 +49,9 @@ class Batch(Shared):
     The step runs in a fresh context, so each caller's tape has only its own item and result. A
     call that records gradients runs alone, in its own context.
 
+    A replay gives the recorded result and does not run the step, so it does not show a change to
+    the step's code or weights. Only in a gradient tape does a step with weights to train run.
+
     Args:
         step: Takes a list of items, and gives one result for each, in a list or an array. An
             exception among the results is raised to that caller alone. One that the step raises
@@ -62,7 +65,7 @@ class Batch(Shared):
     def __init__(
         self, step: Callable[..., Any], max_size: int = 32, max_wait: float = 0.002
     ) -> None:
-        self.step = as_module(step)
+        self.step = as_step(self, step)
         self.max_size = count("max_size", max_size)
         self.max_wait = number("max_wait", max_wait)
         self._state = self._new_state()
@@ -128,7 +131,7 @@ class Batch(Shared):
         is_list = isinstance(results, Sized) and not isinstance(results, _NO_LISTS)
         length = len(results) if is_list and getattr(results, "shape", None) != () else None
         if length != len(items):
-            found = f"a {type(results).__name__}" if length is None else f"{length} results"
+            found = type(results).__name__ if length is None else f"{length} results"
             raise ArgumentError(
                 f"The batch step {self._describe_step()} got {len(items)} items, but returned "
                 f"{found}. Return a list with one result for each item, in their order."

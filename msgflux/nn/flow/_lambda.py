@@ -82,6 +82,16 @@ def as_module(step: Callable[..., Any]) -> Module:
     return step if isinstance(step, Module) else Lambda(step)
 
 
+def as_step(owner: Module, step: Callable[..., Any]) -> Module:
+    """`as_module`, for a module that takes one step and then options."""
+    if not callable(step):
+        raise UsageError(
+            f"A step is a module or a function, not {type(step).__name__}. The step comes first: "
+            f"{type(owner).__name__}(step, ...)."
+        )
+    return as_module(step)
+
+
 def as_branches(owner: str, branches: Iterable[Any]) -> list[Module]:
     modules = [as_module(branch) for branch in branches]
     if not modules:

@@ -12,7 +12,7 @@ import anyio
 from msgflux.errors import ArgumentError, OverloadedError
 from msgflux.nn._arguments import count, positive
 from msgflux.nn.flow._base import Flow, Shared, call_step
-from msgflux.nn.flow._lambda import as_module
+from msgflux.nn.flow._lambda import as_step
 from msgflux.runtime._call import annotate
 from msgflux.runtime._fork import reset_after_fork
 from msgflux.runtime._intercept import recorded_timing
@@ -94,9 +94,9 @@ class Limit(Flow, Shared):
         per_second: float | None = None,
         max_waiting: int | None = None,
     ) -> None:
+        self.step = as_step(self, step)
         if concurrency is None and per_second is None:
             raise ArgumentError("Limit needs concurrency=, per_second= or both.")
-        self.step = as_module(step)
         self._concurrency = math.inf if concurrency is None else count("concurrency", concurrency)
         self._per_second = math.inf if per_second is None else positive("per_second", per_second)
         self._max_waiting = (

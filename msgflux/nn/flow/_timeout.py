@@ -9,7 +9,7 @@ import anyio
 from msgflux.errors import DeadlineError
 from msgflux.nn._arguments import positive
 from msgflux.nn.flow._base import Wrapper
-from msgflux.nn.flow._lambda import as_module
+from msgflux.nn.flow._lambda import as_step
 from msgflux.runtime._call import annotate
 from msgflux.runtime._intercept import recorded_timing
 
@@ -26,7 +26,7 @@ class Timeout(Wrapper):
     """
 
     def __init__(self, step: Callable[..., Any], seconds: float) -> None:
-        self.step = as_module(step)
+        self.step = as_step(self, step)
         self.seconds = positive("seconds", seconds)
 
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -49,6 +49,6 @@ def refuse_incomplete(entry: Entry, path: str) -> None:
 def refuse_missing(snapshot: Any, what: str) -> None:
     for part in tagged(snapshot, "missing"):
         raise TapeError(
-            f"{what} cannot be replayed: a {part.get('type')} in it was not recorded "
+            f"{what} cannot be replayed: the {part.get('type')} in it was not recorded "
             f"({part.get('reason')}). Use values that a tape can store, and record again."
         )

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from msgflux.errors import TapeError, UsageError
+from msgflux.errors import EventLoopError, TapeError, UsageError
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
 from msgflux.runtime._call import is_cancellation
-from msgflux.runtime._modes import Mode
+from msgflux.runtime._loops import refuse_to_stall
+from msgflux.runtime._modes import SYNC, Mode
 from msgflux.tape._entry import Entry
 from msgflux.tape._replay._inputs import tagged
 from msgflux.tape._replay._places import relative
@@ -56,6 +57,9 @@ async def run(
             output = await call_step(module, mode, tuple(args), dict(kwargs))
     except BaseException as error:
         if player.failure in (None, error) or is_cancellation(error):
+            if mode is SYNC and isinstance(error, EventLoopError):  # whose mend is `acall`
+                method = "resume" if resume else "replay"
+                refuse_to_stall(f"The {method} of {root.name}", f"await tape.a{method}(...)")
             raise
     if player.failure is not None:
         raise player.failure
@@ -109,9 +113,9 @@ def _owner(tape: Tape, root: Entry, module: Module) -> Module:
         if recorded.name in _names(candidate) and _resembles(tape, root, candidate):
             return candidate
     found = list(_names(module))[-1]
-    has = "other submodules" if found == recorded.name else f"been given a {found}"
+    has = "other submodules" if found == recorded.name else f"been given {found}"
     raise TapeError(
-        f"This tape is from another pipeline: it recorded a {recorded.name}, and the replay has "
+        f"This tape is from another pipeline: it recorded {recorded.name}, and the replay has "
         f"{has}. Pass the module that was recorded. If it was only renamed, set its `name`."
     )
 

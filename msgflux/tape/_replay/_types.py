@@ -46,8 +46,8 @@ class Rebuilder(Decoder):
             return super()._unknown(name, fields)
         short = name.partition(":")[2].rpartition(".")[2]
         raise TapeError(
-            f"The tape holds a {name}, but no annotation of the module names that class. "
-            f"Annotate the method that takes or returns it, or pass types=[{short}]."
+            f"The tape holds an instance of {name}, but no annotation of the module names that "
+            f"class. Annotate the method that takes or returns it, or pass types=[{short}]."
         )
 
     def _value(self, data: Any) -> Any:

@@ -7,6 +7,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anyio
 import numpy as np
@@ -210,9 +211,9 @@ async def test_a_batch_that_no_one_waits_for_is_cancelled():
     ("step", "error", "message"),
     [
         (lambda items: items[1:], ArgumentError, "lambda got 2 items, but returned 1 results"),
-        (set, ArgumentError, "returned a set"),
-        (lambda items: "ab", ArgumentError, "returned a str"),
-        (lambda items: np.array(1), ArgumentError, "returned a ndarray"),
+        (set, ArgumentError, "returned set."),
+        (lambda items: "ab", ArgumentError, "returned str."),
+        (lambda items: np.array(1), ArgumentError, "returned ndarray."),
         (fail(KeyError, "all"), KeyError, "all"),
     ],
 )
@@ -314,6 +315,8 @@ async def test_every_flow_module_carries_gradients_both_ways(flow):
         (lambda: nn.Limit(abs, concurrency=0), "concurrency"),
         (lambda: nn.Limit(abs, per_second=0), "per_second"),
         (lambda: nn.Limit(abs, concurrency=1, max_waiting=-1), "max_waiting"),
+        (lambda: nn.Timeout(2, abs), r"not int. The step comes first: Timeout\(step, "),
+        *[(partial(flow, 3), "step comes first") for flow in (nn.Retry, nn.Limit, nn.Batch)],
         (lambda: nn.Limit(abs), "concurrency=, per_second="),
         (lambda: nn.Timeout(abs, -1), "seconds"),
         (lambda: nn.Timeout(abs, float("nan")), "seconds"),
