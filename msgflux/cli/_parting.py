@@ -13,6 +13,7 @@ from msgflux.tape._compare import STAMPS, Difference, in_members, in_text, in_va
 from msgflux.tape._describe import arguments_of, fact, spec_text, text_of
 from msgflux.tape._entry import shorten
 from msgflux.tape._render import children_of
+from msgflux.tape._replay._places import relative
 
 _Pair = tuple[Entry | None, Entry | None]
 
@@ -24,6 +25,7 @@ class Parting(NamedTuple):
     actual: Entry | None
     difference: Difference
     cancelled: bool  # whether it lies within a cancelled call
+    callers: tuple[Entry, Entry] | None  # the recorded and the actual one
 
     def place(self, recorded: Tape, actual: Tape) -> str:
         """Such as `lookup.step (HTTP), item 3, attempt 2`."""
@@ -54,12 +56,17 @@ def find_parting(recorded: Tape, actual: Tape, *, values: bool = True) -> Partin
     return effect
 
 
-def partings(recorded: Sequence[Entry], actual: Sequence[Entry], values: bool) -> Iterator[Parting]:
-    """Every difference, each cause before its effects."""
+def partings(
+    recorded: Sequence[Entry], actual: Sequence[Entry], values: bool, base: str = ""
+) -> Iterator[Parting]:
+    """Every difference, each cause before its effects. `base` is the path where `actual` began."""
     ours, theirs = children_of(recorded), children_of(actual)
-    stack = [(pair, False, False) for pair in reversed(_pairs(ours[None], theirs[None], values))]
+    stack: list[tuple[_Pair, tuple[Entry, Entry] | None, bool, bool]] = [
+        (pair, None, False, False)
+        for pair in reversed(_pairs(ours[None], theirs[None], values, base))
+    ]
     while stack:
-        pair, cancelled, entered = stack.pop()
+        pair, callers, cancelled, entered = stack.pop()
         cancelled = cancelled or any(e is not None and e.status == "cancelled" for e in pair)
         left, right = pair
         found: Difference | None
@@ -69,18 +76,21 @@ def partings(recorded: Sequence[Entry], actual: Sequence[Entry], values: bool) -
             found = in_outcome(left, right, values)
         else:
             found = _in_inputs(left, right, values)
-            stack.append((pair, cancelled, True))
-            inside = _pairs(ours[left.id], theirs[right.id], values)
-            stack += [(child, cancelled, False) for child in reversed(inside)]
+            stack.append((pair, callers, cancelled, True))
+            inside = _pairs(ours[left.id], theirs[right.id], values, base)
+            stack += [(child, (left, right), cancelled, False) for child in reversed(inside)]
         if found is not None:
-            yield Parting(left, right, found, cancelled)
+            yield Parting(left, right, found, cancelled, callers)
 
 
-def _pairs(ours: list[Entry], theirs: list[Entry], values: bool) -> list[_Pair]:
+def _pairs(ours: list[Entry], theirs: list[Entry], values: bool, base: str) -> list[_Pair]:
     """Match siblings by their place, and equal places in order, unless their order was chance."""
     partner: dict[int, Entry] = {}
-    others = _by_place(theirs)
-    for place, group in _by_place(ours).items():
+    # A module shared with another part of the tree may have its path there, which a run that began
+    # at `base` cannot know. It goes by its name, as it does in the replay itself.
+    paths = {entry.path for entry in ours if relative(entry.path, base) is not None}
+    others = _by_place(theirs, paths)
+    for place, group in _by_place(ours, paths).items():
         candidates = others[place]
         if _overlap(group) or _overlap(candidates):
             both = values and all(entry._values for entry in (*group, *candidates))
@@ -107,11 +117,11 @@ def _pairs(ours: list[Entry], theirs: list[Entry], values: bool) -> list[_Pair]:
     return [pair for _, pair in sorted(ranked, key=lambda item: item[0])]
 
 
-def _by_place(entries: list[Entry]) -> dict[tuple[str, ...], list[Entry]]:
+def _by_place(entries: list[Entry], paths: set[str]) -> dict[tuple[str, ...], list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
         stamps = (text_of(entry.attributes[k], 1000) for k in STAMPS if k in entry.attributes)
-        groups[entry.path, *stamps].append(entry)
+        groups[entry.path if entry.path in paths else f"?{entry.name}", *stamps].append(entry)
     return groups
 
 

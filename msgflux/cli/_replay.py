@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 import importlib
+import inspect
 import os
 import re
 import sys
@@ -24,6 +25,7 @@ from msgflux.tape._replay._script import values_of
 
 # Inside a call with one of these, a replay leaves out what did not decide the outcome.
 _SHORTCUTS = {"flow.winner", "flow.failed", "flow.expired", "flow.batch_size"}
+_NAME_A_BUILDER = "Name a function that takes no arguments and builds the pipeline."
 _AS_OPTIONS = {
     r"allow_redacted=True": "--allow-redacted",
     r"\bentry=": "--nth or --entry",
@@ -61,6 +63,7 @@ def replay(
             raise
 
     ours, theirs = root, again.entries[0]
+    merged = [entry for entry in again.entries if "flow.batch_size" in entry.attributes]
     _align(tape, root, again)
     if mismatch is not None:
         say(["The replay left the tape.", f"  {mismatch}"])
@@ -79,6 +82,10 @@ def replay(
         place, (where, recorded, replayed) = parting.place(tape, again), parting.difference
         heading = "On the way, they part" if same else "They part"
         say([f"{heading} at {place}", f"  {where}", *_sides(recorded, replayed, "    ")])
+    if merged:
+        paths = ", ".join(dict.fromkeys(entry.path or "(root)" for entry in merged))
+        say([f"Batch steps answered from the tape, and not run: {paths}"])
+        say(["  A change to their code or weights does not show here."])
     return same
 
 
@@ -123,12 +130,21 @@ def _build(target: str) -> Module:
         try:
             found = found()
         except (Exception, SystemExit) as error:
-            raise ArgumentError(
-                f"Calling {target} with no arguments raised {type(error).__name__}: {error}"
-            ) from None
+            problem = f"Calling {target} with no arguments raised {type(error).__name__}: {error}"
+            mend = f". {_NAME_A_BUILDER}" if _needs_arguments(found) else ""
+            raise ArgumentError(problem + mend) from None
     if not isinstance(found, Module):
-        raise ArgumentError(f"{target} gives a {type(found).__name__}, not an nn.Module.")
+        kind = type(found).__name__
+        raise ArgumentError(f"{target} gives {kind}, not an nn.Module. {_NAME_A_BUILDER}")
     return found
+
+
+def _needs_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False
 
 
 def _align(tape: Tape, root: Entry, again: Tape) -> None:
@@ -142,26 +158,26 @@ def _align(tape: Tape, root: Entry, again: Tape) -> None:
 
 
 def _first_parting(tape: Tape, root: Entry, again: Tape, external: Sequence[str]) -> Parting | None:
-    def may_skip_calls(entry: Entry) -> bool:
-        paths = entry.path, relative(entry.path, root.path) or ""
+    def may_skip_calls(entry: Entry, replayed: Entry) -> bool:
+        paths = replayed.path, relative(replayed.path, root.path) or ""
         return (
             entry._role == "external"
             or not _SHORTCUTS.isdisjoint(entry.attributes)
             or any(fnmatch.fnmatchcase(path, glob) for glob in external for path in paths)
         )
 
-    part, within, by_id = [root], {root.id}, tape._log.by_id
+    part, within = [root], {root.id}
     for entry in tape.entries:
         if entry.parent_id in within:
             within.add(entry.id)
             part.append(entry)
     root.parent_id = None
-    for parting in partings(part, again.entries, True):
+    for parting in partings(part, again.entries, True, root.path):
         ours, theirs = parting.recorded, parting.actual
         if ours is None:
             expected = False
         elif theirs is None:
-            expected = ours.parent_id is not None and may_skip_calls(by_id[ours.parent_id])
+            expected = parting.callers is not None and may_skip_calls(*parting.callers)
         else:
             expected = _fits(ours, theirs, "args", "kwargs", "output")
         if not (parting.cancelled or expected):

@@ -153,8 +153,9 @@ class Tape(ForwardHooks, AlsoAsync):
         """Run the recorded call again, on today's code and weights, and return its output.
 
         External calls are answered from the tape, with their errors and events, and without
-        running their hooks or children. Everything else really runs, so a replay inside a
-        gradient tape is differentiable.
+        running their hooks or children. So is a `Batch`: its step does not run, and a change to
+        that step's code or weights does not show. Everything else really runs, so a replay inside
+        a gradient tape is differentiable. There, a `Batch` with weights to train runs too.
 
         Args:
             module: The module of the tape's one outermost call, or that of `entry`.

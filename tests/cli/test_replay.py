@@ -61,6 +61,24 @@ def unwrap(bill):
     return bill.total
 
 
+class Till(nn.Module):
+    def __init__(self, prices, times=1):
+        self.prices, self.times = prices, times
+
+    def forward(self, item):
+        return [self.prices(item) for _ in range(self.times)][-1]
+
+
+def tills(times=1, step=None):
+    shared = nn.Retry(step or Prices())
+    return nn.Parallel({"a": Till(shared), "b": Till(shared, times)})
+
+
+async def asgi(scope, receive, send): pass
+def nested(): return tills(step=nn.Sequential(len, abs))
+def renested(): return tills(step=nn.Sequential(len, str))
+def twice(): return tills(2, nn.Sequential(len, abs))
+def batches(): return nn.Parallel({"a": nn.Batch(echo), "b": nn.Retry(nn.Batch(echo)), "c": len})
 def halved(): return Shop(tax=2)
 def broken(): return Shop(tax=0)
 def shouting(): return Shop(clean=str.upper)
@@ -184,6 +202,39 @@ def test_what_a_replay_leaves_out_is_no_difference(run, app, name):
     assert "part at" not in out
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "paths"),
+    [("batch", [], "(root)"), ("batches", [], "a, b"), ("batches", ["--entry", "b"], "b")],
+)
+def test_batch_steps_that_did_not_run_are_named(run, app, name, options, paths):
+    record(getattr(app, name)(), "tea")
+    status, out, _ = run("replay", "run", f"shop_app:{name}", *options)
+    assert status == 0
+    assert out.splitlines()[1] == f"Batch steps answered from the tape, and not run: {paths}"
+
+
+def test_a_batch_step_that_ran_is_not_named(run, app):
+    with mf.Tape(grad=True):  # so the call runs alone, and its step is on the tape
+        record(app.batch(), "tea")
+    assert "Batch" not in run("replay", "run", "shop_app:batch").out
+
+
+@pytest.mark.parametrize("args", ["tills", "nested", "nested --external prices"])
+def test_a_shared_module_under_its_other_path_is_no_difference(run, app, args):
+    record(getattr(app, args.split()[0])(), "tea")
+    assert not mf.Tape.load("run").find("b.*")
+    result = run("replay", "--entry", "b", "run", *f"shop_app:{args}".split())
+    assert result == (0, "The outcome is the recorded one: it returned 3\n", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("renested", "b.prices.1 (str)"), ("twice", "b.prices (Retry)")]
+)
+def test_a_real_difference_in_a_shared_module_is_found(run, app, name, place):
+    record(app.nested(), "tea")
+    assert f"part at {place}" in run("replay", "run", f"shop_app:{name}", "--entry", "b").out
+
+
 def test_one_entry(run, app):
     record(app.shop, "tea", "milk")
     status, out, _ = run("replay", "run", "shop_app:broken", "--entry", "prices", "--nth", "2")
@@ -231,9 +282,11 @@ def test_a_class_can_be_named(run, app):
         ("shop_app.py:shop", "Leave out the .py: shop_app:shop"),
         ("absent:shop", "No module named 'absent'"),
         ("shop_app:absent", "has no attribute 'absent'"),
-        ("shop_app:reached", "gives a list, not an nn.Module"),
+        ("shop_app:reached", "gives list, not an nn.Module. Name a function that"),
+        ("shop_app:Till", "'prices'. Name a function that takes no arguments and builds"),
+        ("shop_app:asgi", "Name a function that"),
         ("shop_app:unwrap", "with no arguments"),
-        ("shop_app:leaving", "raised SystemExit"),
+        ("shop_app:leaving", "raised SystemExit: 0\n"),
         ("shop_app:race", "from another pipeline"),
         ("shop_app:shop --entry till", "No call is at 'till'. The paths include '', 'prices'"),
         ("shop_app:shop --entry tax", "--nth, from 1 to 2"),

@@ -14,7 +14,7 @@ from msgflux.autodiff._scope import current_scope as gradient_scope
 from msgflux.errors import MsgfluxError, ReplayMismatch, TapeError
 from msgflux.nn._module import Module
 from msgflux.nn._paths import path_of
-from msgflux.runtime._call import Call, join_path
+from msgflux.runtime._call import Call, annotate, join_path
 from msgflux.runtime._context import ExecutionContext, ForwardHooks
 from msgflux.runtime._events import aemit, emit, is_listening
 from msgflux.runtime._intercept import Answer
@@ -240,6 +240,8 @@ class Player:
 
     async def _answer(self, entry: Entry, mode: Mode) -> Any:
         await mode.checkpoint()
+        if "flow.batch_size" in entry.attributes:  # so a tape of this run shows why no step ran
+            annotate(**{"flow.batch_size": entry.attributes["flow.batch_size"]})
         await self._repeat_events(entry, mode)
         values = values_of(entry)
         if entry.status == "ok":
