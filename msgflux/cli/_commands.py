@@ -10,11 +10,12 @@ import click
 
 from msgflux.cli._console import note, say
 from msgflux.cli._files import load, reason, tape_files, write
+from msgflux.cli._listing import listing
 from msgflux.cli._parting import find_parting
 from msgflux.cli._show import lines
 from msgflux.cli._stats import Statistics
 from msgflux.cli._trace import chrome_trace
-from msgflux.errors import MsgfluxError, TapeError
+from msgflux.errors import ArgumentError, MsgfluxError, TapeError
 from msgflux.tape._html import page
 from msgflux.tape._render import columns, padded, printable
 
@@ -43,12 +44,18 @@ def commands() -> None:
 
 
 @commands.command()
-@click.argument("tape", type=_file)
+@click.argument("path", metavar="TAPE|FOLDER", type=_file)
 @click.option("-a", "--all", "unfold", is_flag=True, help="Unfold runs of more than 20 calls.")
 @click.option("-d", "--details", is_flag=True, help="Add values, and each error's frames.")
-def show(tape: str, unfold: bool, details: bool) -> None:
-    """Print the tree of calls."""
-    say(lines(load(tape), unfold=unfold, details=details))
+@click.option("--where", multiple=True, metavar="KEY=VALUE", help="List tapes with this metadata.")
+def show(path: str, unfold: bool, details: bool, where: tuple[str, ...]) -> None:
+    """Print a tape's tree of calls, or list a folder's tapes."""
+    if not (where or os.path.isdir(path)):
+        say(lines(load(path), unfold=unfold, details=details))
+    elif unfold or details:
+        raise ArgumentError("--all and --details are for one tape's tree. Name its file alone.")
+    else:
+        say(listing(path, where))
 
 
 @commands.command()

@@ -23,7 +23,7 @@ def reason(error: Exception) -> str:
 
 def load(path: str) -> Tape:
     if os.path.isdir(path):
-        raise ArgumentError(f"{path} is a folder. Name one tape in it, or use `msgflux stats`.")
+        raise ArgumentError(f"{path} is a folder. Name one tape in it, which `msgflux show` lists.")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         tape = Tape.load(path)

@@ -8,17 +8,17 @@ from msgflux.tape._render import columns, printable, tree
 
 
 def lines(tape: Tape, *, unfold: bool, details: bool) -> Iterator[str]:
-    for text, entry, margin in tree(tape, unfold=unfold):
+    for text, entry, margin, error in tree(tape, unfold=unfold):
         yield text
         if details and entry is not None:
-            yield from (margin + detail for detail in _details(entry))
+            yield from (margin + detail for detail in _details(entry, error))
 
 
-def _details(entry: Entry) -> Iterator[str]:
+def _details(entry: Entry, error: str) -> Iterator[str]:
     for name, snapshot in values_of(entry):
         yield from _hanging(f"{name} = ", describe(snapshot, 500))
     if entry.error is not None:
-        yield from _hanging("raised ", str(entry.error))
+        yield from _hanging("raised ", error)
         yield from (f"  at {frame}" for frame in entry.error.frames)
 
 

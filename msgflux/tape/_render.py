@@ -68,6 +68,7 @@ class Line(NamedTuple):
     text: str
     entry: Entry | None = None
     margin: str = ""  # what continues the branches on a line beneath this one
+    error: str = ""  # with its message only if it began in this call
 
 
 def render(tape: Tape) -> str:
@@ -81,18 +82,18 @@ def tree(tape: Tape, *, unfold: bool = False) -> Iterator[Line]:
     yield Line(_heading(tape, redactor))
     lines = list(_branches(tape.entries, unfold, scrub))
     width = min(max((columns(line.text) for line in lines if line.entry), default=0), _WIDEST)
-    for text, entry, margin in lines:
+    for text, entry, margin, error in lines:
         if entry is not None:
             time = "" if entry.status == "running" else duration(entry.duration_ns)
-            text = "  ".join([padded(text, width), f"{time:>8}", *_remarks(entry, redactor)])
-        yield Line(text.rstrip(), entry, margin)
+            text = "  ".join([padded(text, width), f"{time:>8}", *_remarks(entry, error, redactor)])
+        yield Line(text.rstrip(), entry, margin, error)
 
 
 def _heading(tape: Tape, redactor: Redactor) -> str:
     parts = [f"Tape of {counted(len(tape.entries), 'call')}"]
     if tape.dropped:
         parts.append(f"({tape.dropped:,} more dropped)")
-    return "  ".join([*parts, *_facts(tape.metadata.items(), redactor)])
+    return "  ".join([*parts, *facts(tape.metadata.items(), redactor)])
 
 
 def _branches(
@@ -109,8 +110,10 @@ def _branches(
             yield Line(f"{prefix}… {item:,} more")
             continue
         margin = below + ("│   " if children[item.id] else "    ")
-        yield Line(prefix + printable(_signature(item, parent, scrub)), item, margin)
-        for index, child in enumerate(reversed(_shown(children[item.id], unfold))):
+        inside = _shown(children[item.id], unfold)
+        text = prefix + printable(_signature(item, parent, scrub))
+        yield Line(text, item, margin, _error(item, inside))
+        for index, child in enumerate(reversed(inside)):
             branch, trunk = ("├─ ", "│  ") if index else ("└─ ", "   ")
             stack.append((child, item, below + branch, below + trunk))
 
@@ -121,6 +124,13 @@ def _shown(entries: list[Entry], unfold: bool) -> list[Entry | int]:
     failures = [entry for entry in entries[_SIBLINGS:] if entry.status == "error"][:_SIBLINGS]
     hidden = len(entries) - _SIBLINGS - len(failures)
     return [*entries[:_SIBLINGS], *failures, *([hidden] if hidden else [])]
+
+
+def _error(entry: Entry, inside: list[Entry | int]) -> str:
+    if entry.error is None:
+        return ""
+    below = (child.error[:2] for child in inside if isinstance(child, Entry) and child.error)
+    return entry.error.type if entry.error[:2] in below else str(entry.error)
 
 
 def _signature(entry: Entry, parent: Entry | None, scrub: Callable[[str], str]) -> str:
@@ -142,7 +152,7 @@ def _signature(entry: Entry, parent: Entry | None, scrub: Callable[[str], str]) 
     return f"{text} → {outputs if len(entry.outputs) == 1 else f'({outputs})'}"
 
 
-def _remarks(entry: Entry, redactor: Redactor) -> Iterator[str]:
+def _remarks(entry: Entry, error: str, redactor: Redactor) -> Iterator[str]:
     if entry.grad_norm is not None:
         yield f"grad {entry.grad_norm:.3g}"
     attributes = (
@@ -150,17 +160,20 @@ def _remarks(entry: Entry, redactor: Redactor) -> Iterator[str]:
         for key, value in entry.attributes.items()
         if key in _SHORT or not (key.startswith(_QUIET) or (key in _COUNTS and value == 1))
     )
-    yield from _facts(attributes, redactor)
+    yield from facts(attributes, redactor)
     if entry.error is not None:
-        yield f"✗ {printable(shorten(str(entry.error), 120))}"
+        yield f"✗ {printable(shorten(error, 120))}"
     elif entry.status != "ok":
         yield entry.status
 
 
-def _facts(items: Iterable[tuple[object, object]], redactor: Redactor) -> Iterator[str]:
+def facts(items: Iterable[tuple[object, object]], redactor: Redactor) -> Iterator[str]:
     for key, value in items:
-        try:
-            text = shorten(str(value), 60)
-        except ValueError:  # it is, or holds, an integer too long for `str`
-            text = fact(value, 60)
-        yield printable(f"{redactor._scrub(str(key))}={text}")
+        yield printable(f"{redactor._scrub(str(key))}={shorten(as_text(value), 60)}")
+
+
+def as_text(value: object) -> str:
+    try:
+        return str(value)
+    except ValueError:  # it is, or holds, an integer too long for `str`
+        return fact(value, 60)

@@ -42,6 +42,44 @@ def test_details_are_values_and_frames_of_bounded_length(run):
     assert len(out) < 2000
 
 
+def test_details_give_a_message_once(run):
+    with mf.Tape() as tape, suppress(ZeroDivisionError):
+        nn.Sequential(lambda: 1 / 0)()
+    tape.save("a.jsonl")
+    raised = [line for line in run("show", "-d", "a.jsonl").out.splitlines() if "raised" in line]
+    assert [line.partition("raised ")[2] for line in raised] == [
+        "ZeroDivisionError",
+        "ZeroDivisionError: division by zero",
+    ]
+
+
+def test_show_lists_a_folder_oldest_first(run, write):
+    write("t/a.jsonl", (None, "", 9, 2000), (0, "x", 9, 1, {"status": "error"}))
+    write("t/b.jsonl", (None, "load", 0, 1000), (None, "pay", 2000, 1000, {"status": "error"}))
+    write("t/in/c.jsonl", (None, "\x1b", 5, 0, {"status": "running"}))
+    write("t/d.jsonl")
+    Path("t/bad.jsonl").write_text("nonsense")
+    status, out, err = run("show", "t")
+    assert (status, err.count("\n"), "bad.jsonl" in err) == (0, 1, True)
+    assert out.splitlines() == [
+        "t/d.jsonl     empty           -  -",
+        "t/b.jsonl     error        3 µs  load +1",
+        "t/in/c.jsonl  running         -  \\x1b",
+        "t/a.jsonl     ok           2 µs  Root",
+    ]
+
+
+def test_where_picks_tapes_by_their_metadata(run):
+    for name, user in (("a", 1), ("b", 1), ("c", 12)):
+        with mf.ExecutionContext(metadata={"user": user, "q": f"x={name}"}), mf.Tape() as tape:
+            nn.Lambda(abs)(1)
+        tape.save(f"{name}.jsonl.gz")
+    lines = run("show", ".", "--where", "user=1").out.splitlines()
+    assert [line.split()[0] for line in lines] == ["./a.jsonl.gz", "./b.jsonl.gz"]
+    [line] = run("show", ".", "--where", "user=1", "--where", "q=x=b").out.splitlines()
+    assert line.endswith("abs  user=1  q=x=b")
+
+
 def test_self_time_counts_overlapping_children_once(run, write):
     spans = [(100, 300), (200, 300), (250, 10), (900, 500)]  # the last outlives its parent
     write("a.jsonl", ROOT, *((0, "child", *span) for span in spans))
@@ -113,7 +151,11 @@ def test_output_never_replaces_a_tape(run, write, command):
     ("args", "cause"),
     [
         ("show absent", "absent: No such file"),
-        ("show empty", "is a folder"),
+        ("view empty", "is a folder"),
+        ("show empty", "no readable"),
+        ("show . --where user=1", "tape with user=1 in ."),
+        ("show . --where r1", "takes KEY=VALUE"),
+        ("show . --details", "for one tape"),
         ("show junk", "no msgflux tape"),
         ("stats empty", "no readable"),
         ("stats a.jsonl absent", "absent: No such file"),

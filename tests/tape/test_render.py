@@ -1,4 +1,5 @@
 import pydantic
+import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
@@ -59,3 +60,25 @@ def test_only_a_type_is_shortened_to_none():
 def test_a_call_that_has_not_ended_says_so_in_place_of_a_time():
     with mf.Tape() as tape, mf.traced("open"):
         assert str(tape).splitlines()[1].split() == ["open()", "running"]
+
+
+def test_a_message_is_shown_only_where_its_error_began():
+    def fail():
+        raise ValueError("inner")
+
+    def reword():
+        try:
+            nn.Retry(fail, attempts=2, backoff=0)()
+        except ValueError as error:
+            raise ValueError("outer") from error
+
+    with mf.Tape() as tape, pytest.raises(ValueError, match="outer"):
+        nn.Sequential(reword)()
+    assert [line.partition("✗ ")[2] for line in str(tape).splitlines()[1:]] == [
+        "ValueError",
+        "ValueError: outer",
+        "ValueError",
+        "ValueError: inner",
+        "ValueError: inner",
+    ]
+    assert tape.entries[0].error.message == "outer"

@@ -290,7 +290,7 @@ def test_the_printed_tree():
         model(np.ones((3, 2), np.float32))
     assert without_times(tape).splitlines() == [
         "Tape of 4 calls",
-        "Sequential(float32[3, 2])  T  ✗ KeyError: 'no'",
+        "Sequential(float32[3, 2])  T  ✗ KeyError",
         "├─ 0: Sequential(float32[3, 2]) → float32[3, 1]  T",
         "│  └─ 0: Linear(float32[3, 2]) → float32[3, 1]  T",
         "└─ 1: check(float32[3, 1])  T  cache=miss\\n  ✗ KeyError: 'no'",
