@@ -262,3 +262,22 @@ def test_tapes_in_a_notebook_leave_each_other_and_the_page_alone(tab):
     assert second.locator(".row").first.is_visible()
     assert tab.text_content("#calls") == "host"
     assert tab.evaluate("getComputedStyle(document.body).display") == "block"
+
+
+@slow
+def test_a_long_key_breaks_only_after_its_dots(view):
+    with mf.Tape() as tape, mf.traced("get"):
+        mf.annotate(**{"http.response.status_code": 200})
+    page = view(tape)
+    page.set_viewport_size({"width": 900, "height": 600})
+    page.locator(".row").click()
+    tops = page.locator("dt", has_text="http.response.status_code").evaluate("""(key) =>
+        [...key.childNodes].flatMap((node) => [...node.textContent].map((_, index) => {
+          const range = new Range();
+          range.setStart(node, index);
+          range.setEnd(node, index + 1);
+          return range.getBoundingClientRect().top;
+        }))""")
+    breaks = {index for index in range(1, len(tops)) if tops[index] != tops[index - 1]}
+    assert breaks
+    assert breaks <= {len("http."), len("http.response.")}

@@ -158,7 +158,7 @@ function drawAxis() {
 
 function table(pairs = []) {
   const cells = pairs.filter(([, value]) => value !== undefined).flatMap(([key, value]) => [
-    element("dt", "", key),
+    element("dt", "", ...key.split(/(?<=\.)/).flatMap((part) => [part, element("wbr")])),
     element("dd", "", value),
   ]);
   return cells.length ? element("dl", "", ...cells) : null;
