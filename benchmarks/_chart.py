@@ -1,5 +1,6 @@
 """Draw every ratio that has a target."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,27 +15,27 @@ WIDEST = 2.0  # a longer bar is cut off, and keeps its figure
 
 
 def draw(results: Mapping[str, Sequence[Row]], path: Path) -> None:
-    """Save a bar for each row, with a gap between benchmarks."""
-    places: list[float] = []
-    rows: list[Row] = []
-    for group, some in enumerate(filter(None, results.values())):
+    """Save a bar for each row, with a gap between benchmarks. Labels go above, to fit a phone."""
+    bars: list[tuple[float, str, Row]] = []
+    place = 0.0
+    for some in filter(None, results.values()):
         for row in some:
             if row.target is not None:
-                places.append(len(rows) + group / 2)
-                rows.append(row)
+                label = textwrap.fill(f"{row.work} / {row.peer}".replace("`", ""), 62)
+                place += 1 + label.count("\n") * 0.45
+                bars.append((place, label, row))
+        place += 0.5
 
-    figure = Figure((10, 1.3 + 0.25 * max(places, default=1)), layout="constrained")
+    figure = Figure((4.6, 1.3 + 0.34 * place), layout="constrained")
     axes = figure.subplots()
-    for place, row in zip(places, rows, strict=True):
-        axes.barh(place, min(row.ratio, WIDEST), 0.7, color=MISSED if row.missed else MET)
-        axes.vlines(row.target, place - 0.45, place + 0.45, "black")
+    axes.set(xlim=(0, WIDEST), ylim=(place + 0.1, 0), yticks=[])
+    for place, label, row in bars:
+        axes.text(0.02, place - 0.22, label, va="bottom", size=9, in_layout=False)
+        axes.barh(place, min(row.ratio, WIDEST), 0.3, color=MISSED if row.missed else MET)
+        axes.vlines(row.target, place - 0.22, place + 0.22, "black")
         axes.text(WIDEST + 0.03, place, f"{row.ratio:.2f}", va="center", size=9)
-    labels = [f"{row.work} / {row.peer}".replace("`", "") for row in rows]
-    axes.set_yticks(places, labels, size=9)
-    axes.set(xlim=(0, WIDEST), ylim=(max(places, default=0) + 0.8, -0.8))
     axes.set_xlabel("our cost over the peer's (lower is better)")
-    axes.axvline(1, color="grey", linestyle=":", zorder=0)
-    axes.tick_params(left=False)
+    axes.axvline(1, color="lightgrey", linestyle=":", zorder=0)
     axes.spines[["top", "right"]].set_visible(False)
     target = Line2D([], [], color="black", marker="|", markersize=12, linestyle="")
     keys = [Patch(color=MET), Patch(color=MISSED), target]
