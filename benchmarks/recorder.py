@@ -32,7 +32,7 @@ from benchmarks import Row
 from msgflux.observe import FlightRecorder, find_tapes
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ROUNDS, CLIENTS, EACH = 72, 32, 2
+ROUNDS, CLIENTS, EACH = 216, 32, 2
 ACCOUNTS = """
 import sys, accounts
 with accounts.account_server() as url:

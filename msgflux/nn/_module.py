@@ -22,7 +22,7 @@ from msgflux.nn._parameter import Parameter
 from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
 from msgflux.nn._tree import CONTAINERS, Survey, draw, walk
-from msgflux.runtime._call import join_path
+from msgflux.runtime._call import StandIn, call_cell, join_path
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._errands import run_on_loop
 from msgflux.runtime._handle import RemovableHandle
@@ -135,6 +135,8 @@ class Module:
         async def acall(self, /, *args, **kwargs):
             """Run `aforward`, or else `forward`, with the hooks and observers."""
             if self._forward_hooks or current_scope.get().observers or process.observers:
+                if isinstance(above := call_cell.get(), StandIn):
+                    return await above.acall(self, args, kwargs, None)
                 return await invoke(self, args, kwargs, ASYNC)
             if self._prefers_aforward:
                 return await self.aforward(*args, **kwargs)

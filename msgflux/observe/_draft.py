@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 
+from msgflux.nn._paths import PathIndex
 from msgflux.observe._disclosure import Disclosure
-from msgflux.runtime._call import Call
+from msgflux.runtime._call import Call, StandIn
+from msgflux.runtime._context import ForwardHooks, Scope
 from msgflux.tape._spec import Spec, argument_names, input_specs, output_specs
 from msgflux.tape._tape import Tape
 
-_MOST = 128  # calls that may wait; until they are entered, their values stay alive
+MOST = 128  # calls that may wait; until they are entered, their values stay alive
 
 
 class Draft:
@@ -21,19 +22,27 @@ class Draft:
     Attributes:
         root: The id of the outermost call.
         eager: Whether each call is entered as it comes. Once there is a tape, it is.
+        waiting: The calls that are not yet entered, in the order in which they began.
+        scope: While calls may be taken as notes, that in which the outermost one began.
+        everywhere: With notes, the observers that the process had then.
+        observers: With notes, those of the outermost call.
+        index: With notes, the paths in its module's tree as they were then.
     """
 
-    __slots__ = ("_calls", "_lock", "_show", "_specs", "_tape", "closed", "eager", "root")
+    everywhere: tuple[ForwardHooks, ...]
+    observers: tuple[ForwardHooks, ...]
+    index: PathIndex
 
     def __init__(self, root: int, show: Disclosure) -> None:
         self.root = root
         self.closed = False
         self.eager = show.values
+        self.scope: Scope | None = None
         self._show = show
-        self._calls: deque[Call] = deque()
+        self.waiting: list[Call | StandIn] = []
         self._specs: dict[tuple[int, str], tuple[Spec, ...]] = {}
         self._tape: Tape | None = None
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     def begin(self, call: Call) -> None:
         for value in (*call.args, *call.kwargs.values()) if call.kwargs else call.args:
@@ -41,8 +50,8 @@ class Draft:
                 names = argument_names(call.module)
                 self._specs[call.id, "inputs"] = input_specs(names, call.args, call.kwargs)
                 break
-        self._calls.append(call)
-        if self.eager or len(self._calls) >= _MOST:
+        self.waiting.append(call)
+        if self.eager or len(self.waiting) >= MOST:
             self.tape()
 
     def end(self, call: Call) -> None:
@@ -54,14 +63,16 @@ class Draft:
 
     def tape(self) -> Tape:
         """The tape, brought up to date."""
-        with self._lock:
-            self.eager = True  # first, so that a call which ends meanwhile is seen by one of us
+        with self.lock:
+            # First, so that a call which ends meanwhile is seen by one of us.
+            self.eager, self.scope = True, None
             if self._tape is None:
                 self._tape = Tape(values=self._show.values, redact=self._show.redactor)
                 self._tape._log.messages = self._show.messages
             log = self._tape._log
-            while self._calls:
-                call = self._calls.popleft()
+            while self.waiting:
+                call = self.waiting.pop(0)
+                call = call[0] if isinstance(call, StandIn) else call
                 log.begin(call)
                 if call.status != "running":
                     log.end(call)
@@ -73,7 +84,7 @@ class Draft:
 
     def close(self) -> None:
         """Let go of everything, since work that outlives the request still leads here."""
-        with self._lock:
+        with self.lock:
             self.closed = True
-            self._tape = None
-            self._calls.clear()
+            self._tape = self.scope = None
+            self.waiting.clear()

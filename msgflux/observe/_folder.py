@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from msgflux.errors import ArgumentError, TapeError, UsageError
-from msgflux.runtime._files import atomic_write
+from msgflux.runtime._files import atomic_create
 from msgflux.tape._tape import Tape
 from msgflux.tape._write import lines
 
@@ -46,13 +46,14 @@ class Folder:
         size = _on_disk(len(data))
         if size > self._max_bytes:
             raise TapeError(f"it takes {size:,} bytes, which is more than max_bytes")
-        os.makedirs(self.path, exist_ok=True)
+        if not os.path.isdir(self.path):
+            os.makedirs(self.path, exist_ok=True)
         self._allowance -= size
         if self._allowance < 0:
             self._trim(self._max_bytes * _FILL - size)
             self._allowance = self._max_bytes * _STRIDE
         name = f"{_stamp(tape.entries[0].start_ns)}-{tape.id}.jsonl.gz"
-        with atomic_write(os.path.join(self.path, name)) as file:
+        with atomic_create(os.path.join(self.path, name)) as file:
             file.write(data)
 
     def _trim(self, room: float) -> None:

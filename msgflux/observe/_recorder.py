@@ -12,6 +12,7 @@ from msgflux.nn._arguments import count, number
 from msgflux.observe._disclosure import Disclosure
 from msgflux.observe._draft import Draft
 from msgflux.observe._folder import BLOCK, Folder
+from msgflux.observe._notes import SIZED, take_notes
 from msgflux.observe._writer import Writer
 from msgflux.runtime._call import Call
 from msgflux.runtime._callables import is_async
@@ -19,8 +20,6 @@ from msgflux.runtime._context import ForwardHooks
 from msgflux.runtime._fork import reset_after_fork
 from msgflux.tape._redact import Redactor
 from msgflux.tape._tape import Tape
-
-_SIZED = (list, tuple)
 
 
 class _Dice(random.Random):
@@ -102,6 +101,9 @@ class FlightRecorder(ForwardHooks):
                 return
             draft = Draft(call.id, self._show)
             call._inherited = {**call._inherited, self: draft}
+            alone = call.parent is None and len(call._observers) == 1
+            if alone and not draft.eager and getattr(call.module, "_prefers_aforward", False):
+                take_notes(draft, call)
         draft.begin(call)
 
     def on_forward_end(self, call: Call) -> None:
@@ -109,7 +111,7 @@ class FlightRecorder(ForwardHooks):
         draft = call._inherited.get(self)
         if draft is None:
             return
-        if (draft.eager or type(call.output) in _SIZED) and not draft.closed:
+        if (draft.eager or type(call.output) in SIZED) and not draft.closed:
             draft.end(call)
         if call.id == draft.root:
             try:

@@ -21,8 +21,31 @@ _NOTHING: Mapping[Any, Any] = {}
 
 next_call_id = itertools.count(1).__next__
 
+
+class StandIn:
+    """Takes the place of a call's cell, and makes the `Call` only if the cell is read."""
+
+    __slots__ = ("attributes", "status")
+
+    attributes: dict[str, Any]
+    status: Status
+
+    def __getitem__(self, index: int) -> Call:
+        raise NotImplementedError
+
+    async def acall(
+        self,
+        module: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        stamp: Mapping[str, Any] | None,
+    ) -> Any:
+        """Make an observed call inside this one."""
+        raise NotImplementedError
+
+
 # The current call sits in a cell, so that it can be swapped in every copy of its context at once.
-call_cell: ContextVar[Sequence[Call | None]] = ContextVar("msgflux.call", default=(None,))
+call_cell: ContextVar[Sequence[Call | None] | StandIn] = ContextVar("msgflux.call", default=(None,))
 
 
 def current_call() -> Call | None:
@@ -271,14 +294,16 @@ class traced:
 
 def annotate(**attributes: Any) -> None:
     """Add attributes to the current call. With no one watching, this does nothing."""
-    call = current_call()
+    cell = call_cell.get()
+    call = cell if isinstance(cell, StandIn) else cell[0]
     if call is not None and call.status == "running":
         call.attributes.update(attributes)
 
 
 def trace_headers() -> dict[str, str]:
     """What the current call's observers want sent along with a request to another process."""
-    call, headers = current_call(), dict[str, str]()
-    if call is not None:
+    headers: dict[str, str] = {}
+    cell = call_cell.get()
+    if not isinstance(cell, StandIn) and (call := cell[0]) is not None:
         call._tell("_propagate", headers)
     return headers

@@ -16,16 +16,24 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     that is killed leaves a hidden `.tmp` file beside the target.
     """
     target = os.path.realpath(path)
+    with atomic_create(target, _permissions(target), os.fspath(path)) as file:
+        yield file
+    with suppress(OSError):  # not every system can sync a folder
+        _sync(os.path.dirname(target), os.O_RDONLY)
+
+
+@contextmanager
+def atomic_create(target: str, mode: int | None = None, shown: str = "") -> Iterator[BinaryIO]:
+    """`atomic_write`, for a new name. After a power cut the file may be absent, but not torn."""
     folder, name = os.path.split(target)
     # The name is cut so that the longest one allowed still leaves room for the rest.
     temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}.tmp")
-    mode = _permissions(target)
 
     def create(name: str, flags: int) -> int:
         try:
             return os.open(name, flags, 0o666 if mode is None else mode)
         except OSError as error:  # the caller has never heard of the temporary name
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+            raise OSError(error.errno, error.strerror, shown or target) from None
 
     try:
         with open(temporary, "xb", opener=create) as file:
@@ -40,8 +48,6 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(temporary)
         raise
-    with suppress(OSError):  # not every system can sync a folder
-        _sync(folder, os.O_RDONLY)
 
 
 def _permissions(target: str) -> int | None:

@@ -24,5 +24,7 @@ class Interceptor(Protocol):
 
 def recorded_timing() -> Mapping[str, Any] | None:
     """In a replay, what timing decided in the current call. The call then waits for nothing."""
-    interceptor, call = current_scope.get().interceptor or process.interceptor, current_call()
-    return None if interceptor is None or call is None else interceptor.timing(call)
+    interceptor = current_scope.get().interceptor or process.interceptor
+    if interceptor is None or (call := current_call()) is None:
+        return None
+    return interceptor.timing(call)

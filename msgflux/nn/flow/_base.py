@@ -5,6 +5,7 @@ from typing import Any
 
 from msgflux.nn._invoke import invoke
 from msgflux.nn._module import Module
+from msgflux.runtime._call import StandIn, call_cell
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
 
@@ -31,6 +32,8 @@ def call_step(
 ) -> Awaitable[Any]:
     """Call a child. `stamp` tells observers which branch, item or attempt this is."""
     if stamp is not None and (current_scope.get().observers or process.observers):
+        if mode is ASYNC and isinstance(above := call_cell.get(), StandIn):
+            return above.acall(step, args, kwargs, stamp)
         return invoke(step, args, kwargs, mode, stamp)
     return _call_now(step, args, kwargs) if mode is SYNC else step.acall(*args, **kwargs)
 

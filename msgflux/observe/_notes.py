@@ -1,0 +1,126 @@
+"""Async calls that the flight recorder alone watches, noted at half the cost of a `Call`.
+
+Nearly all of them are thrown away unread. The `Call` of one is made when something asks for it: a
+tape that is to be stored, or code inside it that takes the usual road.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from time import perf_counter_ns
+from typing import Any
+
+from msgflux.nn._invoke import invoke
+from msgflux.nn._module import Module
+from msgflux.nn._paths import PathIndex, index_of, path_of
+from msgflux.observe._draft import MOST, Draft
+from msgflux.runtime._call import Call, StandIn, call_cell
+from msgflux.runtime._context import Scope, current_scope, process
+from msgflux.runtime._modes import ASYNC
+
+SIZED = (list, tuple)  # the outputs whose specs may change after the call
+
+
+def take_notes(draft: Draft, call: Call) -> None:
+    """From here to the end of this outermost call, unless a replay must see the calls inside."""
+    scope = current_scope.get()
+    if scope.interceptor is None and process.interceptor is None:
+        draft.scope, draft.everywhere = scope, process.observers
+        draft.observers, draft.index = call._observers, index_of(call.module)
+        note = Note()
+        note.draft, note.cell = draft, call._cell
+        note.status, note.attributes = "running", call.attributes
+        call_cell.set(note)
+
+
+class Note(StandIn):
+    """One call. It has no `__init__`, since filling it in where it is made costs less."""
+
+    __slots__ = ("above", "args", "cell", "draft", "end", "kwargs", "module", "output", "start")
+
+    above: Note
+    args: tuple[Any, ...]
+    cell: list[Call] | None
+    draft: Draft
+    end: int
+    kwargs: dict[str, Any]
+    module: Module
+    output: Any
+    start: int
+
+    async def acall(
+        self,
+        module: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        stamp: Mapping[str, Any] | None,
+    ) -> Any:
+        draft = self.draft
+        usual = (
+            module._forward_hooks
+            or draft.scope is not current_scope.get()
+            or draft.everywhere is not process.observers
+            or len(draft.waiting) >= MOST
+        )
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if type(value) is list:  # whose length must be taken now
+                usual = True
+        if usual:
+            return await invoke(module, args, kwargs, ASYNC, stamp)
+        note = Note()
+        note.draft, note.above, note.cell = draft, self, None
+        note.module, note.args, note.kwargs = module, args, kwargs
+        note.status, note.attributes = "running", {**stamp} if stamp else {}
+        note.start = perf_counter_ns()
+        draft.waiting.append(note)
+        try:
+            call_cell.set(note)
+            if module._prefers_aforward:
+                output = await module.aforward(*args, **kwargs)
+            else:
+                output = await module._forward_async(args, kwargs)
+        except BaseException as error:
+            note._finish(error)
+            raise
+        else:
+            # In this order, so that a `Call` made meanwhile is finished by one of us.
+            note.output, note.end, note.status = output, perf_counter_ns(), "ok"
+            if note.cell is not None or type(output) in SIZED:
+                note._finish(None)
+            return output
+        finally:
+            if call_cell.get() is note:  # or it is being closed from another context
+                call_cell.set(self)
+
+    def __getitem__(self, index: int) -> Call:
+        with self.draft.lock:
+            if self.cell is None:
+                self.cell = [call := self._call()]
+                if self.status == "ok":
+                    call.output, call.duration_ns = self.output, self.end - self.start
+                    call.status = "ok"
+                with suppress(ValueError):  # the cell will not keep a call that fails
+                    self.draft.waiting[self.draft.waiting.index(self)] = call
+            return self.cell[index]
+
+    def _call(self) -> Call:
+        draft, module, parent = self.draft, self.module, self.above[0]
+        # After an assignment, the tree may no longer be the one in which the call was made.
+        changed = draft.index.assignments != PathIndex.assignments
+        route = draft.index.routes.get(id(module)) if changed else None
+        path = route.path if route else path_of(module, parent._root, parent.module, parent.path)
+        scope, kwargs = Scope((), parent.metadata), {**self.kwargs}
+        call = Call(scope, parent, module, parent._root, module.name, path, self.args, kwargs)
+        call.start_ns = call._epoch + self.start
+        call.attributes, call._observers = self.attributes, draft.observers
+        return call
+
+    def _finish(self, error: BaseException | None) -> None:
+        """End its `Call`, as if that had been the current one all along."""
+        call = self[0]
+        assert self.cell is not None
+        call._cell, call._token = self.cell, call_cell.set(self.cell)
+        call.output = self.output if error is None else None
+        call._end(error)
+        self.status = call.status

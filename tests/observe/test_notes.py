@@ -1,0 +1,198 @@
+"""With the flight recorder alone, async calls take a shorter road to the same tape."""
+
+import threading
+import weakref
+from collections import Counter
+from contextlib import suppress
+
+import anyio
+import pytest
+
+import msgflux as mf
+import msgflux.nn as nn
+from msgflux.errors import DeadlineError
+from msgflux.observe import FlightRecorder, find_tapes
+from tests.support import Witness
+from tests.support.flows import Fault, Forest
+from tests.support.steps import Hang, fail, rows
+
+pytestmark = pytest.mark.anyio
+
+
+async def recorded(folder, module, *args, beside=(), **options):
+    recorder = FlightRecorder(folder, **{"sample": 1} | options)
+    with mf.ExecutionContext(hooks=[recorder, *beside]), suppress(Exception):
+        await module.acall(*args)
+    recorder.close()
+    [tape] = find_tapes(folder)
+    return tape
+
+
+def facts(tape):
+    """Everything but ids and times, with each entry's ancestry in place of its parent's id."""
+    lines = {None: ()}
+    for e in tape.entries:
+        own = (e.path, e.name, e.status, e.inputs, e.outputs, e.params, str(e.attributes))
+        lines[e.id] = (*lines[e.parent_id], (*own, e.error and e.error.type))
+    return Counter(lines.values())
+
+
+async def echo(*args, **kwargs):
+    mf.annotate(count=len(args) + len(kwargs))
+    return args
+
+
+class Mixed(nn.Module):
+    """Leaves the short road in every way."""
+
+    def __init__(self, repeats):
+        self.repeats = repeats
+        self.echo, self.hooked = nn.Lambda(echo), nn.Lambda(echo)
+        self.hooked.register_forward_hook(lambda module, args, kwargs, output: "hooked")
+        self.grow = nn.Lambda(lambda items: items.append(0) or items)
+        self.make = nn.Lambda(list, blocking=False)
+        self.layers = nn.Sequential(nn.Linear(2, 3), nn.Parallel(nn.ReLU(), lambda x: self.echo(x)))
+        self.fails = nn.Fallback(nn.Retry(fail(KeyError), 2, backoff=0), nn.Timeout(Hang(), 0.001))
+
+    async def aforward(self):
+        for _ in range(self.repeats):
+            await self.echo.acall(1, two=2)
+        items = await self.make.acall()
+        await self.grow.acall(items)
+        await self.grow.acall(items=items)
+        await self.hooked.acall()
+        await self.layers.acall((1.0, 2.0))
+        await nn.Timeout(echo, 60).acall()
+        with mf.traced("block"):
+            await self.echo.acall()
+        with mf.ExecutionContext(metadata={"inner": True}):
+            await self.echo.acall()
+        await self.fails.acall()
+
+
+@pytest.mark.parametrize("repeats", [1, 300])
+async def test_the_tape_is_the_one_that_it_stores_beside_another_observer(tmp_path, repeats):
+    alone = await recorded(tmp_path / "alone", Mixed(repeats), sample=0)
+    usual = await recorded(tmp_path / "usual", Mixed(repeats), beside=[mf.ForwardHooks()])
+    assert facts(alone) == facts(usual)
+    assert len(alone.entries) == repeats + 22
+    assert alone.entries[0].error.type == "DeadlineError"
+
+
+@pytest.mark.parametrize("seed", range(30))
+async def test_the_entries_of_a_random_tree_nest_and_have_their_modules_paths(tmp_path, seed):
+    root = nn.Sequential(Forest(seed).tree().module)
+    recorder = FlightRecorder(tmp_path, sample=0, keep=lambda call: call.module is root)
+    with mf.ExecutionContext(hooks=[recorder]), suppress(Fault, DeadlineError):
+        await root.acall(0)
+    recorder.close()
+    tape = next(tape for tape in find_tapes(tmp_path) if tape.entries[0].module_id == id(root))
+    paths = {id(module): path for path, module in root.named_modules()}
+    by_id = {entry.id: entry for entry in tape.entries}
+    assert len(by_id) == len(tape.entries) > 1
+    for entry in tape.entries[1:]:
+        parent = by_id[entry.parent_id]
+        assert entry.path == paths[entry.module_id]
+        assert entry.status != "running"
+        assert entry.start_ns >= parent.start_ns
+        if entry.status == parent.status == "ok":
+            assert 0 < entry.duration_ns <= parent.start_ns + parent.duration_ns - entry.start_ns
+
+
+async def test_an_observer_that_joins_inside_sees_whole_parents(tmp_path):
+    async def inside():
+        mf.annotate(early=1)
+        with mf.ExecutionContext(hooks=[witness]), mf.register_global_hooks(late):
+            await nn.Lambda(echo).acall()
+        mf.annotate(late=2)
+
+    async def registers():
+        with mf.register_global_hooks(late):
+            await nn.Lambda(echo).acall()
+
+    witness, late = Witness(), Witness()
+    tape = await recorded(tmp_path, nn.Parallel({"a": inside, "b": nn.Sequential(registers)}))
+    [call] = witness.ended
+    assert (call.path, call.parent.path, call.parent.parent.name) == ("a.echo", "a", "Parallel")
+    assert (call.parent.status, call.trace_id) == ("ok", tape.id)
+    assert tape.find("a")[0].attributes == {"flow.branch": "a", "early": 1, "late": 2}
+    assert "b.0.echo" in [call.path for call in late.ended]
+
+
+async def test_a_module_that_is_swapped_during_a_request_keeps_its_path(tmp_path):
+    class Swaps(nn.Module):
+        def __init__(self):
+            self.model = nn.Lambda(echo)
+
+        async def aforward(self):
+            await self.model.acall()
+            self.model = nn.Lambda(abs)
+            await self.model.acall(1)
+
+    tape = await recorded(tmp_path, Swaps())
+    assert rows(tape)[1:] == [("model", "echo", "ok"), ("model", "abs", "ok")]
+
+
+async def test_an_event_names_its_call(tmp_path):
+    with mf.ExecutionContext(hooks=[recorder := FlightRecorder(tmp_path, sample=1)]):
+        async with mf.astream(nn.Sequential(nn.Parallel({"talk": mf.aemit})), "hi") as stream:
+            [event] = [event async for event in stream]
+    recorder.close()
+    [tape] = find_tapes(tmp_path)
+    assert (event.path, event.call_id) == ("0.talk", tape.find("0.talk")[0].id)
+
+
+async def test_work_that_outlives_its_request_is_cut_off_and_gets_its_own_tape(tmp_path):
+    async def background():
+        started.set()
+        await ended.wait()
+        with suppress(KeyError):
+            await nn.Lambda(fail(KeyError)).acall()
+
+    async def request():
+        tasks.start_soon(nn.Lambda(background).acall)
+        await started.wait()
+
+    recorder, started, ended = FlightRecorder(tmp_path, sample=1), anyio.Event(), anyio.Event()
+    with mf.ExecutionContext(hooks=[recorder]):
+        async with anyio.create_task_group() as tasks:
+            await nn.Lambda(request).acall()
+            ended.set()
+    recorder.close()
+    assert [rows(tape) for tape in find_tapes(tmp_path)] == [
+        [("", "request", "ok"), ("background", "background", "cancelled")],
+        [("", "fails", "error")],
+    ]
+
+
+@pytest.mark.usefixtures("no_collector")
+@pytest.mark.parametrize("last", [echo, fail(KeyError)], ids=["ok", "error"])
+async def test_a_request_leaves_none_of_its_values_behind(tmp_path, last):
+    value = {1}
+    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]), suppress(KeyError):
+        await nn.Sequential(nn.Parallel(echo, nn.Retry(last, 1))).acall(value)
+    await anyio.wait_all_tasks_blocked()
+    value = weakref.ref(value)
+    assert value() is None
+
+
+async def test_a_long_call_does_not_keep_the_values_of_all_its_steps(tmp_path):
+    async def long():
+        step = nn.Lambda(lambda: {1}, blocking=False)
+        outputs = [weakref.ref(await step.acall()) for _ in range(1000)]
+        return sum(output() is not None for output in outputs)
+
+    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
+        assert await nn.Lambda(long).acall() <= 128
+
+
+async def test_threads_that_ask_for_one_call_at_once_get_the_same(tmp_path):
+    def ask():
+        everyone.wait()
+        with mf.traced("block") as call:
+            return call.parent.parent
+
+    everyone = threading.Barrier(8, timeout=20)
+    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
+        parents = await nn.Sequential(nn.Parallel(*[ask] * 8)).acall()
+    assert [parent.name for parent in set(parents)] == ["Parallel"]
