@@ -566,3 +566,14 @@ async def test_on_a_running_loop_the_async_form_is_named(method, record):
     with pytest.raises(EventLoopError, match=f"await tape.a{method}"):
         getattr(tape, method)(pipeline)
     assert await getattr(tape, f"a{method}")(pipeline) == output
+
+
+def test_a_shared_module_is_marked_external_by_its_recorded_path():
+    ran = []
+    shared = nn.Lambda(lambda x: ran.append(x) or x)
+    both = nn.Parallel({"a": nn.Sequential(shared), "b": nn.Sequential(abs, shared)})
+    with mf.Tape(values=True) as tape:
+        both(-1)
+    assert len(tape.find("a.0")) == len(ran) == 2
+    assert tape.replay(both.branches["b"], entry=tape.find("b")[0], external=["a.0"]) == 1
+    assert len(ran) == 2

@@ -16,7 +16,7 @@ from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
-from msgflux.nn.flow._lambda import as_branches, as_module, bare_blocking
+from msgflux.nn.flow._lambda import as_branches, as_step, bare_blocking
 from msgflux.nn.flow._tasks import Tasks
 from msgflux.runtime._intercept import recorded_timing
 from msgflux.runtime._jobs import Jobs
@@ -117,7 +117,7 @@ class Map(Module):
         return_exceptions: bool = False,
         progress: bool = False,
     ) -> None:
-        self.step = as_module(step)
+        self.step = as_step(self, step)
         self.limit = count("limit", limit)
         self.return_exceptions = return_exceptions
         self.progress = progress

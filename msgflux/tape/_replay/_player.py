@@ -136,7 +136,7 @@ class Player:
         above, path = self._locate(call)
         place, spot = self._place(module, call.attributes, above.spot, path)
         shown = self._log.redactor._scrub(join_path(self._root_path, path))
-        external = module.external or (not module._wraps and self._marked(path, shown))
+        external = module.external or (not module._wraps and self._marked(place, path, shown))
 
         @functools.cache
         def inputs() -> Any:
@@ -207,7 +207,9 @@ class Player:
         ]
         return next((option for option in options if self._script.has(option[0])), options[0])
 
-    def _marked(self, *paths: str) -> bool:
+    def _marked(self, place: int, *paths: str) -> bool:
+        if (recorded := self._script.path_at(place)) is not None:
+            paths = (*paths, recorded)
         return any(fnmatch.fnmatchcase(path, glob) for glob in self._external for path in paths)
 
     def _match(

@@ -107,6 +107,10 @@ class Script:
             # A step is also filed under its wrappers' caller, in case they have been removed.
             above[entry.id] = inside, (*callers, entry.id) if wraps else (entry.id,), root_path
 
+    def path_at(self, place: int) -> str | None:
+        """As recorded. A shared module's may lie outside the call that is being replayed."""
+        return self._at[place][0].path if place in self._at else None
+
     def has(self, place: int) -> bool:
         return place in self._at
 

@@ -316,7 +316,7 @@ async def test_every_flow_module_carries_gradients_both_ways(flow):
         (lambda: nn.Limit(abs, per_second=0), "per_second"),
         (lambda: nn.Limit(abs, concurrency=1, max_waiting=-1), "max_waiting"),
         (lambda: nn.Timeout(2, abs), r"not int. The step comes first: Timeout\(step, "),
-        *[(partial(flow, 3), "step comes first") for flow in (nn.Retry, nn.Limit, nn.Batch)],
+        *[(partial(f, 3), "step comes first") for f in (nn.Map, nn.Retry, nn.Limit, nn.Batch)],
         (lambda: nn.Limit(abs), "concurrency=, per_second="),
         (lambda: nn.Timeout(abs, -1), "seconds"),
         (lambda: nn.Timeout(abs, float("nan")), "seconds"),
