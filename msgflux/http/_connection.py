@@ -1,6 +1,6 @@
 """One connection of httpcore, the library under httpx, with no pool around it.
 
-A pool of one would still do its bookkeeping twice for each request, at a fifth of the whole cost.
+A pool of one would still do its bookkeeping twice for each request, for nothing.
 """
 
 from __future__ import annotations
@@ -20,6 +20,12 @@ _FAILURES = (
 )
 
 
+def core_url(url: httpx.URL) -> httpcore.URL:
+    return httpcore.URL(
+        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+    )
+
+
 class Connection:
     """At most one socket, and one request at a time."""
 
@@ -35,12 +41,9 @@ class Connection:
         return not self._core.is_available() or self._core.has_expired()
 
     async def send(self, request: httpx.Request) -> httpx.Response:
-        url = request.url
         core_request = httpcore.Request(
             request.method,
-            httpcore.URL(
-                scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
-            ),
+            core_url(request.url),
             headers=request.headers.raw,
             content=request.stream,
             extensions={"trace": self._watch} if self._uses_tls and not self._socket else None,

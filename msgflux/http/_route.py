@@ -6,6 +6,7 @@ import functools
 import os
 import ssl
 from contextlib import suppress
+from importlib.util import find_spec
 
 import anyio
 import anyio.to_thread
@@ -15,8 +16,8 @@ import httpx
 # httpx has no public way to ask which proxy it would choose, and NO_PROXY must mean the same here.
 from httpx._utils import URLPattern, get_environment_proxies
 
-from msgflux.errors import ArgumentError
-from msgflux.http._connection import Connection
+from msgflux.errors import ArgumentError, MissingDependencyError
+from msgflux.http._connection import Connection, core_url
 from msgflux.runtime._permits import Permits, Ticket
 from msgflux.runtime._secrets import Secret
 
@@ -27,8 +28,14 @@ class Route:
     """Reads the environment once, as an httpx client does, and makes connections."""
 
     def __init__(self, url: httpx.URL) -> None:
-        self._origin = httpcore.URL(str(url)).origin
+        self._origin = core_url(url).origin
         self._proxy = _proxy_for(url)
+        if self._proxy and self._proxy.url.scheme.startswith("socks") and not find_spec("socksio"):
+            raise MissingDependencyError(
+                "The proxy settings name a SOCKS proxy. Run `pip install socksio`, or list the "
+                "host in NO_PROXY.",
+                name="socksio",
+            )
         self._password = Secret(self._proxy.auth[1]) if self._proxy and self._proxy.auth else None
         self._tls_proxy = self._proxy is not None and self._proxy.url.scheme == "https"
         self._uses_tls = self._tls_proxy or url.scheme == "https"
@@ -42,7 +49,7 @@ class Route:
         proxy = None
         if self._proxy is not None:
             own = context if self._tls_proxy else None
-            proxy = httpcore.Proxy(str(self._proxy.url), self._proxy.raw_auth, ssl_context=own)
+            proxy = httpcore.Proxy(core_url(self._proxy.url), self._proxy.raw_auth, ssl_context=own)
         maker = httpcore.AsyncConnectionPool(context, proxy=proxy, keepalive_expiry=KEEP_ALIVE)
         return Connection(maker.create_connection(self._origin), self._uses_tls)
 

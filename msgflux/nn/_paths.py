@@ -49,14 +49,6 @@ def invalidate(survey: Survey, name: str) -> None:
     PathIndex.assignments += 1
 
 
-def index_of(root: Module) -> PathIndex:
-    """Up to date with assignments, though perhaps not with changes inside a list or a dict."""
-    index = root._path_index
-    if index is None or index.assignments != PathIndex.assignments:
-        index = vars(root)["_path_index"] = PathIndex(root)
-    return index
-
-
 def path_of(module: Module, root: Module, caller: Module | None, caller_path: str) -> str:
     """The module's name in the root's tree, or else its caller's path plus its own name."""
     index = root._path_index

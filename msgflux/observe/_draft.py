@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-from msgflux.nn._paths import PathIndex
+from msgflux.nn._module import Module
 from msgflux.observe._disclosure import Disclosure
 from msgflux.runtime._call import Call, StandIn
 from msgflux.runtime._context import ForwardHooks, Scope
@@ -26,12 +26,12 @@ class Draft:
         scope: While calls may be taken as notes, that in which the outermost one began.
         everywhere: With notes, the observers that the process had then.
         observers: With notes, those of the outermost call.
-        index: With notes, the paths in its module's tree as they were then.
+        module: With notes, that of the outermost call.
     """
 
     everywhere: tuple[ForwardHooks, ...]
     observers: tuple[ForwardHooks, ...]
-    index: PathIndex
+    module: Module
 
     def __init__(self, root: int, show: Disclosure) -> None:
         self.root = root

@@ -1,4 +1,4 @@
-"""Async calls that the flight recorder alone watches, noted at half the cost of a `Call`.
+"""Async calls that the flight recorder alone watches, noted at less than the cost of a `Call`.
 
 Nearly all of them are thrown away unread. The `Call` of one is made when something asks for it: a
 tape that is to be stored, or code inside it that takes the usual road.
@@ -13,7 +13,7 @@ from typing import Any
 
 from msgflux.nn._invoke import invoke
 from msgflux.nn._module import Module
-from msgflux.nn._paths import PathIndex, index_of, path_of
+from msgflux.nn._paths import path_of
 from msgflux.observe._draft import MOST, Draft
 from msgflux.runtime._call import Call, StandIn, call_cell
 from msgflux.runtime._context import Scope, current_scope, process
@@ -27,9 +27,9 @@ def take_notes(draft: Draft, call: Call) -> None:
     scope = current_scope.get()
     if scope.interceptor is None and process.interceptor is None:
         draft.scope, draft.everywhere = scope, process.observers
-        draft.observers, draft.index = call._observers, index_of(call.module)
+        draft.observers, draft.module = call._observers, call.module
         note = Note()
-        note.draft, note.cell = draft, call._cell
+        note.draft, note.cell, note.module, note.path = draft, call._cell, call.module, call.path
         note.status, note.attributes = "running", call.attributes
         call_cell.set(note)
 
@@ -37,7 +37,18 @@ def take_notes(draft: Draft, call: Call) -> None:
 class Note(StandIn):
     """One call. It has no `__init__`, since filling it in where it is made costs less."""
 
-    __slots__ = ("above", "args", "cell", "draft", "end", "kwargs", "module", "output", "start")
+    __slots__ = (
+        "above",
+        "args",
+        "cell",
+        "draft",
+        "end",
+        "kwargs",
+        "module",
+        "output",
+        "path",
+        "start",
+    )
 
     above: Note
     args: tuple[Any, ...]
@@ -47,6 +58,7 @@ class Note(StandIn):
     kwargs: dict[str, Any]
     module: Module
     output: Any
+    path: str
     start: int
 
     async def acall(
@@ -71,6 +83,7 @@ class Note(StandIn):
         note = Note()
         note.draft, note.above, note.cell = draft, self, None
         note.module, note.args, note.kwargs = module, args, kwargs
+        note.path = path_of(module, draft.module, self.module, self.path)  # the tree may change
         note.status, note.attributes = "running", {**stamp} if stamp else {}
         note.start = perf_counter_ns()
         draft.waiting.append(note)
@@ -92,6 +105,7 @@ class Note(StandIn):
         finally:
             if call_cell.get() is note:  # or it is being closed from another context
                 call_cell.set(self)
+            del self, note  # a note's output may be an error, whose traceback holds this frame
 
     def __getitem__(self, index: int) -> Call:
         with self.draft.lock:
@@ -106,12 +120,8 @@ class Note(StandIn):
 
     def _call(self) -> Call:
         draft, module, parent = self.draft, self.module, self.above[0]
-        # After an assignment, the tree may no longer be the one in which the call was made.
-        changed = draft.index.assignments != PathIndex.assignments
-        route = draft.index.routes.get(id(module)) if changed else None
-        path = route.path if route else path_of(module, parent._root, parent.module, parent.path)
         scope, kwargs = Scope((), parent.metadata), {**self.kwargs}
-        call = Call(scope, parent, module, parent._root, module.name, path, self.args, kwargs)
+        call = Call(scope, parent, module, draft.module, module.name, self.path, self.args, kwargs)
         call.start_ns = call._epoch + self.start
         call.attributes, call._observers = self.attributes, draft.observers
         return call

@@ -86,6 +86,7 @@ class Job:
         except BaseException as error:
             if not self.cancelled:
                 outcome.error = error
+            del outcome  # its error leads to this frame, and no one may come to take it
 
     def _report(self, done: Callable[[], object]) -> None:
         if self._started:
@@ -113,7 +114,7 @@ async def run_in_thread(function: Callable[[], T]) -> T:
 
 
 class Jobs:
-    """Blocking calls that one task starts, and iterates over as they end.
+    """Blocking calls that one task iterates over, as they end.
 
     A task for each would cost more than its thread does. Leaving the block abandons the rest.
     """
@@ -124,11 +125,13 @@ class Jobs:
         self._ended: deque[Hashable] = deque()
         self._waiter: deque[Signal] = deque(maxlen=1)  # so that only one thread can take it
 
-    async def __aenter__(self) -> Self:
-        await anyio.lowlevel.checkpoint_if_cancelled()
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def __enter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exc_info: object) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         while self._running:
             self._running.popitem()[1][0].cancel()
 

@@ -3,6 +3,7 @@
 import select
 import socket
 import ssl
+import sys
 import threading
 
 import anyio
@@ -10,7 +11,7 @@ import httpx
 import pytest
 import trustme
 
-from msgflux.errors import ArgumentError
+from msgflux.errors import ArgumentError, MissingDependencyError
 from msgflux.http import HTTP, TransportError
 from tests.support import until
 from tests.support.servers import Exchange, LoopbackServer
@@ -155,3 +156,18 @@ async def test_a_proxy_that_refuses_or_is_miswritten_is_named(secure, proxy, mon
     with pytest.raises(ArgumentError, match="HTTPS_PROXY") as caught:
         HTTP(secure.url)
     assert "marker" not in str(caught.value)
+
+
+async def test_a_socks_proxy_names_the_library_that_it_needs(server, proxy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("ALL_PROXY", proxy.url.replace("http://", "socks5://"))
+    with pytest.raises(MissingDependencyError, match="pip install socksio"):
+        HTTP(server.url)
+
+
+async def test_an_ipv6_address_may_be_written_in_capitals():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        async with HTTP(f"http://[::FFFF:7F00:1]:{closed.getsockname()[1]}") as api:
+            with pytest.raises(httpx.ConnectError):
+                await api.acall("GET", "/")

@@ -119,18 +119,26 @@ async def test_an_observer_that_joins_inside_sees_whole_parents(tmp_path):
     assert "b.0.echo" in [call.path for call in late.ended]
 
 
-async def test_a_module_that_is_swapped_during_a_request_keeps_its_path(tmp_path):
-    class Swaps(nn.Module):
+async def test_a_call_keeps_its_path_when_the_tree_changes_during_the_request(tmp_path):
+    class Changes(nn.Module):
         def __init__(self):
             self.model = nn.Lambda(echo)
+            self.pool = [nn.Lambda(echo), nn.Lambda(echo)]
+            self.cache = {"fr": nn.Lambda(echo)}
 
         async def aforward(self):
-            await self.model.acall()
-            self.model = nn.Lambda(abs)
-            await self.model.acall(1)
+            for _ in range(3):
+                await self.model.acall()
+                self.model = nn.Lambda(echo)
+            await self.pool[0].acall()
+            self.pool.reverse()
+            await self.cache["fr"].acall()
+            del self.cache["fr"]
+            self.model = None
+            await nn.Lambda(echo).acall()
 
-    tape = await recorded(tmp_path, Swaps())
-    assert rows(tape)[1:] == [("model", "echo", "ok"), ("model", "abs", "ok")]
+    tape = await recorded(tmp_path, Changes())
+    assert [e.path for e in tape.entries] == ["", *["model"] * 3, "pool.0", "cache.fr", "echo"]
 
 
 async def test_an_event_names_its_call(tmp_path):
@@ -167,10 +175,12 @@ async def test_work_that_outlives_its_request_is_cut_off_and_gets_its_own_tape(t
 
 @pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("last", [echo, fail(KeyError)], ids=["ok", "error"])
-async def test_a_request_leaves_none_of_its_values_behind(tmp_path, last):
+@pytest.mark.parametrize("returned", [False, True])
+async def test_a_request_leaves_none_of_its_values_behind(tmp_path, last, returned):
+    both = nn.Parallel(echo, nn.Retry(last, 1), return_exceptions=returned)
     value = {1}
     with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]), suppress(KeyError):
-        await nn.Sequential(nn.Parallel(echo, nn.Retry(last, 1))).acall(value)
+        await nn.Sequential(both, len).acall(value)
     await anyio.wait_all_tasks_blocked()
     value = weakref.ref(value)
     assert value() is None

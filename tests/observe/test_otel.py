@@ -1,4 +1,5 @@
 import contextvars
+import socket
 import subprocess
 import sys
 import threading
@@ -175,6 +176,20 @@ def test_a_collector_that_hangs_holds_up_no_call(provider, received, server):
     finally:
         release.set()
     assert len(received()) == 513
+
+
+def test_a_dead_collector_fails_no_call_and_the_loss_is_logged(provider, monkeypatch, caplog):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        exporter = OTLPSpanExporter(f"http://127.0.0.1:{dead.getsockname()[1]}", timeout=0.2)
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+        with observed(provider):
+            assert nn.Lambda(abs)(-1) == 1
+            provider.force_flush()
+            assert nn.Lambda(abs)(-2) == 2
+        provider.shutdown()
+    assert {record.name.partition(".")[0] for record in caplog.records} == {"opentelemetry"}
 
 
 def test_an_abandoned_coroutine_ends_its_span_quietly(provider, exporter, caplog):

@@ -78,6 +78,21 @@ async def test_only_what_was_asked_for_is_disclosed(outputs, options, shown):
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize(("messages", "shown"), [(False, set()), (True, {"exception"})])
+async def test_a_recorder_that_watches_alone_discloses_no_more(server, tmp_path, messages, shown):
+    ask, recorder = Ask(server.url), FlightRecorder(tmp_path, error_messages=messages)
+    context = mf.ExecutionContext(hooks=[recorder], metadata={"api_key": "MARK-metadata"})
+    with context, pytest.raises(RuntimeError):
+        await nn.Sequential(ask).acall("MARK-prompt", "MARK-argument", "MARK-ssn")
+    await ask.api.aclose()
+    recorder.close()
+    [file] = tmp_path.iterdir()
+    text = gzip.decompress(file.read_bytes()).decode()
+    assert set(re.findall("MARK-([a-z]+)", text)) == shown
+    assert '"path":"0.api"' in text
+
+
+@pytest.mark.anyio
 async def test_logs_spans_and_recordings_can_be_joined(outputs, caplog, exporter, tmp_path):
     await outputs()
     logged = {(r.trace_id, r.call_id) for r in caplog.records if r.name == "msgflux.calls"}

@@ -10,6 +10,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import ArgumentError, StreamError, UsageError
+from msgflux.http import HTTP
 from tests.support import until
 from tests.support.steps import Hang
 
@@ -182,6 +183,20 @@ async def test_however_a_stream_is_left_the_work_stops_quietly(leave, caplog):
     await until(lambda: hang.stopped)
     await anyio.wait_all_tasks_blocked()
     assert (hang.started, caplog.records) == (1, [])
+
+
+@pytest.mark.filterwarnings("ignore:Async generator .* was garbage collected:ResourceWarning")
+@pytest.mark.parametrize("leave", [*WAYS_OUT, drop_a_generator])
+async def test_however_a_stream_is_left_its_upstream_connection_closes(leave, server, caplog):
+    async def announce():
+        await until(lambda: server.requests)
+        await mf.aemit("asked")
+
+    server.handler = lambda exchange: None  # it never answers
+    async with HTTP(server.url) as api:
+        await leave(nn.Parallel(functools.partial(api.acall, "GET", "/"), announce))
+        await until(lambda: not server.connections)
+    assert (len(server.requests), caplog.records) == (1, [])
 
 
 async def test_a_stream_left_at_once_starts_nothing():

@@ -80,20 +80,29 @@ class Parallel(Module):
         async def finish(key: Any, outcome: Outcome[Any]) -> None:
             results[key] = await _outcome(_awaited(outcome), self.return_exceptions)
 
+        async def collect() -> None:
+            with jobs:  # so that the threads hear of a failure before the tasks have ended
+                async for key, outcome in jobs:
+                    if outcome.error is None and not inspect.isawaitable(outcome.value):
+                        results[key] = outcome.value
+                    else:
+                        tasks.start(key, finish, key, outcome)
+
         failed = (recorded_timing() or {}).get("flow.failed")
         if failed in branches:
             async with Tasks("branch") as tasks:
                 tasks.start(failed, run, failed, branches.pop(failed))
-        async with Tasks("branch") as tasks, Jobs() as jobs:
-            for key, branch in branches.items():
-                function = bare_blocking(branch)
-                if function is None or not jobs.try_start(key, partial(function, *args, **kwargs)):
-                    tasks.start(key, run, key, branch)
-            async for key, outcome in jobs:
-                if outcome.error is None and not inspect.isawaitable(outcome.value):
-                    results[key] = outcome.value
-                else:
-                    tasks.start(key, finish, key, outcome)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        with Jobs() as jobs:
+            async with Tasks("branch") as tasks:
+                in_turn = False  # once a branch needs a task, those after it must not start first
+                for key, branch in branches.items():
+                    bare = None if in_turn else bare_blocking(branch)
+                    if bare is None or not jobs.try_start(key, partial(bare, *args, **kwargs)):
+                        in_turn = True
+                        tasks.start(key, run, key, branch)
+                if jobs:
+                    tasks.start(None, collect)
         return results if named else tuple(results.values())
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 
 import anyio
 
-from msgflux.runtime._call import annotate, message_of
+from msgflux.runtime._call import annotate, is_cancellation, message_of
 
 
 class Failures:
@@ -80,5 +80,7 @@ class Tasks:
         except BaseException as error:
             # A cancellation that no scope asked for would otherwise leave a hole in the results.
             if not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf:
+                if self._group.cancel_scope.cancel_called and is_cancellation(error):
+                    return  # anyio would keep it in a cycle, and with it the call's arguments
                 raise
             self.fail(key, error)

@@ -1,7 +1,8 @@
 """The usual cross-entropy, fused: a matrix of logits, and a class for each row.
 
 The operations take the logits `x` and also `scores`, their log-softmax as a constant, so that the
-backward pass need not compute it again. The rules give the whole derivative to `x`.
+backward pass need not compute it again. The rules give the whole derivative to `x`. The labels must
+have passed `indices_below`: as part of a flat index, one out of range would read the next row.
 """
 
 from typing import Any

@@ -6,7 +6,9 @@ import itertools
 import queue
 import threading
 import time
-from contextlib import nullcontext
+import weakref
+from contextlib import nullcontext, suppress
+from functools import partial
 
 import anyio
 import pytest
@@ -14,6 +16,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import EventLoopError, UsageError
+from tests.support import until
 from tests.support.steps import Hang, fail, rows
 
 pytestmark = pytest.mark.anyio
@@ -91,6 +94,53 @@ async def test_a_failure_abandons_the_blocking_branches(either_way, failing):
         await nn.Parallel(slow, fails).acall()
     go_on.set()
     assert told.get(timeout=20) is True
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])  # trio starts tasks in any order
+async def test_a_branch_that_fails_at_once_keeps_later_ones_from_starting(either_way):
+    effects = []
+    for n in range(30):
+        with either_way(), pytest.raises(KeyError):
+            await nn.Parallel(fail(KeyError), effects.append).acall(n)
+    assert effects == []
+
+
+async def test_a_failure_keeps_the_error_that_led_to_it(either_way):
+    def fails():
+        try:
+            raise KeyError
+        except KeyError:
+            raise ValueError  # noqa: B904
+
+    release = threading.Event()
+    with either_way(), pytest.raises(ValueError, match=r"^$") as raised:
+        await nn.Parallel(partial(release.wait, 20), fails).acall()
+    release.set()
+    assert type(raised.value.__context__) is KeyError
+
+
+async def test_a_cancelled_sibling_never_gets_to_its_effect(either_way):
+    async def write():
+        await later.wait()
+        effects.append("written")
+
+    effects, later = [], anyio.Event()
+    with either_way(), pytest.raises(KeyError):
+        await nn.Parallel(lambda: {}["key"], write).acall()
+    later.set()
+    await anyio.wait_all_tasks_blocked()
+    assert effects == []
+
+
+@pytest.mark.usefixtures("no_collector")
+@pytest.mark.parametrize("make", [partial(nn.Race, Hang()), partial(nn.Parallel, Hang())])
+async def test_cancelled_branches_keep_no_argument_alive(make):
+    flow, value = make(len if make.func is nn.Race else fail(KeyError)), {1}
+    with suppress(KeyError):
+        await flow.acall(value)
+    value = weakref.ref(value)
+    await until(lambda: value() is None)
+    assert flow.branches[0].stopped
 
 
 async def test_cancelling_a_fan_out_tells_its_threads(either_way):
