@@ -6,9 +6,9 @@ After a warm-up, the answers and the client's CPU time are counted over a window
 is the window divided by the answers, so a ratio of 0.1 is ten times the requests.
 
 The stock client has `Limits(max_connections=200)`, which keeps every connection. It answers in
-bursts that are seconds apart, and a short window would understate it, so it gets one long window.
+bursts that are seconds apart, and a short window would understate it, so it gets long windows.
 A second row has it keep only 20, httpx's default: it then opens a new connection for most requests,
-which is cheap on loopback without TLS. Our figures are medians of three short windows.
+which is cheap on loopback without TLS. The sides take turns. Each figure is a median of three.
 """
 
 import asyncio
@@ -91,10 +91,15 @@ def rows() -> Iterator[Row]:
     command = [sys.executable, "-m", __name__]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         url = f"http://127.0.0.1:{int(server.stdout.readline())}"
-        rounds = [[asyncio.run(ours(url, n)) for n in (200, 500, 16)] for _ in range(3)]
-        peer = asyncio.run(stock(url, 200, None, 15))
-        keeping_20 = asyncio.run(stock(url, 200, 20, 4))
-    at_200, at_500, at_16 = (
+        rounds = [
+            [
+                *(asyncio.run(ours(url, callers)) for callers in (16, 500, 200)),
+                asyncio.run(stock(url, 200, None, 15)),
+                asyncio.run(stock(url, 200, 20, 4)),
+            ]
+            for _ in range(3)
+        ]
+    at_16, at_500, at_200, peer, keeping_20 = (
         Cost(*map(statistics.median, zip(*costs, strict=True)))
         for costs in zip(*rounds, strict=True)
     )

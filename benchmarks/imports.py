@@ -1,7 +1,7 @@
 """What importing the library costs, NumPy included.
 
 A new interpreter times the import statement alone, so its own start-up flatters neither side.
-Bytecode is cached, in a fresh folder for both. Each figure is the best of 20 interleaved runs.
+Bytecode is cached, in a fresh folder for both. Each figure is the best of 50 interleaved runs.
 """
 
 import os
@@ -23,6 +23,6 @@ def seconds(statement: str, cache: str) -> float:
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
-        times = [(seconds(OURS, cache), seconds(THEIRS, cache)) for _ in range(21)]
+        times = [(seconds(OURS, cache), seconds(THEIRS, cache)) for _ in range(51)]
     ours, theirs = map(min, zip(*times[1:], strict=True))
     yield Row(f"`{OURS}`", f"`{THEIRS}`", ours, theirs, target=1.6)

@@ -34,6 +34,14 @@ def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
     return register
 
 
+def every_function() -> Mapping[Any, Callable[..., Any]]:
+    """`FUNCTIONS`, with the families that `import msgflux` leaves until they are needed."""
+    from msgflux.autodiff._ops import register_the_rest  # which is built on this file
+
+    register_the_rest()
+    return FUNCTIONS
+
+
 def numpy_name(function: Any) -> str:
     module = getattr(function, "__module__", None)
     if getattr(np, function.__name__, None) is function:
@@ -50,7 +58,7 @@ def unsupported(what: str) -> UnsupportedError:
 
 
 def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    implementation = FUNCTIONS.get(function)
+    implementation = FUNCTIONS.get(function) or every_function().get(function)
     if implementation is None:
         raise unsupported(numpy_name(function))
     if "out" in kwargs and kwargs["out"] is None:

@@ -29,10 +29,8 @@ def core_url(url: httpx.URL) -> httpcore.URL:
 class Connection:
     """At most one socket, and one request at a time."""
 
-    def __init__(self, core: httpcore.AsyncConnectionInterface, uses_tls: bool) -> None:
+    def __init__(self, core: httpcore.AsyncConnectionInterface) -> None:
         self._core = core
-        self._uses_tls = uses_tls
-        self._socket: Any = None
         self.idle_since = 0.0
 
     @property
@@ -46,7 +44,6 @@ class Connection:
             core_url(request.url),
             headers=request.headers.raw,
             content=request.stream,
-            extensions={"trace": self._watch} if self._uses_tls and not self._socket else None,
         )
         try:
             answer = await self._core.handle_async_request(core_request)
@@ -59,18 +56,9 @@ class Connection:
             extensions=answer.extensions,
         )
 
-    async def _watch(self, event: str, info: dict[str, Any]) -> None:
-        # httpcore leaves the socket open if it is cancelled in a TLS handshake.
-        if event.endswith("connect_tcp.complete"):
-            self._socket = info["return_value"]
-
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
-            try:
-                await self._core.aclose()
-            finally:
-                if self._socket is not None:
-                    await self._socket.aclose()
+            await self._core.aclose()
 
 
 class _Stream(httpx.AsyncByteStream):

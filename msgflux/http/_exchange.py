@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -95,8 +94,6 @@ class Exchange:
         except httpx.TransportError as error:
             # Without its cause, which may quote a header.
             raise transport_error(error, self._request) from None
-        except ssl.SSLError as error:  # after the handshake, httpcore lets asyncio's through
-            raise transport_error(httpx.ReadError(str(error)), self._request) from None
         raise RequestTimeoutError(
             f"{describe(self._request)} passed its deadline of {self._timeout:g} s while "
             f"{self._stage}.",

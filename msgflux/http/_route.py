@@ -18,6 +18,7 @@ from httpx._utils import URLPattern, get_environment_proxies
 
 from msgflux.errors import ArgumentError, MissingDependencyError
 from msgflux.http._connection import Connection, core_url
+from msgflux.http._sockets import Network
 from msgflux.runtime._permits import Permits, Ticket
 from msgflux.runtime._secrets import Secret
 
@@ -50,8 +51,10 @@ class Route:
         if self._proxy is not None:
             own = context if self._tls_proxy else None
             proxy = httpcore.Proxy(core_url(self._proxy.url), self._proxy.raw_auth, ssl_context=own)
-        maker = httpcore.AsyncConnectionPool(context, proxy=proxy, keepalive_expiry=KEEP_ALIVE)
-        return Connection(maker.create_connection(self._origin), self._uses_tls)
+        maker = httpcore.AsyncConnectionPool(
+            context, proxy=proxy, keepalive_expiry=KEEP_ALIVE, network_backend=Network()
+        )
+        return Connection(maker.create_connection(self._origin))
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:

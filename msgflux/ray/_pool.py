@@ -67,7 +67,8 @@ class Pool:
 
     def __init__(self, name: str, size: int, options: Mapping[str, Any]) -> None:
         self.ray = ray = _running_ray()
-        self._node = ray.get_runtime_context().get_node_id()
+        self._runtime = ray.get_runtime_context()
+        self._node = self._runtime.get_node_id()
         self.watch = Watch()
         self._seats: list[Seat] = []
         self._snapshot: Snapshot | None = None
@@ -86,12 +87,8 @@ class Pool:
 
     def is_open(self) -> bool:
         """False once closed, or once Ray has been shut down, even if it was started again."""
-        ray = self.ray
-        return bool(
-            not self.watch.ended
-            and ray.is_initialized()
-            and ray.get_runtime_context().get_node_id() == self._node
-        )
+        is_up = not self.watch.ended and self.ray.is_initialized()
+        return bool(is_up and self._runtime.get_node_id() == self._node)
 
     def snapshot(self, step: Module, name: str) -> Snapshot:
         with self._lock:
