@@ -225,3 +225,16 @@ def test_many_or_long_bags_are_a_product_with_their_counts(width, bags, length):
     pooled.backward(seed)
     np.testing.assert_allclose(pooled.value(), counts @ layer.weight.value(), atol=1e-9)
     np.testing.assert_allclose(layer.weight.grad, counts.T @ seed, atol=1e-9)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("wrap", [lambda f: f, mf.compile], ids=["eager", "compiled"])
+def test_relu_treats_a_large_input_as_it_does_a_small_one(order, wrap):
+    row = np.array([-np.inf, -1, 0, 2, np.inf, np.nan], np.float32)
+    x = mf.tensor(np.array(np.tile(row, (500, 1)), order=order), requires_grad=True)
+    with mf.Tape(grad=True):
+        y = wrap(nn.ReLU())(x)
+    y.backward(np.full(x.shape, np.inf))
+    assert y.dtype == x.grad.dtype == np.float32
+    np.testing.assert_array_equal(y.value(), [[0, 0, 0, 2, np.inf, np.nan]] * 500)
+    np.testing.assert_array_equal(x.grad, [[0, 0, 0, np.inf, np.inf, np.inf]] * 500)

@@ -110,3 +110,21 @@ def test_unit_weights_change_nothing(smoothing, ignored, reduction):
     )
     for found, expected in zip(plain, weighted, strict=True):
         np.testing.assert_allclose(found, expected, 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize("rows", [64, 65])
+@pytest.mark.parametrize("ignored", [-100, 1])
+@pytest.mark.parametrize("order", "CF")
+def test_the_mean_cross_entropy_is_that_of_the_counted_rows(rows, ignored, order):
+    rng = np.random.default_rng(0)
+    logits, labels = np.array(rng.normal(size=(rows, 3)), order=order), rng.integers(3, size=rows)
+    counted = (labels != ignored).sum()
+    fused = value_and_grad(F.cross_entropy, logits, labels, ignore_index=ignored)
+    by_rows = value_and_grad(
+        lambda x: (
+            F.cross_entropy(x, labels, ignore_index=ignored, reduction="none").sum() / int(counted)
+        ),
+        logits,
+    )
+    for found, expected in zip(fused, by_rows, strict=True):
+        np.testing.assert_allclose(found, expected, 1e-5, 1e-7)
