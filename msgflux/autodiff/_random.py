@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ class _Stream:
 
     def __init__(self) -> None:
         self.generator: Generator | None = None
+        self.branches = itertools.count()
 
     def __call__(self) -> Generator:
         if (own := own_stream.get()) is not None:
@@ -26,6 +28,12 @@ class _Stream:
         if self.generator is None:
             self.generator = np.random.default_rng()
         return self.generator
+
+    def split(self) -> tuple[Any, tuple[int, ...]]:
+        """The seed that `SeedSequence.spawn` would give, without the cost of mixing it now."""
+        if (own := own_stream.get()) is not None:
+            return own.seed[0], (*own.seed[1], next(own.branches))
+        return self().bit_generator.seed_seq.entropy, (next(self.branches),)  # type: ignore[attr-defined]
 
 
 class Branch:
@@ -35,10 +43,8 @@ class Branch:
     """
 
     def __init__(self, seed: Any = None) -> None:
-        if seed is None:
-            child = generator().bit_generator.seed_seq.spawn(1)[0]  # type: ignore[attr-defined]
-            seed = child.entropy, child.spawn_key
-        self.seed = seed
+        self.seed = generator.split() if seed is None else seed
+        self.branches = itertools.count()
         self._made: dict[None, Generator] = {}
 
     def __call__(self) -> Generator:
@@ -56,7 +62,7 @@ def manual_seed(seed: int) -> None:
     """Seed initialisation and dropout, for the whole process. NumPy's own state is left alone."""
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise ArgumentError(f"A seed is a whole number from 0 up, not {seed!r}.")
-    generator.generator = np.random.default_rng(seed)
+    generator.generator, generator.branches = np.random.default_rng(seed), itertools.count()
 
 
 class Seed(Tensor):

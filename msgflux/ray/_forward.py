@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from msgflux.autodiff._random import Branch, own_stream
 from msgflux.autodiff._scope import Block, no_grad
@@ -69,11 +69,14 @@ async def forward(version: Version, request: Request, tensors: list[Tensor]) -> 
         return pack_error(unsendable(f"{version.step.name}'s {what}", fault), traces)
 
 
-@contextmanager
-def like_the_caller(request: Request, observers: Sequence[ForwardHooks]) -> Iterator[None]:
+def like_the_caller(
+    request: Request, observers: Sequence[ForwardHooks]
+) -> AbstractContextManager[object]:
     own_stream.set(Branch(request.seed))  # each call has a task, and so a context, of its own
     if request.trace_id is not None:
         call_cell.set((_stand_in(request.trace_id),))
+    if not (observers or request.metadata or request.headers or request.recording):
+        return no_grad() if request.paused else nullcontext()
     with ExitStack() as stack:
         if observers or request.metadata:
             stack.enter_context(ExecutionContext(hooks=observers, metadata=request.metadata))
@@ -83,7 +86,7 @@ def like_the_caller(request: Request, observers: Sequence[ForwardHooks]) -> Iter
             stack.enter_context(Block(record=True))
         elif request.paused:
             stack.enter_context(no_grad())
-        yield
+        return stack.pop_all()
 
 
 def _stand_in(trace_id: str) -> Call:
