@@ -8,7 +8,7 @@ import torch
 
 from benchmarks._measure import Row
 
-EAGER, COMPILED = "eager", "compiled"
+EAGER, COMPILED, BARE = "eager", "compiled", "bare NumPy"
 TORCH, JAX = "PyTorch", "jax.jit"
 
 
@@ -34,7 +34,7 @@ def against_peers(
     work: str, times: Mapping[str, float], targets: Mapping[tuple[str, str], float]
 ) -> Iterator[Row]:
     """A row for each of our modes and each peer. `targets` is keyed by that pair."""
-    modes = [name for name in times if name in (EAGER, COMPILED)]
+    modes = [name for name in times if name in (EAGER, COMPILED, BARE)]
     for mode in modes:
         for peer in times:
             if peer not in modes:

@@ -7,6 +7,9 @@ the loss, and the optimizer stays eager; `jax.jit` covers the whole step, and ma
 One row is served with no tape, and by PyTorch inside `inference_mode`, which is entered outside the
 timing. Each side is given its own kind of array. Each figure is the best of 30 to 150 interleaved
 runs of several steps or calls.
+
+"Bare NumPy" is not msgflux. It is the same step written by hand, in place, with no tape and no
+checks, and shows how far NumPy and its BLAS can go on this processor.
 """
 
 import itertools
@@ -22,7 +25,17 @@ import torch
 import msgflux as mf
 import msgflux.nn as nn
 from benchmarks import Row, race
-from benchmarks._numeric import COMPILED, EAGER, JAX, TORCH, against_peers, repeated, use_one_core
+from benchmarks._bare import bare_step
+from benchmarks._numeric import (
+    BARE,
+    COMPILED,
+    EAGER,
+    JAX,
+    TORCH,
+    against_peers,
+    repeated,
+    use_one_core,
+)
 from msgflux.optim import Adam
 
 Sizes = tuple[int, int, int]
@@ -127,6 +140,7 @@ def training(sizes: Sizes, batch: int, steps: int, repeats: int, targets: Any) -
     sides = {
         EAGER: our_step(sizes, batches),
         COMPILED: our_step(sizes, batches, compiled=True),
+        BARE: bare_step([weight.value() for weight in our_model(sizes).parameters()], batches),
         TORCH: torch_step(sizes, batches),
         JAX: jax_step(sizes, batches),
     }

@@ -122,6 +122,8 @@ class Profile:
 
 
 def _sum_of_squares(array: Any) -> float:
+    if not array.shape:
+        return (number := float(array)) * number
     total = float(np.vdot(array, array))
     if not 1e-30 < total < 1e30 or array.dtype.itemsize < 4:  # the squares may not fit the dtype
         array = np.asarray(array, np.float64)

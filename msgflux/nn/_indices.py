@@ -12,7 +12,8 @@ from msgflux.errors import OutOfRangeError, UsageError
 def _within(indices: Any, size: int, what: str, allowed: int | None) -> Any:
     native = indices.astype(np.intp, copy=False)
     # Read without its sign, a negative index is huge, so one pass checks both ends.
-    if native.size and np.maximum.reduce(native.view(np.uintp), None) >= size:
+    unsigned = native.view(np.uintp)
+    if native.size and unsigned.item(unsigned.argmax()) >= size:  # `max` takes longer to start
         bad = indices[((indices < 0) | (indices >= size)) & (indices != allowed)]
         if bad.size:
             raise OutOfRangeError(f"{what} {bad.flat[0]} is outside the range 0 to {size - 1}.")

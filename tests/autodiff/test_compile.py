@@ -558,3 +558,35 @@ def test_a_list_of_rows_is_told_to_be_stacked():
     with pytest.raises(GradientError, match=r"mf\.compile.*np\.stack"):
         mf.compile(layer)([*X])
     agree(nn.Sequential(np.stack, mf.compile(layer)), layer, [*X])
+
+
+USES_OF_A_LAYERS_OUTPUT = {
+    "spent": lambda h: nn.functional.relu(h),
+    "read again": lambda h: nn.functional.relu(h) + h,
+    "viewed": lambda h: (view := h.T, nn.functional.relu(h) + view.T)[1],
+    "saved for backward": lambda h: np.sin(h) + nn.functional.relu(h),
+    "sharing its cotangent": lambda h: (nn.functional.relu(h) + nn.functional.relu(-h)) * 2,
+    "summed": lambda h: nn.functional.relu(h.sum(0) + h.T.sum(1)),
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_LAYERS_OUTPUT)
+@pytest.mark.parametrize(("rows", "width"), [(3, 5), (300, 64), (4100, 5)])
+def test_only_what_nothing_else_reads_is_overwritten(rows, width, use):
+    layer = nn.Linear(4, width, dtype=np.float64)
+    x = np.random.default_rng(0).normal(size=(rows, 4))
+
+    def f(x):
+        return USES_OF_A_LAYERS_OUTPUT[use](layer(x))
+
+    compiled = mf.compile(f)
+    assert_allclose(compiled(x).value(), f(x).value(), atol=1e-9)
+    seed = np.random.default_rng(1).normal(size=f(x).shape)
+    found = []
+    for function in (f, compiled):
+        with mf.Tape(grad=True) as tape:
+            y = function(x)
+        for _ in range(2):  # the second pass needs the saved values and the seed as they were
+            grads = tape.gradient(y, layer.parameters(), seed)
+        found.append([y.value(), *(grad.value() for grad in grads)])
+    assert_all_close(*found, atol=1e-7)

@@ -238,3 +238,19 @@ def test_relu_treats_a_large_input_as_it_does_a_small_one(order, wrap):
     assert y.dtype == x.grad.dtype == np.float32
     np.testing.assert_array_equal(y.value(), [[0, 0, 0, 2, np.inf, np.nan]] * 500)
     np.testing.assert_array_equal(x.grad, [[0, 0, 0, np.inf, np.inf, np.inf]] * 500)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 64, 65, 4097])
+@pytest.mark.parametrize("wrap", [lambda f: f, mf.compile], ids=["eager", "compiled"])
+def test_a_large_linear_layer_is_the_same_product_for_any_number_of_rows(rows, wrap):
+    layer = nn.Linear(257, 256, dtype=np.float64)
+    rng = np.random.default_rng(0)
+    x, seed = rng.normal(size=(rows, 257)), rng.normal(size=(rows, 256))
+    with mf.Tape(grad=True):
+        y = wrap(layer)(x)
+    y.backward(seed)
+    expected = x @ layer.weight.value().T + layer.bias.value()
+    np.testing.assert_allclose(y.value(), expected, atol=1e-9)
+    np.testing.assert_allclose(layer.weight.grad, seed.T @ x, atol=1e-9)
+    np.testing.assert_allclose(layer.bias.grad, seed.sum(0), atol=1e-9)
+    assert y.value().flags.c_contiguous

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from msgflux.autodiff._compile._passes import gradient_origins, merge_repeats
 from msgflux.autodiff._compile._reverse import Reverse, reverse
 from msgflux.autodiff._compile._source import Code, Kernels, Writer, as_tuple, generate
@@ -86,9 +88,11 @@ class Program:
 
     def record(self, inputs: Sequence[Any], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
         """Run it through the gate, so that any tape sees it."""
-        if seeds is None:
-            seeds = [Seed() for _ in self.first_seeds]
-        operands = [*map(as_tensor, inputs), *self._captured, *seeds]
+        # The signature has vouched for the arrays' dtypes.
+        operands = [x if isinstance(x, Tensor) else wrap(np.array(x), None) for x in inputs]
+        operands += self._captured
+        if self.first_seeds:
+            operands += seeds or [Seed() for _ in self.first_seeds]
         moving = 0
         for index, operand in enumerate(operands):
             if operand._source is not None:
@@ -98,6 +102,8 @@ class Program:
                     operands[index] = operand.detach()
         invocation = _Invocation(self, 0 if current_scope.get().recording is None else moving)
         result = apply(invocation, operands, NO_PARAMS)
+        if moving and invocation.outputs == 1:
+            return [result]
         return [
             output if bits & moving else as_tensor(output).detach()
             for output, bits in zip(
@@ -161,8 +167,8 @@ class Program:
                 graph._specs,
                 graph.input_keys,
                 outputs,
-                self._checks,
                 self._kernels,
+                self._checks,
             )
             found = _keep(self._forwards, moving, _Forward(code, saved))
             if moving:
@@ -192,7 +198,9 @@ class Program:
             return None
         operations = [*self.graph.operations, *traced.operations]
         inputs = [*self.graph.input_keys, *saved, *traced.seeds]
-        return generate("backward", operations, traced.values, inputs, traced.cotangents)
+        return generate(
+            "backward", operations, traced.values, inputs, traced.cotangents, self._kernels
+        )
 
 
 def _keep(variants: dict[Any, Any], key: Hashable, value: Any) -> Any:

@@ -16,8 +16,6 @@ from msgflux.autodiff._derivative import identity
 from msgflux.autodiff._pending import Pending
 from msgflux.autodiff._trace import Operation, needed_for
 
-Kernels = Callable[[Any, Sequence[Any]], Callable[..., Any] | None]
-
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
 _WORTH_FREEING = 4096  # elements
 _FITS_ANY_FLOAT = 65504
@@ -26,6 +24,23 @@ _FITS_ANY_FLOAT = 65504
 class Code(NamedTuple):
     function: Callable[..., Any]
     text: str
+
+
+class Kernel(NamedTuple):
+    """What to call in place of an operation's forward function. It takes the operands alone.
+
+    Attributes:
+        function: Gives a new array, and keeps nothing of its operands.
+        overwriting: The same, but it may put the result in its first operand.
+        is_view: Whether the result is a view after all.
+    """
+
+    function: Callable[..., Any]
+    overwriting: Callable[..., Any] | None = None
+    is_view: bool = False
+
+
+Kernels = Callable[[Operation, Sequence[Any]], Kernel | None]
 
 
 class Writer:
@@ -59,8 +74,8 @@ def generate(
     values: Mapping[Hashable, Any],
     inputs: Sequence[Hashable],
     outputs: Sequence[Hashable | None],
+    kernels: Kernels,
     checks: Sequence[Hashable] = (),
-    kernels: Kernels | None = None,
 ) -> Code:
     """A function from arrays to a tuple of arrays. It never writes into one that it was given.
 
@@ -70,36 +85,41 @@ def generate(
         values: For each key, its constant, or a `Pending` with its shape and dtype.
         inputs: The keys of the arguments. An operation that gives only these is not run.
         outputs: The keys of the results, or `None` for a result that is `None`.
+        kernels: May give a kernel, for an operation and its operands' specs.
         checks: Keys to compute although no result needs them.
-        kernels: May give, for an operation and its operands' specs, a function to call instead.
     """
     given = set(inputs)
     operations = [one for one in operations if not given.issuperset(one.output_keys)]
     operations, outputs = _without_copies(needed_for([*outputs, *checks], operations), outputs)
     last_use = {key: step for step, one in enumerate(operations) for key in one.input_keys}
     last_use.update(dict.fromkeys([*inputs, *outputs], -1))
-    private = _private(operations, values)
+    chosen = [kernels(one, [values[key] for key in one.input_keys]) for one in operations]
+    private = _private(operations, chosen, values)
     writer = Writer()
     names: dict[Hashable, str] = {key: f"x{index}" for index, key in enumerate(inputs)}
     arguments = list(names.values())
 
-    for step, operation in enumerate(operations):
+    for step, (operation, kernel) in enumerate(zip(operations, chosen, strict=True)):
         operands = [
             names.get(key) or writer.refer(_constant(values[key], operation, values))
             for key in operation.input_keys
         ]
         spent = [k for k in dict.fromkeys(operation.input_keys) if last_use[k] == step]
         result = values[operation.output_keys[0]]
-        if _is_ufunc(operation) and operation.primitive._forward.signature is None:
-            spare = (k for k in spent if k in private and _alike(values[k], result))
-            operands += [f"out={names[key]}" for key in spare][:1]
+        spare = [k for k in spent if k in private and _alike(values[k], result)]
+        function = operation.primitive._forward
+        if kernel is not None:
+            may_overwrite = spare and spare[0] == operation.input_keys[0]
+            function = (kernel.overwriting if may_overwrite else None) or kernel.function
+        elif operation.params:
+            function = partial(function, **operation.params)
+        elif spare and _is_ufunc(operation) and function.signature is None:
+            operands.append(f"out={names[spare[0]]}")
         for key in operation.output_keys:
             names[key] = names.get(key) or f"v{len(names) - len(inputs)}"
         targets = ", ".join(names[key] for key in operation.output_keys)
-        kernel = kernels and kernels(operation.primitive, [values[k] for k in operation.input_keys])
-        writer.lines.append(
-            f"{targets} = {_callee(writer, operation, kernel)}({', '.join(operands)})"
-        )
+        callee = writer.refer(function, _stem(operation))
+        writer.lines.append(f"{targets} = {callee}({', '.join(operands)})")
         large = [names[k] for k in spent if k in names and values[k].size >= _WORTH_FREEING]
         if large:
             writer.lines.append(f"del {', '.join(large)}")
@@ -129,10 +149,19 @@ def _is_ufunc(operation: Operation) -> bool:
     return isinstance(forward, np.ufunc) and forward.nout == 1 and not operation.params
 
 
-def _private(operations: Sequence[Operation], values: Mapping[Hashable, Any]) -> set[Hashable]:
-    """The arrays that a ufunc made and only ufuncs read. Anything else might keep a view."""
-    made = {one.output_keys[0] for one in operations if _is_ufunc(one)}
-    shown = {key for one in operations if not _is_ufunc(one) for key in one.input_keys}
+def _private(
+    operations: Sequence[Operation],
+    kernels: Sequence[Kernel | None],
+    values: Mapping[Hashable, Any],
+) -> set[Hashable]:
+    """The arrays that only ufuncs and kernels make and read. Anything else might keep a view."""
+    made: set[Hashable] = set()
+    shown: set[Hashable] = set()
+    for operation, kernel in zip(operations, kernels, strict=True):
+        if _is_ufunc(operation) if kernel is None else not kernel.is_view:
+            made.update(operation.output_keys)
+        else:
+            shown.update(operation.input_keys)
     return {key for key in made - shown if values[key].size > 1}
 
 
@@ -149,9 +178,6 @@ def _constant(value: Any, operation: Operation, values: Mapping[Hashable, Any]) 
     return value
 
 
-def _callee(writer: Writer, operation: Operation, kernel: Any) -> str:
-    primitive, params = operation.primitive, operation.params
-    forward = kernel or primitive._forward
-    forward = partial(forward, **params) if params else forward
-    built_in = not primitive._foreign and primitive.name.isidentifier()
-    return writer.refer(forward, primitive.name if built_in else "custom")
+def _stem(operation: Operation) -> str:
+    primitive = operation.primitive
+    return primitive.name if not primitive._foreign and primitive.name.isidentifier() else "custom"

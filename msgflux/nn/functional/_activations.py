@@ -10,7 +10,7 @@ from msgflux.autodiff._tensor import Tensor
 from msgflux.autodiff._ufuncs import Unary
 from msgflux.nn.functional._operands import as_float
 
-FEW = 2048  # elements
+_FEW = 2048  # elements
 
 
 def _logistic(x: Any) -> Any:
@@ -24,26 +24,27 @@ def _silu_partial(g: Any, out: Any, x: Any) -> Any:
 
 
 def _rectify(x: Any) -> Any:
-    if x.size > FEW and x.dtype.kind == "f" and x.flags.c_contiguous:
+    if x.size > _FEW and x.dtype.kind == "f" and x.flags.c_contiguous:
         result = np.zeros(x.shape, x.dtype)
         return np.maximum(x, result, out=result)  # NumPy vectorizes it only between whole arrays
     return np.maximum(x, _ZEROS.get(x.dtype, 0))  # a Python 0 is converted on every call
 
 
-def _zero_where_off(g: Any, out: Any) -> Any:
+def zero_where_off(g: Any, out: Any, *, overwrite: bool = False) -> Any:
     bits = _BITS.get(g.dtype)
     if bits is None:
         return np.where(out == 0, 0, g)
     # np.where is ten times slower on a random mask, and a product of floats makes NaN of 0 * inf.
-    return (g.view(bits) * (out != _ZEROS.get(out.dtype, 0))).view(g.dtype)
+    whole, on = g.view(bits), out != _ZEROS.get(out.dtype, 0)
+    return np.multiply(whole, on, whole if overwrite else None).view(g.dtype)
 
 
 _BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
 _ZEROS = {dtype: np.zeros((), dtype) for dtype in _BITS}
-_relu_slope: Elementwise = Elementwise(
-    "relu_slope", _zero_where_off, lambda d, _, g, out: _relu_slope(d, out), None, linear="first"
+relu_slope: Elementwise = Elementwise(
+    "relu_slope", zero_where_off, lambda d, _, g, out: relu_slope(d, out), None, linear="first"
 )
-rectifier = Unary("relu", _rectify, lambda g, out, x: _relu_slope(g, out))
+rectifier = Unary("relu", _rectify, lambda g, out, x: relu_slope(g, out))
 _sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
 # Here and in the partial, an infinity is made finite before it meets a zero.
 _silu = Elementwise(

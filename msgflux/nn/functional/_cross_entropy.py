@@ -5,6 +5,7 @@ backward pass need not compute it again. The rules give the whole derivative to 
 have passed `indices_below`: as part of a flat index, one out of range would read the next row.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from msgflux.autodiff._tensor import Tensor, wrap
 from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
 
 Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
+
+_FEW_CLASSES = 32  # so few that a table of whole rows is quicker than indexing
 
 
 def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
@@ -32,6 +35,17 @@ def _counted(labels: Any, ignored: int) -> Any:
     return labels != ignored if found else None
 
 
+@functools.lru_cache(maxsize=8)
+def _row_starts(rows: int, classes: int) -> Any:
+    return np.arange(0, rows * classes, classes)
+
+
+@functools.lru_cache(maxsize=8)
+def _targets(classes: int, smoothing: float, dtype: np.dtype[Any]) -> Any:
+    """For each label, the share that it gives to every class."""
+    return (np.eye(classes) * (1 - smoothing) + smoothing / classes).astype(dtype)
+
+
 def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     ignored, smoothing, mean = options
     if (counted := _counted(labels, ignored)) is not None:
@@ -39,7 +53,7 @@ def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     rows, classes = scores.shape
     if not rows:
         return scores.dtype.type(np.nan if mean else 0)
-    picked = scores.take(np.arange(0, scores.size, classes) + labels)
+    picked = scores.take(_row_starts(rows, classes) + labels)
     if smoothing:
         picked = picked * (1 - smoothing) + np.add.reduce(scores * (smoothing / classes), 1)
     return (0 - np.add.reduce(picked)) / (rows if mean else 1)  # negation would give -0.0
@@ -53,9 +67,12 @@ def _gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
         return slopes
     rows, classes = scores.shape
     slopes = np.exp(scores, order="C")
-    slopes.ravel()[np.arange(0, scores.size, classes) + labels] -= 1 - smoothing
-    if smoothing:
-        slopes -= smoothing / classes
+    if classes <= _FEW_CLASSES:
+        slopes -= _targets(classes, smoothing, slopes.dtype).take(labels, 0)
+    else:
+        slopes.ravel()[_row_starts(rows, classes) + labels] -= 1 - smoothing
+        if smoothing:
+            slopes -= smoothing / classes
     if mean:
         slopes /= rows
     return slopes

@@ -1,5 +1,6 @@
 """The affine layer."""
 
+import functools
 import math
 from typing import Any
 
@@ -17,10 +18,14 @@ from msgflux.nn._parameter import Parameter
 
 _ARRAYS = (Tensor, np.ndarray)
 SMALL = 4096  # `dot` starts sooner than `@`, but clears its result first
+_LARGE, _FEW_ROWS = 2**16, 64
 
 
 def _forward(x: Any, weight: Any, bias: Any) -> Any:
-    output = x.dot(weight.T) if x.size <= SMALL and x.ndim <= 2 else x @ weight.T
+    if weight.size >= _LARGE and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS <= x.shape[1] // 4:
+        output = (weight @ x.T).T.copy()  # this way round, BLAS reads the weight more quickly
+    else:
+        output = x.dot(weight.T) if x.size <= SMALL and x.ndim <= 2 else x @ weight.T
     if output.dtype is not bias.dtype and output.dtype != bias.dtype:
         return output + bias
     # Broadcasting a single row would take longer than adding it.
@@ -40,6 +45,18 @@ def _push(tangents: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     return total([by_input, None if dweight is None else x @ dweight.T, dbias])
 
 
+@functools.lru_cache(maxsize=16)
+def _ones(length: int, dtype: np.dtype[Any]) -> Any:
+    return np.ones(length, dtype)
+
+
+def sum_of_rows(rows: Any) -> Any:
+    """As a product where BLAS can take it, since a reduction starts anew on every row."""
+    if type(rows) is np.ndarray and rows.dtype.char in "fd" and len(rows) <= SMALL:
+        return _ones(len(rows), rows.dtype).dot(rows)
+    return rows.sum(0)
+
+
 def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     rows = g
     if g.ndim != 2:
@@ -47,7 +64,7 @@ def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     return (
         g @ weight if wanted[0] else None,
         rows.T @ x if wanted[1] else None,
-        (np.add.reduce(rows) if type(rows) is np.ndarray else rows.sum(0)) if wanted[2] else None,
+        sum_of_rows(rows) if wanted[2] else None,
     )
 
 
