@@ -130,12 +130,13 @@ def test_the_mean_cross_entropy_is_that_of_the_counted_rows(rows, ignored, order
         np.testing.assert_allclose(found, expected, 1e-5, 1e-7)
 
 
+@pytest.mark.parametrize("rows", [5, 100])
 @pytest.mark.parametrize("classes", [32, 33])
 @pytest.mark.parametrize("smoothing", [0.0, 0.25])
-def test_the_cross_entropys_gradient_is_the_shares_less_the_targets(classes, smoothing):
+def test_the_cross_entropys_gradient_is_the_shares_less_the_targets(rows, classes, smoothing):
     rng = np.random.default_rng(0)
-    logits, labels = rng.normal(size=(5, classes)), rng.integers(classes, size=5)
+    logits, labels = rng.normal(size=(rows, classes)), rng.integers(classes, size=rows)
     _, found = value_and_grad(F.cross_entropy, logits, labels, label_smoothing=smoothing)
     shares = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
     targets = (labels[:, None] == np.arange(classes)) * (1 - smoothing) + smoothing / classes
-    np.testing.assert_allclose(found, (shares - targets) / 5, 1e-5, 1e-8)
+    np.testing.assert_allclose(found, (shares - targets) / rows, 1e-5, 1e-8)

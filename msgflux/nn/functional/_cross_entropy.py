@@ -18,15 +18,22 @@ from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_sh
 
 Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
 
-_FEW_CLASSES = 32  # so few that a table of whole rows is quicker than indexing
+_FEW_CLASSES = 32  # in rows so short, NumPy spends more on finding elements than on arithmetic
 
 
 def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
     if type(x._data) is np.ndarray and current_scope.get().stage is None:
-        scores = wrap(log_shares(x._data, 1), None)  # all that the gate would do
+        scores = wrap(_log_shares_of_rows(x._data), None)  # all that the gate would do
     else:
-        scores = _scores(x, axis=1)
+        scores = _scores(x)
     return apply(_loss, (x, scores, labels), {"options": options})
+
+
+def _log_shares_of_rows(x: Any) -> Any:
+    rows, classes = x.shape
+    if classes <= _FEW_CLASSES and rows >= 3 * classes:  # a reduction starts anew on every row
+        return log_shares(x.T.copy(), 0).T.copy()
+    return log_shares(x, 1)
 
 
 def _counted(labels: Any, ignored: int) -> Any:
@@ -96,7 +103,7 @@ def _curvature(d: Any, x: Any, scores: Any, labels: Any, options: Options) -> An
     return through_shares(d, fused_softmax(x, axis=1), 1) * weights
 
 
-_scores = Constant("log_softmax", log_shares, lambda x, axis: (x.shape, x.dtype))
+_scores = Constant("log_softmax", _log_shares_of_rows, lambda x: (x.shape, x.dtype))
 _row_weights = Constant(
     "row_weights", _weigh_rows, lambda labels, options, dtype: ((*labels.shape, 1), dtype)
 )
