@@ -40,7 +40,7 @@ class Draft:
         self.scope: Scope | None = None
         self._show = show
         self.waiting: list[Call | StandIn] = []
-        self._specs: dict[tuple[int, str], tuple[Spec, ...]] = {}
+        self.specs: dict[tuple[int, str], tuple[Spec, ...]] = {}
         self._tape: Tape | None = None
         self.lock = threading.RLock()
 
@@ -48,7 +48,7 @@ class Draft:
         for value in (*call.args, *call.kwargs.values()) if call.kwargs else call.args:
             if type(value) is list and not self.eager:
                 names = argument_names(call.module)
-                self._specs[call.id, "inputs"] = input_specs(names, call.args, call.kwargs)
+                self.specs[call.id, "inputs"] = input_specs(names, call.args, call.kwargs)
                 break
         self.waiting.append(call)
         if self.eager or len(self.waiting) >= MOST:
@@ -59,7 +59,7 @@ class Draft:
         if self.eager:
             self.tape()._log.end(call)
         elif call.error is None:
-            self._specs[call.id, "outputs"] = output_specs(call.output)
+            self.specs[call.id, "outputs"] = output_specs(call.output)
 
     def tape(self) -> Tape:
         """The tape, brought up to date."""
@@ -76,8 +76,8 @@ class Draft:
                 log.begin(call)
                 if call.status != "running":
                     log.end(call)
-                for side in ("inputs", "outputs") if self._specs else ():
-                    specs = self._specs.pop((call.id, side), None)
+                for side in ("inputs", "outputs") if self.specs else ():
+                    specs = self.specs.pop((call.id, side), None)
                     if specs is not None and call.id in log.by_id:
                         setattr(log.by_id[call.id], side, specs)
             return self._tape

@@ -6,7 +6,6 @@ tape that is to be stored, or code inside it that takes the usual road.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any
@@ -18,6 +17,7 @@ from msgflux.observe._draft import MOST, Draft
 from msgflux.runtime._call import Call, StandIn, call_cell
 from msgflux.runtime._context import Scope, current_scope, process
 from msgflux.runtime._modes import ASYNC
+from msgflux.tape._spec import Spec, plain_spec
 
 SIZED = (list, tuple)  # the outputs whose specs may change after the call
 
@@ -57,7 +57,7 @@ class Note(StandIn):
     end: int
     kwargs: dict[str, Any]
     module: Module
-    output: Any
+    output: Any  # or its spec
     path: str
     start: int
 
@@ -66,7 +66,7 @@ class Note(StandIn):
         module: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        stamp: Mapping[str, Any] | None,
+        stamp: dict[str, Any] | None,
     ) -> Any:
         draft = self.draft
         usual = (
@@ -84,7 +84,7 @@ class Note(StandIn):
         note.draft, note.above, note.cell = draft, self, None
         note.module, note.args, note.kwargs = module, args, kwargs
         note.path = path_of(module, draft.module, self.module, self.path)  # the tree may change
-        note.status, note.attributes = "running", {**stamp} if stamp else {}
+        note.status, note.attributes = "running", stamp or {}
         note.start = perf_counter_ns()
         draft.waiting.append(note)
         try:
@@ -94,13 +94,17 @@ class Note(StandIn):
             else:
                 output = await module._forward_async(args, kwargs)
         except BaseException as error:
-            note._finish(error)
+            note._finish(None, error)
             raise
         else:
+            try:  # the spec is all that a tape needs, and the output is freed sooner
+                note.output = plain_spec("output", type(output)) or output
+            except Exception:  # a metaclass may do anything
+                note.output = output
             # In this order, so that a `Call` made meanwhile is finished by one of us.
-            note.output, note.end, note.status = output, perf_counter_ns(), "ok"
+            note.end, note.status = perf_counter_ns(), "ok"
             if note.cell is not None or type(output) in SIZED:
-                note._finish(None)
+                note._finish(output, None)
             return output
         finally:
             if call_cell.get() is note:  # or it is being closed from another context
@@ -112,8 +116,11 @@ class Note(StandIn):
             if self.cell is None:
                 self.cell = [call := self._call()]
                 if self.status == "ok":
-                    call.output, call.duration_ns = self.output, self.end - self.start
-                    call.status = "ok"
+                    call.duration_ns, call.status = self.end - self.start, "ok"
+                    if type(self.output) is Spec:
+                        self.draft.specs[call.id, "outputs"] = (self.output,)
+                    else:
+                        call.output = self.output
                 with suppress(ValueError):  # the cell will not keep a call that fails
                     self.draft.waiting[self.draft.waiting.index(self)] = call
             return self.cell[index]
@@ -126,11 +133,11 @@ class Note(StandIn):
         call.attributes, call._observers = self.attributes, draft.observers
         return call
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _finish(self, output: Any, error: BaseException | None) -> None:
         """End its `Call`, as if that had been the current one all along."""
         call = self[0]
         assert self.cell is not None
         call._cell, call._token = self.cell, call_cell.set(self.cell)
-        call.output = self.output if error is None else None
+        call.output = output
         call._end(error)
         self.status = call.status

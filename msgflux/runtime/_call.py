@@ -38,9 +38,9 @@ class StandIn:
         module: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        stamp: Mapping[str, Any] | None,
+        stamp: dict[str, Any] | None,
     ) -> Any:
-        """Make an observed call inside this one."""
+        """Make an observed call inside this one. It keeps `stamp`, as its attributes."""
         raise NotImplementedError
 
 

@@ -27,6 +27,8 @@ class Secret:
 
 
 def without_secrets(text: str) -> str:
+    if not _living:
+        return text
     found = {
         secret.text for ref in list(_living.values()) if (secret := ref()) and secret.text in text
     }

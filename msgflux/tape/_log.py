@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import threading
+from functools import cached_property
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
@@ -156,7 +157,7 @@ class CallLog:
                 entry.duration_ns = call._epoch + perf_counter_ns() - entry.start_ns
             self._roots.clear()
 
-    @property
+    @cached_property
     def snapshots(self) -> Snapshots:
         from msgflux.tape._snapshots import Snapshots  # which a tape of specs alone never needs
 

@@ -39,7 +39,7 @@ _new = tuple.__new__
 
 
 @functools.lru_cache(maxsize=4096)
-def _plain_spec(name: str, kind: type) -> Spec | None:
+def plain_spec(name: str, kind: type) -> Spec | None:
     """The spec that all values of a class share, if they do. Entries then share it too."""
     if kind is list or kind is tuple or issubclass(kind, (Tensor, np.ndarray, np.generic)):
         return None
@@ -56,7 +56,7 @@ def spec_of(name: str, value: Any) -> Spec:
     try:
         if kind is Tensor:
             value = value._data
-        elif (spec := _plain_spec(name, kind)) is not None:
+        elif (spec := plain_spec(name, kind)) is not None:
             return spec
         elif kind is list or kind is tuple:
             return _new(Spec, (name, kind.__name__, (len(value),), None))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,11 @@ MAX_FILE = 512 * 2**20
 MAX_ENTRIES = 1_000_000
 
 _dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_REQUIRED = (
+    *("id", "parent_id", "module_id", "name", "path", "status", "start_ns", "duration_ns"),
+    *("inputs", "outputs"),
+)
+_required_of = operator.attrgetter(*_REQUIRED)
 _TOO_LARGE = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
 
 
@@ -90,16 +96,13 @@ def _fields(entry: Entry, redactor: Redactor) -> dict[str, Any]:
         "role": entry._role,
         "params": entry.params or None,
         "error": entry.error and entry.error._asdict(),
-        "attributes": _facts(entry.attributes, redactor) or None,
+        "attributes": _facts(entry.attributes, redactor) if entry.attributes else None,
         "grad_norm": norm if norm is None or math.isfinite(norm) else str(norm),
         "backward_ns": entry.backward_ns,
         "values": entry._values and entry._values.data,
     }
-    required = ("id", "parent_id", "module_id", "name", "path", "status", "start_ns", "duration_ns")
-    return {
-        **{name: getattr(entry, name) for name in (*required, "inputs", "outputs")},
-        **{name: value for name, value in optional.items() if value is not None},
-    }
+    fields = dict(zip(_REQUIRED, _required_of(entry), strict=True))
+    return fields | {name: value for name, value in optional.items() if value is not None}
 
 
 def _facts(facts: Mapping[Any, Any], redactor: Redactor) -> dict[str, Any]:

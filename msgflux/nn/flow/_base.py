@@ -1,6 +1,6 @@
 """What the flow modules share: one body that serves both `m(...)` and `acall`."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from typing import Any
 
 from msgflux.nn._invoke import invoke
@@ -28,12 +28,12 @@ def call_step(
     mode: Mode,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    stamp: Mapping[str, Any] | None = None,
+    stamp: dict[str, Any] | None = None,
 ) -> Awaitable[Any]:
-    """Call a child. `stamp` tells observers which branch, item or attempt this is."""
+    """Call a child. `stamp`, a new dict, tells observers which branch, item or attempt this is."""
+    if mode is ASYNC and isinstance(above := call_cell.get(), StandIn):
+        return above.acall(step, args, kwargs, stamp)
     if stamp is not None and (current_scope.get().observers or process.observers):
-        if mode is ASYNC and isinstance(above := call_cell.get(), StandIn):
-            return above.acall(step, args, kwargs, stamp)
         return invoke(step, args, kwargs, mode, stamp)
     return _call_now(step, args, kwargs) if mode is SYNC else step.acall(*args, **kwargs)
 
