@@ -40,8 +40,12 @@ python -m benchmarks --write    # and write this page
 """
 LOSSES = """\
 msgflux runs each operation as a call of NumPy. `jax.jit` makes one native program of them all, so
-it wins wherever operations are small and many. In large models the time goes to matrix products,
-and the ratio is mostly that of the libraries' BLAS."""
+it wins wherever operations are small and many. Bare NumPy beats msgflux by what it leaves out: the
+tape, the checks, a copy of each input, and a new array for each updated parameter.
+
+In large models the time goes to matrix products, and the ratio is mostly that of the libraries'
+BLAS. NumPy's wheels bring OpenBLAS, and PyTorch's bring MKL, which is faster on Intel processors.
+There, use a NumPy that is linked to MKL, such as conda-forge's with `libblas=*=*mkl`."""
 
 
 def write(fresh: Mapping[str, Result], root: Path = FOLDER.parent) -> Path:

@@ -51,7 +51,8 @@ class Loop(NamedTuple):
 def running_loop() -> Loop | None:
     # AttributeError: the library is not imported, or another thread is importing it.
     try:
-        return Loop(sys.modules.get("trio").lowlevel.current_trio_token(), is_trio=True)  # type: ignore[union-attr]
+        if trio := sys.modules.get("trio"):  # most services lack it, and an exception is slow
+            return Loop(trio.lowlevel.current_trio_token(), is_trio=True)
     except (AttributeError, RuntimeError):
         pass
     try:
