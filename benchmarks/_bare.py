@@ -1,4 +1,4 @@
-"""The training step of `mlp`, by hand: a floor for any library that computes with NumPy."""
+"""The training step of `mlp`, written by hand in NumPy."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ BLOCK = 2**16  # elements that stay in the cache through Adam's passes
 
 
 def bare_step(weights: Sequence[Any], batches: Sequence[Any]) -> Callable[[], float]:
-    """It checks nothing, records nothing, and works in place wherever it can."""
+    """It checks nothing, records nothing, and updates its weights in place."""
     flat = np.concatenate(weights, None)
     grads, means, squares = (np.zeros_like(flat) for _ in range(3))
     edges = np.cumsum([weight.size for weight in weights])[:-1]
@@ -27,7 +27,7 @@ def bare_step(weights: Sequence[Any], batches: Sequence[Any]) -> Callable[[], fl
 
     def step() -> float:
         x, labels = next(supply)
-        hidden = (w1 @ x.T).T  # the quicker way round
+        hidden = (w1 @ x.T).T  # quicker this way round, where the layout does not matter
         hidden += b1
         np.maximum(hidden, zeros, out=hidden)
         logits = hidden @ w2.T + b2

@@ -34,7 +34,7 @@ def against_peers(
     work: str, times: Mapping[str, float], targets: Mapping[tuple[str, str], float]
 ) -> Iterator[Row]:
     """A row for each of our modes and each peer. `targets` is keyed by that pair."""
-    modes = [name for name in times if name in (EAGER, COMPILED, BARE)]
+    modes = [name for name in times if name in (EAGER, COMPILED)]
     for mode in modes:
         for peer in times:
             if peer not in modes:

@@ -8,8 +8,8 @@ One row is served with no tape, and by PyTorch inside `inference_mode`, which is
 timing. Each side is given its own kind of array. Each figure is the best of 30 to 150 interleaved
 runs of several steps or calls.
 
-"Bare NumPy" is not msgflux. It is the same step written by hand, in place, with no tape and no
-checks, and shows how far NumPy and its BLAS can go on this processor.
+Bare NumPy is the same step written by hand, with no tape and no checks, and with weights that are
+updated in place. It shows how much of our time is NumPy's own.
 """
 
 import itertools

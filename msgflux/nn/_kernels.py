@@ -16,25 +16,29 @@ _LONG_ROW = 64  # NumPy vectorizes `maximum` along rows, which gains nothing on 
 
 
 def kernel_for(operation: Operation, operands: Sequence[Any]) -> Kernel | None:
-    """A quicker way to the same result for operands of these shapes and dtypes, if any."""
+    """A quicker way, equal but for rounding, for operands of these shapes and dtypes, if any."""
     primitive, params = operation.primitive, operation.params
     if primitive._foreign or not all(hasattr(one, "shape") for one in operands):
         return None
     if primitive is affine:
-        one_row = operands[0].shape[:-1] == (1,) and operands[0].size <= SMALL
+        one_row = operands[0].shape[:-1] == (1,) and _suits_dot(operands[0])
         return Kernel(_linear_row if one_row else affine._forward)
     if primitive is rectifier and operands[0].dtype.kind == "f":
         return _relu(operands[0])
     if primitive is relu_slope:
         return Kernel(zero_where_off, lambda g, out: zero_where_off(g, out, overwrite=True))
     if all(len(one.shape) == 2 and one.dtype.char in "fd" for one in operands):
-        if primitive.name == "matmul" and max(one.size for one in operands) <= SMALL:
+        if primitive.name == "matmul" and all(map(_suits_dot, operands)):
             return Kernel(np.ndarray.dot)
         if primitive.name == "transpose" and tuple(params["axes"]) == (1, 0):
             return Kernel(attrgetter("T"), is_view=True)
         if primitive.name == "sum" and params == {"axis": (0,), "keepdims": False}:
             return Kernel(sum_of_rows)
     return None
+
+
+def _suits_dot(operand: Any) -> bool:
+    return bool(1 < operand.size <= SMALL)  # for the reasons given in `Linear`
 
 
 def _linear_row(x: Any, weight: Any, bias: Any) -> Any:

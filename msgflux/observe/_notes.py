@@ -97,19 +97,20 @@ class Note(StandIn):
             note._finish(None, error)
             raise
         else:
+            kind: Any = type(output)
             try:  # the spec is all that a tape needs, and the output is freed sooner
-                note.output = plain_spec("output", type(output)) or output
+                note.output = plain_spec("output", kind) or output
             except Exception:  # a metaclass may do anything
                 note.output = output
             # In this order, so that a `Call` made meanwhile is finished by one of us.
             note.end, note.status = perf_counter_ns(), "ok"
-            if note.cell is not None or type(output) in SIZED:
+            if note.cell is not None or kind in SIZED:
                 note._finish(output, None)
             return output
         finally:
             if call_cell.get() is note:  # or it is being closed from another context
                 call_cell.set(self)
-            del self, note  # a note's output may be an error, whose traceback holds this frame
+            del self, note  # they lead to any error of theirs, whose traceback holds this frame
 
     def __getitem__(self, index: int) -> Call:
         with self.draft.lock:

@@ -590,3 +590,14 @@ def test_only_what_nothing_else_reads_is_overwritten(rows, width, use):
             grads = tape.gradient(y, layer.parameters(), seed)
         found.append([y.value(), *(grad.value() for grad in grads)])
     assert_all_close(*found, atol=1e-7)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, mf.compile], ids=["eager", "compiled"])
+def test_a_lone_zero_in_a_product_does_not_wipe_out_a_nan(wrap):
+    zero, column = np.zeros((1, 1), np.float32), np.array([[np.nan], [1]], np.float32)
+    for x, weight in [(zero, column), (column, zero)]:
+        layer = nn.Linear(1, len(weight))
+        layer.load_state_dict({"weight": weight, "bias": np.zeros(len(weight), np.float32)})
+        assert_array_equal(wrap(layer)(x).value().ravel(), [np.nan, 0])
+        product = wrap(lambda a, b: a @ b.T)(mf.tensor(x), weight)
+        assert_array_equal(product.value().ravel(), [np.nan, 0])

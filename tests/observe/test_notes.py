@@ -206,3 +206,13 @@ async def test_threads_that_ask_for_one_call_at_once_get_the_same(tmp_path):
     with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
         parents = await nn.Sequential(nn.Parallel(*[ask] * 8)).acall()
     assert [parent.name for parent in set(parents)] == ["Parallel"]
+
+
+@pytest.mark.parametrize("wrapper", [nn.Timeout, nn.Limit])
+async def test_a_steps_own_acall_still_runs(tmp_path, wrapper):
+    class Doubling(nn.Lambda):
+        async def acall(self, x):
+            return await super().acall(x) * 2
+
+    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
+        assert await wrapper(Doubling(abs), 60).acall(-1) == 2

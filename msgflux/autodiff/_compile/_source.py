@@ -30,9 +30,9 @@ class Kernel(NamedTuple):
     """What to call in place of an operation's forward function. It takes the operands alone.
 
     Attributes:
-        function: Gives a new array, and keeps nothing of its operands.
+        function: Unless `is_view`, it gives a new array and keeps nothing of its operands.
         overwriting: The same, but it may put the result in its first operand.
-        is_view: Whether the result is a view after all.
+        is_view: Whether the result shares an operand's memory.
     """
 
     function: Callable[..., Any]

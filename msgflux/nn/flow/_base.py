@@ -31,9 +31,9 @@ def call_step(
     stamp: dict[str, Any] | None = None,
 ) -> Awaitable[Any]:
     """Call a child. `stamp`, a new dict, tells observers which branch, item or attempt this is."""
-    if mode is ASYNC and isinstance(above := call_cell.get(), StandIn):
-        return above.acall(step, args, kwargs, stamp)
     if stamp is not None and (current_scope.get().observers or process.observers):
+        if mode is ASYNC and isinstance(above := call_cell.get(), StandIn):
+            return above.acall(step, args, kwargs, stamp)
         return invoke(step, args, kwargs, mode, stamp)
     return _call_now(step, args, kwargs) if mode is SYNC else step.acall(*args, **kwargs)
 

@@ -8,11 +8,10 @@ import anyio
 
 from msgflux.errors import DeadlineError
 from msgflux.nn._arguments import positive
-from msgflux.nn.flow._base import Wrapper, call_step
+from msgflux.nn.flow._base import Wrapper
 from msgflux.nn.flow._lambda import as_step
 from msgflux.runtime._call import annotate
 from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._modes import ASYNC
 
 
 class Timeout(Wrapper):
@@ -35,7 +34,7 @@ class Timeout(Wrapper):
         timing = recorded_timing()
         if not (timing and timing.get("flow.expired")):
             with anyio.move_on_after(self.seconds if timing is None else math.inf):
-                return await call_step(self.step, ASYNC, args, kwargs)
+                return await self.step.acall(*args, **kwargs)
         annotate(**{"flow.expired": True})
         raise DeadlineError(f"{self._describe_step()} took more than {self.seconds:g} s.")
 

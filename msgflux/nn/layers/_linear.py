@@ -17,15 +17,20 @@ from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 
 _ARRAYS = (Tensor, np.ndarray)
-SMALL = 4096  # `dot` starts sooner than `@`, but clears its result first
-_LARGE, _FEW_ROWS = 2**16, 64
+SMALL = 4096  # elements
+_LARGE, _FEW_ROWS, _MANY_FEATURES = 2**16, 64, 256
 
 
 def _forward(x: Any, weight: Any, bias: Any) -> Any:
-    if weight.size >= _LARGE and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS <= x.shape[1] // 4:
+    size = weight.size
+    if size >= _LARGE and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS and x.shape[1] >= _MANY_FEATURES:
         output = (weight @ x.T).T.copy()  # this way round, BLAS reads the weight more quickly
+    elif 1 < x.size <= SMALL and size > 1 and x.ndim <= 2:
+        # `dot` starts sooner than `@`, but clears its result first. And it takes a lone element
+        # for a factor, so that a zero would wipe out a NaN.
+        output = x.dot(weight.T)
     else:
-        output = x.dot(weight.T) if x.size <= SMALL and x.ndim <= 2 else x @ weight.T
+        output = x @ weight.T
     if output.dtype is not bias.dtype and output.dtype != bias.dtype:
         return output + bias
     # Broadcasting a single row would take longer than adding it.
@@ -52,7 +57,8 @@ def _ones(length: int, dtype: np.dtype[Any]) -> Any:
 
 def sum_of_rows(rows: Any) -> Any:
     """As a product where BLAS can take it, since a reduction starts anew on every row."""
-    if type(rows) is np.ndarray and rows.dtype.char in "fd" and len(rows) <= SMALL:
+    usual = type(rows) is np.ndarray and rows.dtype.char in "fd" and rows.flags.c_contiguous
+    if usual and len(rows) <= SMALL:
         return _ones(len(rows), rows.dtype).dot(rows)
     return rows.sum(0)
 
