@@ -1,7 +1,9 @@
 """How the time of `msgflux stats` grows with the number of tapes.
 
 Each tape has 11 calls. The command runs in this process, so that start-up does not flatter the
-larger folder. The figures are processor time per tape: a ratio of 1 is linear growth.
+larger folder. The figures are processor time per tape: a ratio of 1 is linear growth. In each of 5
+rounds the larger folder is read once and the smaller ten times, since a short run escapes a busy
+machine's slow spells more often than a long one. Each figure is the mean of all rounds.
 """
 
 import contextlib
@@ -12,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 
 import msgflux as mf
 import msgflux.nn as nn
@@ -47,6 +50,10 @@ def rows() -> Iterator[Row]:
         folders = [(Path(scratch, str(tapes)), tapes) for tapes in (10_000, 1_000)]
         for folder in folders:
             fill(*folder)
-        times = [[seconds_per_tape(*folder) for folder in folders] for _ in range(3)]
-    large, small = map(min, zip(*times, strict=True))
+        seconds_per_tape(*folders[1])  # to warm up
+        times = [
+            [fmean(seconds_per_tape(path, n) for _ in range(10_000 // n)) for path, n in folders]
+            for _ in range(5)
+        ]
+    large, small = map(fmean, zip(*times, strict=True))
     yield Row("`stats` for each of 10,000 tapes", "for each of 1,000", large, small, target=1.25)
