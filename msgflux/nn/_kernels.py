@@ -9,7 +9,7 @@ import numpy as np
 from msgflux.autodiff._compile._source import Kernel
 from msgflux.autodiff._trace import Operation
 from msgflux.nn.functional._activations import rectifier, relu_slope, zero_where_off
-from msgflux.nn.layers._linear import SMALL, affine, sum_of_rows
+from msgflux.nn.layers._linear import SMALL, affine
 
 _KEPT_ZEROS = 2**14  # elements
 _LONG_ROW = 64  # NumPy vectorizes `maximum` along rows, which gains nothing on short ones
@@ -32,8 +32,6 @@ def kernel_for(operation: Operation, operands: Sequence[Any]) -> Kernel | None:
             return Kernel(np.ndarray.dot)
         if primitive.name == "transpose" and tuple(params["axes"]) == (1, 0):
             return Kernel(attrgetter("T"), is_view=True)
-        if primitive.name == "sum" and params == {"axis": (0,), "keepdims": False}:
-            return Kernel(sum_of_rows)
     return None
 
 

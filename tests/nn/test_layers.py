@@ -254,3 +254,17 @@ def test_a_large_linear_layer_is_the_same_product_for_any_number_of_rows(rows, w
     np.testing.assert_allclose(layer.weight.grad, seed.T @ x, atol=1e-9)
     np.testing.assert_allclose(layer.bias.grad, seed.sum(0), atol=1e-9)
     assert y.value().flags.c_contiguous
+
+
+@pytest.mark.parametrize("width", [1, 10])
+@pytest.mark.parametrize("wrap", [lambda f: f, mf.compile], ids=["eager", "compiled"])
+def test_a_gradient_is_the_same_to_the_last_bit_inside_and_outside_its_tape(width, wrap):
+    rng, layer = np.random.default_rng(0), nn.Linear(3, width)
+    run = wrap(layer)
+    for _ in range(20):
+        x, seed = rng.normal(size=(40, 3)).astype(np.float32), rng.normal(size=(40, width))
+        with mf.Tape(grad=True) as tape:
+            y = run(x)
+            inside = tape.gradient(y, layer.parameters(), seed)
+        outside = tape.gradient(y, layer.parameters(), seed)
+        assert [grad.tolist() for grad in inside] == [grad.tolist() for grad in outside]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._families import Fused, dtype_of, total
+from msgflux.autodiff._families import Linear as LinearOperator
 from msgflux.autodiff._gate import NO_PARAMS, apply, place
 from msgflux.autodiff._random import generator
 from msgflux.autodiff._tensor import Tensor
@@ -55,12 +56,20 @@ def _ones(length: int, dtype: np.dtype[Any]) -> Any:
     return np.ones(length, dtype)
 
 
-def sum_of_rows(rows: Any) -> Any:
+def _add_rows(rows: Any) -> Any:
     """As a product where BLAS can take it, since a reduction starts anew on every row."""
-    usual = type(rows) is np.ndarray and rows.dtype.char in "fd" and rows.flags.c_contiguous
-    if usual and len(rows) <= SMALL:
+    if rows.dtype.char in "fd" and rows.flags.c_contiguous and len(rows) <= SMALL:
         return _ones(len(rows), rows.dtype).dot(rows)
-    return rows.sum(0)
+    return np.add.reduce(rows)
+
+
+# An operation of its own, so that a gradient is rounded alike whether or not it is recorded.
+_sum_of_rows = LinearOperator(
+    "sum_of_rows",
+    _add_rows,
+    lambda rows: (rows.shape[1:], rows.dtype),
+    lambda g, rows: np.broadcast_to(g, rows.shape),
+)
 
 
 def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
@@ -70,7 +79,7 @@ def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     return (
         g @ weight if wanted[0] else None,
         rows.T @ x if wanted[1] else None,
-        sum_of_rows(rows) if wanted[2] else None,
+        (_add_rows if type(rows) is np.ndarray else _sum_of_rows)(rows) if wanted[2] else None,
     )
 
 
