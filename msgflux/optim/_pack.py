@@ -38,7 +38,10 @@ class Pack:
         values = list(map(_DATA, self._parameters))
         if not all(map(is_, values, self._views)):  # the first step, or one was assigned since
             self._whole = np.concatenate(values, None)
-        whole = self._whole = update(self._whole, np.concatenate(grads, None), self._state)
+        joined = np.empty_like(self._whole)
+        for part, grad in zip(self._parts, grads, strict=True):  # quicker than `concatenate`
+            joined[part] = grad.ravel()
+        whole = self._whole = update(self._whole, joined, self._state)
         whole.setflags(write=False)  # the parameters' views would give access to it
         self._views = views = []
         for parameter, part, old in zip(self._parameters, self._parts, values, strict=True):

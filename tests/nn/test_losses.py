@@ -140,3 +140,19 @@ def test_the_cross_entropys_gradient_is_the_shares_less_the_targets(rows, classe
     shares = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
     targets = (labels[:, None] == np.arange(classes)) * (1 - smoothing) + smoothing / classes
     np.testing.assert_allclose(found, (shares - targets) / rows, 1e-5, 1e-8)
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(1, 3), (64, 3), (65, 3), (5, 33)])
+@pytest.mark.parametrize("smoothing", [0.0, 0.25])
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_the_compiled_cross_entropy_equals_the_eager_one(rows, classes, smoothing, reduction):
+    def eager(x, labels):
+        return F.cross_entropy(x, labels, reduction=reduction, label_smoothing=smoothing)
+
+    rng, compiled = np.random.default_rng(0), mf.compile(eager)
+    logits, labels = rng.normal(size=(rows, classes)), rng.integers(classes, size=rows)
+    for first in (labels[0], -100):  # one program serves both
+        labels[0] = first
+        results = [value_and_grad(loss, logits, labels) for loss in (compiled, eager)]
+        for found, expected in zip(*results, strict=True):
+            np.testing.assert_array_equal(found, expected)

@@ -13,13 +13,13 @@ from msgflux.autodiff._compile._passes import gradient_origins, merge_repeats
 from msgflux.autodiff._compile._reverse import Reverse, reverse
 from msgflux.autodiff._compile._source import Code, Kernels, Writer, as_tuple, generate
 from msgflux.autodiff._derivative import any_tensor
-from msgflux.autodiff._gate import NO_PARAMS, apply
+from msgflux.autodiff._gate import NO_PARAMS, apply, result_of
 from msgflux.autodiff._graph import RecordedGraph
-from msgflux.autodiff._node import UNTRACKED
+from msgflux.autodiff._node import UNTRACKED, Source
 from msgflux.autodiff._pending import Pending, resolve
 from msgflux.autodiff._random import Seed
 from msgflux.autodiff._recorder import GraphOperator
-from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._scope import Scope, current_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor, wrap
 from msgflux.autodiff._trace import Trace, needed_for
 from msgflux.errors import MsgfluxError
@@ -88,6 +88,10 @@ class Program:
 
     def record(self, inputs: Sequence[Any], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
         """Run it through the gate, so that any tape sees it."""
+        scope = current_scope.get()
+        plain = scope.stage is None and scope.recording is not None and not self.first_seeds
+        if plain and len(self._reach) == 1 and (output := self._record_plainly(inputs, scope)):
+            return output
         # The signature has vouched for the arrays' dtypes.
         operands = [x if isinstance(x, Tensor) else wrap(np.array(x), None) for x in inputs]
         operands += self._captured
@@ -100,15 +104,34 @@ class Program:
                     moving |= 1 << index
                 else:
                     operands[index] = operand.detach()
-        invocation = _Invocation(self, 0 if current_scope.get().recording is None else moving)
+        invocation = _Invocation(self, 0 if scope.recording is None else moving)
         result = apply(invocation, operands, NO_PARAMS)
-        if moving and invocation.outputs == 1:
-            return [result]
         return [
             output if bits & moving else as_tensor(output).detach()
             for output, bits in zip(
                 (result,) if invocation.outputs == 1 else result, self._reach, strict=True
             )
+        ]
+
+    def _record_plainly(self, inputs: Sequence[Any], scope: Scope) -> list[Tensor]:
+        """The usual step of training, in one loop. If it is not that after all, no outputs."""
+        values: list[Any] = []
+        sources: list[Source | None] = []
+        moving, bit = 0, 1
+        for operand in (*inputs, *self._captured):
+            if not isinstance(operand, Tensor):
+                value, source = np.array(operand), None
+            elif type(value := operand._data) is Pending:
+                return []
+            elif (source := operand._source if self._reached & bit else None) is not None:
+                moving |= bit
+            values.append(value)
+            sources.append(source)
+            bit <<= 1
+        invocation = _Invocation(self, moving)
+        output = invocation._forward(*values)
+        return [
+            result_of(invocation, values, NO_PARAMS, sources if moving else None, output, scope)
         ]
 
     @cached_property

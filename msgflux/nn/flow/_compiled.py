@@ -85,7 +85,7 @@ class Compiled(Shared):
             output = self._state.shortcut(args)
             if output is not None:
                 return output
-        return super().__call__(*args, **kwargs)
+        return Module.__call__(self, *args, **kwargs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The step's result."""

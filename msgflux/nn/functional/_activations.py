@@ -30,13 +30,12 @@ def _rectify(x: Any) -> Any:
     return np.maximum(x, _ZEROS.get(x.dtype, 0))  # a Python 0 is converted on every call
 
 
-def zero_where_off(g: Any, out: Any, *, overwrite: bool = False) -> Any:
+def zero_where_off(g: Any, out: Any) -> Any:
     bits = _BITS.get(g.dtype)
     if bits is None:
         return np.where(out == 0, 0, g)
     # np.where is ten times slower on a random mask, and a product of floats makes NaN of 0 * inf.
-    whole, on = g.view(bits), out != _ZEROS.get(out.dtype, 0)
-    return np.multiply(whole, on, whole if overwrite else None).view(g.dtype)
+    return (g.view(bits) * (out != _ZEROS.get(out.dtype, 0))).view(g.dtype)
 
 
 _BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}

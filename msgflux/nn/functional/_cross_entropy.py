@@ -18,7 +18,8 @@ from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_sh
 
 Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
 
-_FEW_CLASSES = 32  # in rows so short, NumPy spends more on finding elements than on arithmetic
+FEW_ROWS = 64
+FEW_CLASSES = 32  # in rows so short, NumPy spends more on finding elements than on arithmetic
 
 
 def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
@@ -31,14 +32,14 @@ def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
 
 def _log_shares_of_rows(x: Any) -> Any:
     rows, classes = x.shape
-    if classes <= _FEW_CLASSES and rows >= 3 * classes:  # a reduction starts anew on every row
+    if classes <= FEW_CLASSES and rows >= 3 * classes:  # a reduction starts anew on every row
         return log_shares(x.T.copy(), 0).T.copy()
     return log_shares(x, 1)
 
 
 def _counted(labels: Any, ignored: int) -> Any:
     """Which rows count, or `None` if all do. For a few, asking Python is quicker than NumPy."""
-    found = ignored in labels.tolist() if len(labels) <= 64 else (labels == ignored).any()
+    found = ignored in labels.tolist() if len(labels) <= FEW_ROWS else (labels == ignored).any()
     return labels != ignored if found else None
 
 
@@ -48,12 +49,12 @@ def _row_starts(rows: int, classes: int) -> Any:
 
 
 @functools.lru_cache(maxsize=8)
-def _targets(classes: int, smoothing: float, dtype: np.dtype[Any]) -> Any:
+def targets(classes: int, smoothing: float, dtype: np.dtype[Any]) -> Any:
     """For each label, the share that it gives to every class."""
     return (np.eye(classes) * (1 - smoothing) + smoothing / classes).astype(dtype)
 
 
-def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
+def total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     ignored, smoothing, mean = options
     if (counted := _counted(labels, ignored)) is not None:
         scores, labels = scores[counted], labels[counted]
@@ -66,16 +67,16 @@ def _total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     return (0 - np.add.reduce(picked)) / (rows if mean else 1)  # negation would give -0.0
 
 
-def _gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
+def gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
     ignored, smoothing, mean = options
     if (counted := _counted(labels, ignored)) is not None:
         slopes = np.zeros_like(scores)
-        slopes[counted] = _gradient(x, scores[counted], labels[counted], options)
+        slopes[counted] = gradient(x, scores[counted], labels[counted], options)
         return slopes
     rows, classes = scores.shape
     slopes = np.exp(scores, order="C")
-    if classes <= _FEW_CLASSES:
-        slopes -= _targets(classes, smoothing, slopes.dtype).take(labels, 0)
+    if classes <= FEW_CLASSES:
+        slopes -= targets(classes, smoothing, slopes.dtype).take(labels, 0)
     else:
         slopes.ravel()[_row_starts(rows, classes) + labels] -= 1 - smoothing
         if smoothing:
@@ -88,7 +89,7 @@ def _gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
 def _pull(g: Any, wanted: Any, out: Any, x: Any, scores: Any, labels: Any, options: Options) -> Any:
     if isinstance(x, Tensor):
         return (_slopes(x, scores, labels, options=options) * g,)
-    return (_gradient(x, scores, labels, options) * g,)
+    return (gradient(x, scores, labels, options) * g,)
 
 
 def _weigh_rows(labels: Any, options: Options, dtype: Any) -> Any:
@@ -109,14 +110,14 @@ _row_weights = Constant(
 )
 _slopes = Fused(
     "cross_entropy_slopes",
-    _gradient,
+    gradient,
     lambda x, scores, labels, options: (x.shape, x.dtype),
     lambda dx, out, *operands, **params: _curvature(dx[0], *operands, **params),
     lambda g, wanted, out, *operands, **params: (_curvature(g, *operands, **params),),
 )
 _loss = Fused(
     "cross_entropy",
-    _total,
+    total,
     lambda x, scores, labels, options: ((), x.dtype),
     lambda dx, out, *operands, **params: (dx[0] * apply(_slopes, operands, params)).sum(),
     _pull,
