@@ -601,3 +601,11 @@ def test_a_lone_zero_in_a_product_does_not_wipe_out_a_nan(wrap):
         assert_array_equal(wrap(layer)(x).value().ravel(), [np.nan, 0])
         product = wrap(lambda a, b: a @ b.T)(mf.tensor(x), weight)
         assert_array_equal(product.value().ravel(), [np.nan, 0])
+
+
+def test_an_input_that_a_lazy_tape_has_not_computed_yet():
+    model = mlp()
+    with mf.Tape(lazy=True) as tape:
+        x = mf.tensor(X) * 2
+    assert tape.pending == 1
+    assert_all_close(gradients(mf.compile(model), model, x), gradients(model, model, X * 2))

@@ -92,11 +92,9 @@ class Program:
         plain = scope.stage is None and scope.recording is not None and not self.first_seeds
         if plain and len(self._reach) == 1 and (output := self._record_plainly(inputs, scope)):
             return output
-        # The signature has vouched for the arrays' dtypes.
-        operands = [x if isinstance(x, Tensor) else wrap(np.array(x), None) for x in inputs]
-        operands += self._captured
-        if self.first_seeds:
-            operands += seeds or [Seed() for _ in self.first_seeds]
+        if seeds is None:
+            seeds = [Seed() for _ in self.first_seeds]
+        operands = [*map(as_tensor, inputs), *self._captured, *seeds]
         moving = 0
         for index, operand in enumerate(operands):
             if operand._source is not None:
@@ -120,7 +118,7 @@ class Program:
         moving, bit = 0, 1
         for operand in (*inputs, *self._captured):
             if not isinstance(operand, Tensor):
-                value, source = np.array(operand), None
+                value, source = np.array(operand), None  # the signature vouches for its dtype
             elif type(value := operand._data) is Pending:
                 return []
             elif (source := operand._source if self._reached & bit else None) is not None:
