@@ -23,6 +23,7 @@ BLOCK = 4096  # a file takes whole blocks, and most tapes are smaller than one
 _RECORDING = re.compile(r"\d{8}T\d{6}\.\d{9}Z-[0-9a-f]{32}\.jsonl\.gz")
 _UNFINISHED = re.compile(r"\.\d{8}T\d{6}\.\d{9}Z-[0-9a-f]+\.[0-9a-f]{16}\.tmp")
 _STALE_SECONDS = 600
+_FRAME = 32  # bytes, a little more than gzip adds to what it stores uncompressed
 
 # A scan leaves a fifth of the budget free, and each process scans again before it has written a
 # fortieth. So eight processes keep within the budget, with no lock and no word between them.
@@ -42,19 +43,23 @@ class Folder:
         self._allowance = 0.0
 
     def store(self, tape: Tape) -> None:
-        data = gzip.compress(b"".join(lines(tape)), 6, mtime=0)
+        data = _gzipped(b"".join(lines(tape)))
         size = _on_disk(len(data))
         if size > self._max_bytes:
             raise TapeError(f"it takes {size:,} bytes, which is more than max_bytes")
-        if not os.path.isdir(self.path):
+        name = f"{_stamp(tape.entries[0].start_ns)}-{tape.id}.jsonl.gz"
+        try:
+            self._add(name, data, size)
+        except FileNotFoundError:
             os.makedirs(self.path, exist_ok=True)
+            self._add(name, data, size)
+
+    def _add(self, name: str, data: bytes, size: int) -> None:
         self._allowance -= size
         if self._allowance < 0:
             self._trim(self._max_bytes * _FILL - size)
             self._allowance = self._max_bytes * _STRIDE
-        name = f"{_stamp(tape.entries[0].start_ns)}-{tape.id}.jsonl.gz"
-        with atomic_create(os.path.join(self.path, name)) as file:
-            file.write(data)
+        atomic_create(os.path.join(self.path, name), data)
 
     def _trim(self, room: float) -> None:
         """Keep the newest recordings that fit. Another process may be doing the same."""
@@ -136,6 +141,11 @@ def _age(path: str) -> str:
 def _stamp(ns: int) -> str:
     seconds, fraction = divmod(ns, 10**9)
     return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{fraction:09d}Z"
+
+
+def _gzipped(data: bytes) -> bytes:
+    """To compress what already fits in one block would take time, and save no room."""
+    return gzip.compress(data, 0 if len(data) + _FRAME <= BLOCK else 6, mtime=0)
 
 
 def _on_disk(size: int) -> int:

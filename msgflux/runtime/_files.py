@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -16,33 +18,45 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     that is killed leaves a hidden `.tmp` file beside the target.
     """
     target = os.path.realpath(path)
-    with atomic_create(target, _permissions(target), os.fspath(path)) as file:
+    with (
+        _staged(target, _permissions(target), os.fspath(path)) as descriptor,
+        open(descriptor, "wb", closefd=False) as file,
+    ):
         yield file
     with suppress(OSError):  # not every system can sync a folder
-        _sync(os.path.dirname(target), os.O_RDONLY)
+        _sync_folder(os.path.dirname(target))
+
+
+def atomic_create(target: str, data: bytes) -> None:
+    """Write a file of a new name. After a power cut it may be absent, but not torn.
+
+    It makes few system calls, since after each a thread must win the interpreter back.
+    """
+    with _staged(target, None, target) as descriptor:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
 
 
 @contextmanager
-def atomic_create(target: str, mode: int | None = None, shown: str = "") -> Iterator[BinaryIO]:
-    """`atomic_write`, for a new name. After a power cut the file may be absent, but not torn."""
+def _staged(target: str, mode: int | None, shown: str) -> Iterator[int]:
+    """The descriptor of a hidden file, which is synced and renamed when the block has ended."""
     folder, name = os.path.split(target)
     # The name is cut so that the longest one allowed still leaves room for the rest.
     temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}.tmp")
-
-    def create(name: str, flags: int) -> int:
-        try:
-            return os.open(name, flags, 0o666 if mode is None else mode)
-        except OSError as error:  # the caller has never heard of the temporary name
-            raise OSError(error.errno, error.strerror, shown or target) from None
-
     try:
-        with open(temporary, "xb", opener=create) as file:
+        try:
+            descriptor = os.open(temporary, _CREATE, 0o666 if mode is None else mode)
+        except OSError as error:  # the caller has never heard of the temporary name
+            raise OSError(error.errno, error.strerror, shown) from None
+        try:
             if mode is not None:
                 with suppress(OSError):  # some file systems have no permissions
                     os.chmod(temporary, mode)  # the umask may have taken some away
-            yield file
-        # Opened again, since a wrapper such as io.TextIOWrapper may have closed the file.
-        _sync(temporary, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+            yield descriptor
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
         os.replace(temporary, target)
     except BaseException:
         with suppress(OSError):
@@ -61,8 +75,8 @@ def _permissions(target: str) -> int | None:
     return mode & 0o777
 
 
-def _sync(path: str, flags: int) -> None:
-    descriptor = os.open(path, flags)
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -206,6 +207,25 @@ def test_an_unusable_folder_is_counted_logged_once_and_survived(tmp_path, caplog
     serve(recorder, [4])
     recorder.close()
     assert stored(folder) == [4]
+
+
+def test_a_folder_that_is_removed_is_made_again(tmp_path):
+    recorder = FlightRecorder(folder := tmp_path / "deep" / "tapes", sample=1)
+    serve(recorder, [1, 2])
+    recorder.flush()
+    shutil.rmtree(tmp_path / "deep")
+    serve(recorder, [3])
+    recorder.close()
+    assert (stored(folder), recorder.lost) == ([3], 0)
+
+
+def test_a_tape_that_can_be_made_to_fit_one_block_does(tmp_path):
+    recorder = FlightRecorder(tmp_path, sample=1, values=True)
+    sizes = range(2_500, 4_500, 10)
+    serve(recorder, sizes, nn.Lambda(lambda n: "x" * n))
+    recorder.close()
+    assert [len(tape.entries[0].output) for tape in find_tapes(tmp_path)] == list(sizes)
+    assert max(file.stat().st_size for file in tmp_path.iterdir()) <= 4096
 
 
 @posix
