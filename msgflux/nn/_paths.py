@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from msgflux.nn._tree import Survey, Watch, surveyed
 from msgflux.runtime._call import join_path
@@ -11,13 +11,40 @@ if TYPE_CHECKING:
     from msgflux.nn._module import Module
 
 
-class Route(NamedTuple):
-    """How a module was reached."""
+class Route:
+    """How a module was reached.
 
-    path: str
-    hops: tuple[tuple[Any, ...], ...] = ()  # for each module on the way, the keys to the next
-    holder_path: str | None = None
-    attribute: str | None = None  # of its holder, unless it is in a container
+    Attributes:
+        hops: For each module on the way, the keys to the next.
+        holder_path: That of the last of those modules.
+        attribute: The holder's name for it, unless it is in a container.
+        below: The routes that go one hop further, by their modules' ids.
+        assignments: How many there had been when it was found.
+    """
+
+    __slots__ = ("assignments", "attribute", "below", "holder_path", "hops", "path")
+
+    def __init__(self, path: str, assignments: int = -1) -> None:
+        self.path = path
+        self.hops: tuple[tuple[Any, ...], ...] = ()
+        self.holder_path: str | None = None
+        self.attribute: str | None = None
+        self.below: dict[int, Route] = {}
+        self.assignments = assignments
+
+    def to(self, module: Module, root: Module, caller: Module) -> Route:
+        """`path_of`, for the caller that this leads to. Having its route saves the look-ups."""
+        route = self.below.get(id(module))
+        if (
+            route is not None
+            and route.assignments == PathIndex.assignments
+            and (
+                caller.__dict__.get(route.attribute) is module  # type: ignore[arg-type]
+                or _follow(caller, route.hops[-1:]) is module
+            )
+        ):
+            return route
+        return route_of(module, root, path_of(module, root, caller, self.path))
 
 
 class PathIndex:
@@ -29,7 +56,7 @@ class PathIndex:
         self.assignments = PathIndex.assignments
         self.routes: dict[int, Route] = {}
         self.watches: list[Watch] = []
-        self._add(root, Route(""))
+        self._add(root, Route("", self.assignments))
 
     def _add(self, module: Module, route: Route) -> None:
         self.routes[id(module)] = route
@@ -37,8 +64,11 @@ class PathIndex:
         self.watches += survey.watches
         for name, keys, child in survey.children:
             if id(child) not in self.routes:
-                path, attribute = join_path(route.path, name), keys[0] if len(keys) == 1 else None
-                self._add(child, Route(path, (*route.hops, keys), route.path, attribute))
+                further = Route(join_path(route.path, name), self.assignments)
+                further.hops, further.holder_path = (*route.hops, keys), route.path
+                further.attribute = keys[0] if len(keys) == 1 else None
+                route.below[id(child)] = further
+                self._add(child, further)
 
 
 def invalidate(survey: Survey, name: str) -> None:
@@ -55,20 +85,30 @@ def path_of(module: Module, root: Module, caller: Module | None, caller_path: st
     if index is not None and index.assignments == PathIndex.assignments:
         route = index.routes.get(id(module))
         if route is not None:
-            path, hops, holder_path, attribute = route
             # The way to the caller was checked when it was called, so often the last hop will do.
-            held: Any = (
-                caller.__dict__ if holder_path == caller_path and caller is not None else None
-            )
-            if held and (held.get(attribute) is module or _follow(caller, hops[-1:]) is module):
-                return path
-            if _follow(root, hops) is module:
-                return path
+            beneath = route.holder_path == caller_path and caller is not None
+            if (
+                beneath
+                and (
+                    caller.__dict__.get(route.attribute) is module  # type: ignore[arg-type]
+                    or _follow(caller, route.hops[-1:]) is module
+                )
+            ):
+                return route.path
+            if _follow(root, route.hops) is module:
+                return route.path
         elif not any(map(Watch.changed, index.watches)):
             return _outside(module, root, caller, caller_path)
     index = vars(root)["_path_index"] = PathIndex(root)
     route = index.routes.get(id(module))
     return _outside(module, root, caller, caller_path) if route is None else route.path
+
+
+def route_of(module: Module, root: Module, path: str) -> Route:
+    """The route for a path that has just been found. Outside the tree, it leads no further."""
+    index = root._path_index
+    route = None if index is None else index.routes.get(id(module))
+    return route if route is not None and route.path == path else Route(path)
 
 
 def _outside(module: Module, root: Module, caller: Module | None, caller_path: str) -> str:

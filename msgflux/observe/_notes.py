@@ -12,7 +12,7 @@ from typing import Any
 
 from msgflux.nn._invoke import invoke
 from msgflux.nn._module import Module
-from msgflux.nn._paths import path_of
+from msgflux.nn._paths import Route, route_of
 from msgflux.observe._draft import MOST, Draft
 from msgflux.runtime._call import Call, StandIn, call_cell
 from msgflux.runtime._context import Scope, current_scope, process
@@ -22,6 +22,19 @@ from msgflux.tape._spec import Spec, plain_spec
 SIZED = (list, tuple)  # the outputs whose specs may change after the call
 
 
+class _OutputSpecs(dict[type, Spec | None]):
+    """`plain_spec` for outputs, in one look-up."""
+
+    def __missing__(self, kind: type) -> Spec | None:
+        if len(self) >= 1024:  # a program may make classes without end
+            self.clear()
+        spec = self[kind] = plain_spec("output", kind)
+        return spec
+
+
+_output_specs = _OutputSpecs()
+
+
 def take_notes(draft: Draft, call: Call) -> None:
     """From here to the end of this outermost call, unless a replay must see the calls inside."""
     scope = current_scope.get()
@@ -29,7 +42,8 @@ def take_notes(draft: Draft, call: Call) -> None:
         draft.scope, draft.everywhere = scope, process.observers
         draft.observers, draft.module = call._observers, call.module
         note = Note()
-        note.draft, note.cell, note.module, note.path = draft, call._cell, call.module, call.path
+        note.draft, note.cell, note.module = draft, call._cell, call.module
+        note.route = route_of(call.module, call.module, call.path)
         note.status, note.attributes = "running", call.attributes
         call_cell.set(note)
 
@@ -46,7 +60,7 @@ class Note(StandIn):
         "kwargs",
         "module",
         "output",
-        "path",
+        "route",
         "start",
     )
 
@@ -58,7 +72,7 @@ class Note(StandIn):
     kwargs: dict[str, Any]
     module: Module
     output: Any  # or its spec
-    path: str
+    route: Route
     start: int
 
     async def acall(
@@ -83,7 +97,7 @@ class Note(StandIn):
         note = Note()
         note.draft, note.above, note.cell = draft, self, None
         note.module, note.args, note.kwargs = module, args, kwargs
-        note.path = path_of(module, draft.module, self.module, self.path)  # the tree may change
+        note.route = self.route.to(module, draft.module, self.module)  # the tree may change
         note.status, note.attributes = "running", stamp or {}
         note.start = perf_counter_ns()
         draft.waiting.append(note)
@@ -99,7 +113,7 @@ class Note(StandIn):
         else:
             kind: Any = type(output)
             try:  # the spec is all that a tape needs, and the output is freed sooner
-                note.output = plain_spec("output", kind) or output
+                note.output = _output_specs[kind] or output
             except Exception:  # a metaclass may do anything
                 note.output = output
             # In this order, so that a `Call` made meanwhile is finished by one of us.
@@ -128,8 +142,8 @@ class Note(StandIn):
 
     def _call(self) -> Call:
         draft, module, parent = self.draft, self.module, self.above[0]
-        scope, kwargs = Scope((), parent.metadata), {**self.kwargs}
-        call = Call(scope, parent, module, draft.module, module.name, self.path, self.args, kwargs)
+        scope, path, kwargs = Scope((), parent.metadata), self.route.path, {**self.kwargs}
+        call = Call(scope, parent, module, draft.module, module.name, path, self.args, kwargs)
         call.start_ns = call._epoch + self.start
         call.attributes, call._observers = self.attributes, draft.observers
         return call

@@ -71,6 +71,11 @@ class FlightRecorder(ForwardHooks):
         self._show = Disclosure(values, error_messages, redact)
         self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
         self._closed = False
+        # Notes pass these methods by, and a subclass that has its own must see every call.
+        self._takes_notes = not values and all(
+            getattr(type(self), method) is getattr(FlightRecorder, method)
+            for method in ("on_forward_begin", "on_forward_end")
+        )
 
     @property
     def lost(self) -> int:
@@ -101,8 +106,8 @@ class FlightRecorder(ForwardHooks):
                 return
             draft = Draft(call.id, self._show)
             call._inherited = {**call._inherited, self: draft}
-            alone = call.parent is None and len(call._observers) == 1
-            if alone and not draft.eager and getattr(call.module, "_prefers_aforward", False):
+            alone = call.parent is None and call._observers == (self,)
+            if alone and self._takes_notes and getattr(call.module, "_prefers_aforward", False):
                 take_notes(draft, call)
         draft.begin(call)
 

@@ -119,6 +119,59 @@ async def test_an_observer_that_joins_inside_sees_whole_parents(tmp_path):
     assert "b.0.echo" in [call.path for call in late.ended]
 
 
+@pytest.mark.parametrize("method", ["on_forward_begin", "on_forward_end"])
+@pytest.mark.parametrize("how", ["subclass", "delegate"])
+async def test_an_observer_built_on_the_recorder_sees_every_call(tmp_path, method, how):
+    def counting(self, call):
+        seen.append(call.path)
+        getattr(FlightRecorder, method)(recorder, call)
+
+    class Delegating(mf.ForwardHooks):
+        def on_forward_begin(self, call):
+            recorder.on_forward_begin(call)
+
+        def on_forward_end(self, call):
+            recorder.on_forward_end(call)
+
+    seen = []
+    if how == "subclass":
+        observer = recorder = type("Own", (FlightRecorder,), {method: counting})(tmp_path, sample=1)
+    else:
+        recorder = FlightRecorder(tmp_path, sample=1)
+        observer = type("Own", (Delegating,), {method: counting})()
+    with mf.ExecutionContext(hooks=[observer]):
+        await nn.Sequential(echo, echo).acall()
+    recorder.close()
+    [tape] = find_tapes(tmp_path)
+    assert sorted(seen) == [entry.path for entry in tape.entries] == ["", "0", "1"]
+
+
+async def test_paths_follow_a_tree_that_changes_between_requests(tmp_path):
+    class Pool(nn.Module):
+        def __init__(self):
+            self.first, self.pool = nn.Lambda(echo), [nn.Lambda(echo), nn.Lambda(echo)]
+
+        async def aforward(self):
+            for step in steps:
+                await step.acall()
+
+    async def paths(name):
+        for attempt in "ab":  # the second goes by what the first has found
+            tape = await recorded(tmp_path / name / attempt, root)
+            yield [entry.path for entry in tape.entries[2:]]
+
+    root = nn.Sequential(inner := Pool())
+    steps = [inner.first, *inner.pool]
+    assert [p async for p in paths("new")] == [["0.first", "0.pool.0", "0.pool.1"]] * 2
+    inner.pool.reverse()
+    assert [p async for p in paths("turned")] == [["0.first", "0.pool.1", "0.pool.0"]] * 2
+    inner.pool[0] = nn.Lambda(echo)
+    assert [p async for p in paths("replaced")] == [["0.first", "0.pool.1", "0.echo"]] * 2
+    inner.second = inner.first
+    del inner.first
+    assert [p async for p in paths("renamed")] == [["0.second", "0.pool.1", "0.echo"]] * 2
+
+
 async def test_a_call_keeps_its_path_when_the_tree_changes_during_the_request(tmp_path):
     class Changes(nn.Module):
         def __init__(self):
