@@ -2,11 +2,13 @@
 
 A saturated service's throughput is the inverse of its CPU time per request, so a ratio of 1/0.95
 keeps 0.95 of it. CPU time covers the recorder's thread and the garbage collector, and leaves out
-the time that other programs take. The sides alternate in slices of 64 requests from 32 clients, in
-an order that rotates, and the totals are compared. A third side, also without the recorder, shows
-how much noise remains. The ASGI application is called directly and the account service has its own
-process, so neither a web server nor a client dilutes the cost. What exists at start-up is frozen,
-or a few long collections would fall on one side by chance.
+the time that other programs take. The sides alternate in slices of 64 requests from 32 clients, and
+the totals are compared. One slice differs from the next by more than the recorder costs, so each
+side serves 76,800 requests. The order is shuffled in each round, since the collector has a rhythm
+that a fixed order could fall in with. A third side, also without the recorder, shows how much noise
+remains. The ASGI application is called directly and the account service has its own process, so
+neither a web server nor a client dilutes the cost. What exists at start-up is frozen, or a few long
+collections would fall on one side by chance.
 
 For memory, 200,000 requests pass through a pipeline of four calls that does no I/O, of which one
 in 500 fails. The folder is small enough to be trimmed many times. As that loop never waits, the
@@ -16,6 +18,7 @@ writing thread gets few turns, so it is flushed after every 10,000.
 import asyncio
 import gc
 import json
+import random
 import resource
 import subprocess
 import sys
@@ -32,7 +35,7 @@ from benchmarks import Row
 from msgflux.observe import FlightRecorder, find_tapes
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ROUNDS, CLIENTS, EACH = 216, 32, 2
+ROUNDS, CLIENTS, EACH = 1200, 32, 2
 ACCOUNTS = """
 import sys, accounts
 with accounts.account_server() as url:
@@ -66,10 +69,10 @@ async def client(app: Any, user: int) -> None:
 
 async def cpu_per_request(app: Any, recorder: FlightRecorder) -> list[float]:
     """With the recorder, without it, and without it again."""
-    totals = [0.0, 0.0, 0.0]
+    totals, dice = [0.0, 0.0, 0.0], random.Random(0)
     async with app.router.lifespan_context(app):
         for turn in range(-3, ROUNDS):  # the first three warm up
-            for side in ((turn + step) % 3 for step in range(3)):
+            for side in dice.sample(range(3), 3):
                 start = time.process_time()
                 with mf.register_global_hooks(recorder) if side == 0 else nullcontext():
                     await asyncio.gather(*(client(app, user) for user in range(CLIENTS)))
