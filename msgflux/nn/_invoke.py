@@ -11,9 +11,9 @@ from msgflux.errors import UsageError
 from msgflux.nn._definition import refuse_coroutine
 from msgflux.nn._hooks import Hook, HookSet
 from msgflux.nn._paths import path_of
-from msgflux.runtime._call import Call, call_cell, is_cancellation, log_failure
+from msgflux.runtime._call import Call, StandIn, call_cell, is_cancellation, log_failure
 from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._modes import SYNC, Mode, discard
+from msgflux.runtime._modes import ASYNC, SYNC, Mode, discard
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
@@ -87,6 +87,30 @@ async def invoke(
         call.output = output
         call._end(None)
     return output if into is None else into.append(output)
+
+
+async def run_noted(
+    above: StandIn,
+    module: Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    stamp: dict[str, Any],
+) -> Any:
+    """`invoke`, for an async call without hooks, inside one that has no `Call` so far."""
+    note = above.begin(module, args, kwargs, stamp)
+    if note is None:
+        return await invoke(module, args, kwargs, ASYNC, stamp)
+    try:
+        if module._prefers_aforward:
+            output = await module.aforward(*args, **kwargs)  # type: ignore[attr-defined]
+        else:
+            output = await module._forward_async(args, kwargs)
+    except BaseException as error:
+        note.fail(error)
+        del above, note  # they lead to the error, whose traceback holds this frame
+        raise
+    note.end(output)
+    return output
 
 
 def _new_arguments(

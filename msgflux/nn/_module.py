@@ -22,7 +22,7 @@ from msgflux.nn._parameter import Parameter
 from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
 from msgflux.nn._tree import CONTAINERS, Survey, draw, walk
-from msgflux.runtime._call import StandIn, call_cell, join_path
+from msgflux.runtime._call import StandIn, begin_outermost, call_cell, join_path
 from msgflux.runtime._context import current_scope, process
 from msgflux.runtime._errands import run_on_loop
 from msgflux.runtime._handle import RemovableHandle
@@ -134,13 +134,29 @@ class Module:
 
         async def acall(self, /, *args, **kwargs):
             """Run `aforward`, or else `forward`, with the hooks and observers."""
-            if self._forward_hooks or current_scope.get().observers or process.observers:
-                if isinstance(above := call_cell.get(), StandIn):
-                    return await above.acall(self, args, kwargs, None)
+            if not (self._forward_hooks or current_scope.get().observers or process.observers):
+                if self._prefers_aforward:
+                    return await self.aforward(*args, **kwargs)
+                return await self._forward_async(args, kwargs)
+            if self._forward_hooks:
+                note = None
+            elif isinstance(above := call_cell.get(), StandIn):
+                note = above.begin(self, args, kwargs, None)
+            else:
+                note = begin_outermost(self, args, kwargs) if above[0] is None else None
+            if note is None:
                 return await invoke(self, args, kwargs, ASYNC)
-            if self._prefers_aforward:
-                return await self.aforward(*args, **kwargs)
-            return await self._forward_async(args, kwargs)
+            try:  # as in `run_noted`, which would cost every call one more frame
+                if self._prefers_aforward:
+                    output = await self.aforward(*args, **kwargs)
+                else:
+                    output = await self._forward_async(args, kwargs)
+            except BaseException as error:
+                note.fail(error)
+                del above, note  # they lead to the error, whose traceback holds this frame
+                raise
+            note.end(output)
+            return output
 
     async def _forward_async(self, args: _Args, kwargs: _Kwargs) -> Any:
         if self.blocking:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 from msgflux.nn._module import Module
 from msgflux.observe._disclosure import Disclosure
@@ -20,21 +22,24 @@ class Draft:
     Values must be copied at once. Of the specs, only a list's length can change in the meantime.
 
     Attributes:
-        root: The id of the outermost call.
+        patience: An outermost call that succeeds within so many nanoseconds is of no interest.
+        root: The id of the outermost call, once it has one.
         eager: Whether each call is entered as it comes. Once there is a tape, it is.
         waiting: The calls that are not yet entered, in the order in which they began.
         scope: While calls may be taken as notes, that in which the outermost one began.
         everywhere: With notes, the observers that the process had then.
-        observers: With notes, those of the outermost call.
+        metadata: With notes, that of the outermost call.
         module: With notes, that of the outermost call.
     """
 
+    root: int
     everywhere: tuple[ForwardHooks, ...]
-    observers: tuple[ForwardHooks, ...]
+    metadata: Mapping[str, Any]
     module: Module
 
-    def __init__(self, root: int, show: Disclosure) -> None:
-        self.root = root
+    def __init__(self, recorder: ForwardHooks, show: Disclosure, patience: float) -> None:
+        self.recorder = recorder
+        self.patience = patience
         self.closed = False
         self.eager = show.values
         self.scope: Scope | None = None
@@ -43,6 +48,11 @@ class Draft:
         self.specs: dict[tuple[int, str], tuple[Spec, ...]] = {}
         self._tape: Tape | None = None
         self.lock = threading.RLock()
+
+    def adopt(self, call: Call) -> None:
+        """Make this the draft of an outermost call, and of those inside it."""
+        self.root = call.id
+        call._inherited = {**call._inherited, self.recorder: self}
 
     def begin(self, call: Call) -> None:
         for value in (*call.args, *call.kwargs.values()) if call.kwargs else call.args:

@@ -6,17 +6,16 @@ tape that is to be stored, or code inside it that takes the usual road.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any
 
-from msgflux.nn._invoke import invoke
 from msgflux.nn._module import Module
 from msgflux.nn._paths import Route, route_of
 from msgflux.observe._draft import MOST, Draft
 from msgflux.runtime._call import Call, StandIn, call_cell
 from msgflux.runtime._context import Scope, current_scope, process
-from msgflux.runtime._modes import ASYNC
 from msgflux.tape._spec import Spec, plain_spec
 
 SIZED = (list, tuple)  # the outputs whose specs may change after the call
@@ -35,17 +34,40 @@ class _OutputSpecs(dict[type, Spec | None]):
 _output_specs = _OutputSpecs()
 
 
-def take_notes(draft: Draft, call: Call) -> None:
-    """From here to the end of this outermost call, unless a replay must see the calls inside."""
-    scope = current_scope.get()
-    if scope.interceptor is None and process.interceptor is None:
-        draft.scope, draft.everywhere = scope, process.observers
-        draft.observers, draft.module = call._observers, call.module
-        note = Note()
-        note.draft, note.cell, note.module = draft, call._cell, call.module
-        note.route = route_of(call.module, call.module, call.path)
-        note.status, note.attributes = "running", call.attributes
+def note_outermost(
+    draft: Draft, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope
+) -> Note | None:
+    """Take a call as a note, and those inside it too."""
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if type(value) is list:  # whose length must be taken now
+            return None
+    note = _first(draft, module, scope)
+    if note is not None:
+        note.above, note.cell = call_cell.get(), None
+        note.args, note.kwargs, note.attributes = args, kwargs, {}
+        note.start = perf_counter_ns()
+        draft.waiting.append(note)
         call_cell.set(note)
+    return note
+
+
+def note_inside(draft: Draft, call: Call) -> None:
+    """Take the calls inside an outermost one as notes, though it has a `Call` itself."""
+    note = _first(draft, call.module, current_scope.get())
+    if note is not None:
+        note.cell, note.attributes = call._cell, call.attributes
+        call_cell.set(note)
+
+
+def _first(draft: Draft, module: Module, scope: Scope) -> Note | None:
+    if scope.interceptor or process.interceptor or not module._prefers_aforward:
+        return None  # a replay must see each call, and those in a plain `forward` are sync
+    draft.scope, draft.everywhere = scope, process.observers
+    draft.module, draft.metadata = module, scope.metadata
+    note = Note()
+    note.draft, note.module, note.status = draft, module, "running"
+    note.route = route_of(module, module, "")
+    return note
 
 
 class Note(StandIn):
@@ -56,44 +78,42 @@ class Note(StandIn):
         "args",
         "cell",
         "draft",
-        "end",
         "kwargs",
         "module",
         "output",
         "route",
         "start",
+        "stop",
     )
 
-    above: Note
+    above: Sequence[Call | None] | StandIn
     args: tuple[Any, ...]
     cell: list[Call] | None
     draft: Draft
-    end: int
     kwargs: dict[str, Any]
     module: Module
     output: Any  # or its spec
     route: Route
     start: int
+    stop: int
 
-    async def acall(
+    def begin(
         self,
         module: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         stamp: dict[str, Any] | None,
-    ) -> Any:
+    ) -> Note | None:
         draft = self.draft
-        usual = (
-            module._forward_hooks
-            or draft.scope is not current_scope.get()
+        if (
+            draft.scope is not current_scope.get()
             or draft.everywhere is not process.observers
             or len(draft.waiting) >= MOST
-        )
+        ):
+            return None
         for value in (*args, *kwargs.values()) if kwargs else args:
-            if type(value) is list:  # whose length must be taken now
-                usual = True
-        if usual:
-            return await invoke(module, args, kwargs, ASYNC, stamp)
+            if type(value) is list:
+                return None
         note = Note()
         note.draft, note.above, note.cell = draft, self, None
         note.module, note.args, note.kwargs = module, args, kwargs
@@ -101,37 +121,38 @@ class Note(StandIn):
         note.status, note.attributes = "running", stamp or {}
         note.start = perf_counter_ns()
         draft.waiting.append(note)
-        try:
-            call_cell.set(note)
-            if module._prefers_aforward:
-                output = await module.aforward(*args, **kwargs)
+        call_cell.set(note)
+        return note
+
+    def end(self, output: Any) -> None:
+        kind: Any = type(output)
+        try:  # the spec is all that a tape needs, and the output is freed sooner
+            self.output = _output_specs[kind] or output
+        except Exception:  # a metaclass may do anything
+            self.output = output
+        # In this order, so that a `Call` made meanwhile is finished by one of us.
+        self.stop, self.status = perf_counter_ns(), "ok"
+        if self.cell is not None or kind in SIZED:
+            self._finish(output, None)
+        elif type(self.above) is not Note:
+            if self.stop - self.start > self.draft.patience:
+                self._finish(output, None)
             else:
-                output = await module._forward_async(args, kwargs)
-        except BaseException as error:
-            note._finish(None, error)
-            raise
-        else:
-            kind: Any = type(output)
-            try:  # the spec is all that a tape needs, and the output is freed sooner
-                note.output = _output_specs[kind] or output
-            except Exception:  # a metaclass may do anything
-                note.output = output
-            # In this order, so that a `Call` made meanwhile is finished by one of us.
-            note.end, note.status = perf_counter_ns(), "ok"
-            if note.cell is not None or kind in SIZED:
-                note._finish(output, None)
-            return output
-        finally:
-            if call_cell.get() is note:  # or it is being closed from another context
-                call_cell.set(self)
-            del self, note  # they lead to any error of theirs, whose traceback holds this frame
+                self.draft.close()
+        if call_cell.get() is self:  # or it is being closed from another context
+            call_cell.set(self.above)
+
+    def fail(self, error: BaseException) -> None:
+        self._finish(None, error)
+        if call_cell.get() is self:
+            call_cell.set(self.above)
 
     def __getitem__(self, index: int) -> Call:
         with self.draft.lock:
             if self.cell is None:
                 self.cell = [call := self._call()]
                 if self.status == "ok":
-                    call.duration_ns, call.status = self.end - self.start, "ok"
+                    call.duration_ns, call.status = self.stop - self.start, "ok"
                     if type(self.output) is Spec:
                         self.draft.specs[call.id, "outputs"] = (self.output,)
                     else:
@@ -142,10 +163,12 @@ class Note(StandIn):
 
     def _call(self) -> Call:
         draft, module, parent = self.draft, self.module, self.above[0]
-        scope, path, kwargs = Scope((), parent.metadata), self.route.path, {**self.kwargs}
+        scope, path, kwargs = Scope((), draft.metadata), self.route.path, {**self.kwargs}
         call = Call(scope, parent, module, draft.module, module.name, path, self.args, kwargs)
         call.start_ns = call._epoch + self.start
-        call.attributes, call._observers = self.attributes, draft.observers
+        call.attributes, call._observers = self.attributes, (draft.recorder,)
+        if parent is None:
+            draft.adopt(call)
         return call
 
     def _finish(self, output: Any, error: BaseException | None) -> None:

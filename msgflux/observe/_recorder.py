@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import random
 from collections.abc import Callable
@@ -12,11 +13,11 @@ from msgflux.nn._arguments import count, number
 from msgflux.observe._disclosure import Disclosure
 from msgflux.observe._draft import Draft
 from msgflux.observe._folder import BLOCK, Folder
-from msgflux.observe._notes import SIZED, take_notes
+from msgflux.observe._notes import SIZED, Note, note_inside, note_outermost
 from msgflux.observe._writer import Writer
 from msgflux.runtime._call import Call
 from msgflux.runtime._callables import is_async
-from msgflux.runtime._context import ForwardHooks
+from msgflux.runtime._context import ForwardHooks, Scope
 from msgflux.runtime._fork import reset_after_fork
 from msgflux.tape._redact import Redactor
 from msgflux.tape._tape import Tape
@@ -67,7 +68,7 @@ class FlightRecorder(ForwardHooks):
             raise UsageError("keep= takes a plain function of a call: keep=lambda call: ...")
         self._keep = keep
         self._sample = number("sample", sample, 0, 1)
-        self._slow = None if slower_than is None else number("slower_than", slower_than)
+        self._slow = math.inf if slower_than is None else number("slower_than", slower_than) * 1e9
         self._show = Disclosure(values, error_messages, redact)
         self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
         self._closed = False
@@ -104,11 +105,11 @@ class FlightRecorder(ForwardHooks):
         if draft is None or draft.closed:  # background work may outlive its request
             if self._closed:
                 return
-            draft = Draft(call.id, self._show)
-            call._inherited = {**call._inherited, self: draft}
+            draft = self._draft()
+            draft.adopt(call)
             alone = call.parent is None and call._observers == (self,)
-            if alone and self._takes_notes and getattr(call.module, "_prefers_aforward", False):
-                take_notes(draft, call)
+            if alone and self._takes_notes and call.module is not None:
+                note_inside(draft, call)
         draft.begin(call)
 
     def on_forward_end(self, call: Call) -> None:
@@ -120,10 +121,20 @@ class FlightRecorder(ForwardHooks):
             draft.end(call)
         if call.id == draft.root:
             try:
-                if not self._closed and self._wants(call):
+                if not self._closed and self._wants(call, draft):
                     self._store(call, draft.tape())
             finally:
                 draft.close()
+
+    def _note(
+        self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope
+    ) -> Note | None:
+        if self._closed or self._keep is not None:  # `keep` is given the outermost `Call`
+            return None
+        return note_outermost(self._draft(), module, args, kwargs, scope)
+
+    def _draft(self) -> Draft:
+        return Draft(self, self._show, -1 if _dice.random() < self._sample else self._slow)
 
     def _on_event(self, call: Call, type: str, data: Any) -> None:
         if self._show.values and (log := self._log_of(call)) is not None:
@@ -133,11 +144,10 @@ class FlightRecorder(ForwardHooks):
         draft = call._inherited.get(self)
         return None if draft is None or draft.closed else draft.tape()._log
 
-    def _wants(self, call: Call) -> bool:
+    def _wants(self, call: Call, draft: Draft) -> bool:
         return (
             call.status == "error"
-            or (self._slow is not None and call.duration_ns > self._slow * 1e9)
-            or _dice.random() < self._sample
+            or call.duration_ns > draft.patience
             or (self._keep is not None and bool(self._keep(call)))
         )
 

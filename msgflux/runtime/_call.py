@@ -33,14 +33,23 @@ class StandIn:
     def __getitem__(self, index: int) -> Call:
         raise NotImplementedError
 
-    async def acall(
+    def begin(
         self,
         module: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         stamp: dict[str, Any] | None,
-    ) -> Any:
-        """Make an observed call inside this one. It keeps `stamp`, as its attributes."""
+    ) -> StandIn | None:
+        """Begin an async call of a module without hooks inside this one, unless it needs a `Call`.
+
+        It keeps `stamp`, as its attributes. Whoever runs the body must then `end` or `fail` it.
+        """
+        raise NotImplementedError
+
+    def end(self, output: Any) -> None:
+        raise NotImplementedError
+
+    def fail(self, error: BaseException) -> None:
         raise NotImplementedError
 
 
@@ -50,6 +59,15 @@ call_cell: ContextVar[Sequence[Call | None] | StandIn] = ContextVar("msgflux.cal
 
 def current_call() -> Call | None:
     return call_cell.get()[0]
+
+
+def begin_outermost(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StandIn | None:
+    """`StandIn.begin`, outside any call. It takes a lone observer that can do without a `Call`."""
+    scope = current_scope.get()
+    observers = scope.observers + process.observers
+    if len(observers) == 1 and observers[0]._takes_notes is True:  # a mock's is no bool
+        return observers[0]._note(module, args, kwargs, scope)
+    return None
 
 
 def join_path(path: str, name: str) -> str:

@@ -13,7 +13,7 @@ from msgflux.runtime._callables import is_async
 from msgflux.runtime._handle import RemovableHandle
 
 if TYPE_CHECKING:
-    from msgflux.runtime._call import Call
+    from msgflux.runtime._call import Call, StandIn
     from msgflux.runtime._intercept import Interceptor
 
 
@@ -24,6 +24,8 @@ class ForwardHooks:
     at once. An exception in either is logged on the `msgflux` logger, without its text, and
     goes no further.
     """
+
+    _takes_notes = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -39,6 +41,11 @@ class ForwardHooks:
 
     def on_forward_end(self, call: Call) -> None:
         """Called once for each begin, after the module's post or error hooks."""
+
+    def _note(
+        self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope
+    ) -> StandIn | None:
+        """Begin an outermost call without a `Call`, if possible. Asked only if `_takes_notes`."""
 
     def _on_event(self, call: Call, type: str, data: Any) -> None:
         """Called for each event that a stream takes from the call."""

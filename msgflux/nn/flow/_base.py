@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from typing import Any
 
-from msgflux.nn._invoke import invoke
+from msgflux.nn._invoke import invoke, run_noted
 from msgflux.nn._module import Module
 from msgflux.runtime._call import StandIn, call_cell
 from msgflux.runtime._context import current_scope, process
@@ -32,8 +32,9 @@ def call_step(
 ) -> Awaitable[Any]:
     """Call a child. `stamp`, a new dict, tells observers which branch, item or attempt this is."""
     if stamp is not None and (current_scope.get().observers or process.observers):
-        if mode is ASYNC and isinstance(above := call_cell.get(), StandIn):
-            return above.acall(step, args, kwargs, stamp)
+        above = call_cell.get()
+        if mode is ASYNC and isinstance(above, StandIn) and not step._forward_hooks:
+            return run_noted(above, step, args, kwargs, stamp)
         return invoke(step, args, kwargs, mode, stamp)
     return _call_now(step, args, kwargs) if mode is SYNC else step.acall(*args, **kwargs)
 
