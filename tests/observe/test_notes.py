@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import suppress
+from unittest import mock
 
 import anyio
 import pytest
@@ -77,6 +78,72 @@ async def test_the_tape_is_the_one_that_it_stores_beside_another_observer(tmp_pa
     assert facts(alone) == facts(usual)
     assert len(alone.entries) == repeats + 22
     assert alone.entries[0].error.type == "DeadlineError"
+
+
+@pytest.mark.parametrize("argument", ["text", ["a", "list"]])
+@pytest.mark.parametrize("hooked", [False, True])
+@pytest.mark.parametrize("last", [echo, repr, fail(KeyError)])
+async def test_so_is_the_outermost_entry(tmp_path, argument, hooked, last):
+    class Outermost(nn.Module):
+        async def aforward(self, value):
+            mf.annotate(before=1)
+            if isinstance(value, list):
+                value.clear()
+            return await step.acall(value)
+
+    root, step = Outermost(), nn.Lambda(last, blocking=False)
+    if hooked:
+        root.register_forward_hook(lambda module, args, kwargs, output: 0)
+    with mf.ExecutionContext(metadata={"request": 7}):
+        alone = await recorded(tmp_path / "alone", root, argument[:])
+        usual = await recorded(tmp_path / "usual", root, argument[:], beside=[mf.ForwardHooks()])
+    assert facts(alone) == facts(usual)
+    assert alone.metadata == {"trace_id": alone.id, "request": 7}
+
+
+async def test_requests_in_one_task_are_judged_one_by_one(tmp_path):
+    async def serve(what):
+        await anyio.sleep(0.6 if what == "slow" else 0)
+        return await (broken if what == "broken" else sound).acall(what)
+
+    root, sound, broken = nn.Lambda(serve), nn.Lambda(str.upper), nn.Lambda(fail(KeyError))
+    with mf.register_global_hooks(recorder := FlightRecorder(tmp_path, sample=0, slower_than=0.5)):
+        for what in ("quick", "slow", "quick", "broken", "quick"):
+            with mf.ExecutionContext(metadata={"what": what}), suppress(KeyError):
+                await root.acall(what)
+    recorder.close()
+    found = [(tape.metadata["what"], len(tape.entries)) for tape in find_tapes(tmp_path)]
+    assert found == [("slow", 2), ("broken", 2)]
+
+
+@pytest.mark.parametrize("argument", ["text", ["a", "list"]])
+async def test_the_sample_is_the_share_asked_for(tmp_path, argument):
+    async def serve(value):
+        return "done"
+
+    root = nn.Lambda(serve)
+    with mf.ExecutionContext(hooks=[recorder := FlightRecorder(tmp_path, sample=0.2)]):
+        for _ in range(2000):
+            await root.acall(argument)
+    recorder.close()
+    assert 290 < len(list(tmp_path.iterdir())) < 510  # six standard deviations
+
+
+async def test_a_closed_recorder_stores_nothing(tmp_path):
+    recorder = FlightRecorder(tmp_path, sample=1)
+    with mf.ExecutionContext(hooks=[recorder]):
+        await nn.Sequential(echo, lambda _: recorder.close()).acall()
+        await nn.Sequential(echo).acall()
+    recorder.flush()
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("spec", [mf.ForwardHooks, FlightRecorder])
+async def test_a_mock_observer_sees_every_call(spec):
+    with mf.ExecutionContext(hooks=[observer := mock.Mock(spec=spec)]):
+        assert await nn.Sequential(echo).acall(1) == (1,)
+    begin, end = "on_forward_begin", "on_forward_end"
+    assert [call[0] for call in observer.mock_calls] == [begin, begin, end, end]
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -224,6 +291,25 @@ async def test_work_that_outlives_its_request_is_cut_off_and_gets_its_own_tape(t
         [("", "request", "ok"), ("background", "background", "cancelled")],
         [("", "fails", "error")],
     ]
+
+
+async def test_work_that_fails_after_its_request_was_dropped_gets_a_tape(tmp_path):
+    async def background():
+        await ended.wait()
+        with suppress(KeyError):
+            await nn.Lambda(fail(KeyError)).acall()
+
+    async def request():
+        tasks.start_soon(background)
+
+    recorder, ended = FlightRecorder(tmp_path, sample=0), anyio.Event()
+    with mf.ExecutionContext(hooks=[recorder], metadata={"request": 7}):
+        async with anyio.create_task_group() as tasks:
+            await nn.Lambda(request).acall()
+            ended.set()
+    recorder.close()
+    [tape] = find_tapes(tmp_path, request=7)
+    assert rows(tape) == [("", "fails", "error")]
 
 
 @pytest.mark.usefixtures("no_collector")
