@@ -96,7 +96,10 @@ async def run_noted(
     kwargs: dict[str, Any],
     stamp: dict[str, Any],
 ) -> Any:
-    """`invoke`, for an async call without hooks, inside one that has no `Call` so far."""
+    """`invoke`, for an async call without hooks, inside one that has no `Call` so far.
+
+    `Module.acall` has the same steps written out.
+    """
     note = above.begin(module, args, kwargs, stamp)
     if note is None:
         return await invoke(module, args, kwargs, ASYNC, stamp)

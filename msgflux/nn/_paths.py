@@ -99,6 +99,8 @@ def path_of(module: Module, root: Module, caller: Module | None, caller_path: st
                 return route.path
         elif not any(map(Watch.changed, index.watches)):
             return _outside(module, root, caller, caller_path)
+    for route in () if index is None else index.routes.values():
+        route.below = {}  # calls that are still running may hold these
     index = vars(root)["_path_index"] = PathIndex(root)
     route = index.routes.get(id(module))
     return _outside(module, root, caller, caller_path) if route is None else route.path

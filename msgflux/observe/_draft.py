@@ -23,6 +23,7 @@ class Draft:
 
     Attributes:
         patience: An outermost call that succeeds within so many nanoseconds is of no interest.
+            It is -1 for one of the sample.
         root: The id of the outermost call, once it has one.
         eager: Whether each call is entered as it comes. Once there is a tape, it is.
         waiting: The calls that are not yet entered, in the order in which they began.

@@ -6,8 +6,9 @@ tape that is to be stored, or code inside it that takes the usual road.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Token
 from time import perf_counter_ns
 from typing import Any
 
@@ -35,33 +36,44 @@ _output_specs = _OutputSpecs()
 
 
 def note_outermost(
-    draft: Draft, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope
+    new_draft: Callable[[], Draft],
+    module: Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    scope: Scope,
 ) -> Note | None:
-    """Take a call as a note, and those inside it too."""
+    """`Note.begin`, for a call that is inside no other."""
     for value in (*args, *kwargs.values()) if kwargs else args:
         if type(value) is list:  # whose length must be taken now
             return None
-    note = _first(draft, module, scope)
-    if note is not None:
-        note.above, note.cell = call_cell.get(), None
-        note.args, note.kwargs, note.attributes = args, kwargs, {}
-        note.start = perf_counter_ns()
-        draft.waiting.append(note)
-        call_cell.set(note)
+    if not _suits(module, scope):
+        return None
+    note = _first(new_draft(), module, scope)
+    note.above = note.cell = None
+    note.args, note.kwargs, note.attributes = args, kwargs, {}
+    note.start = perf_counter_ns()
+    note.draft.waiting.append(note)
+    note.token = call_cell.set(note)
     return note
 
 
 def note_inside(draft: Draft, call: Call) -> None:
-    """Take the calls inside an outermost one as notes, though it has a `Call` itself."""
-    note = _first(draft, call.module, current_scope.get())
-    if note is not None:
+    """Take the calls inside an outermost one as notes, though it has a `Call` itself.
+
+    Its own note is only there to begin theirs. The `Call` is what ends, and restores the context.
+    """
+    if _suits(call.module, scope := current_scope.get()):
+        note = _first(draft, call.module, scope)
         note.cell, note.attributes = call._cell, call.attributes
         call_cell.set(note)
 
 
-def _first(draft: Draft, module: Module, scope: Scope) -> Note | None:
-    if scope.interceptor or process.interceptor or not module._prefers_aforward:
-        return None  # a replay must see each call, and those in a plain `forward` are sync
+def _suits(module: Module, scope: Scope) -> bool:
+    """A replay must see each call, and those that a plain `forward` makes are not async."""
+    return module._prefers_aforward and scope.interceptor is None and process.interceptor is None
+
+
+def _first(draft: Draft, module: Module, scope: Scope) -> Note:
     draft.scope, draft.everywhere = scope, process.observers
     draft.module, draft.metadata = module, scope.metadata
     note = Note()
@@ -84,9 +96,10 @@ class Note(StandIn):
         "route",
         "start",
         "stop",
+        "token",
     )
 
-    above: Sequence[Call | None] | StandIn
+    above: Note | None
     args: tuple[Any, ...]
     cell: list[Call] | None
     draft: Draft
@@ -96,6 +109,7 @@ class Note(StandIn):
     route: Route
     start: int
     stop: int
+    token: Token[Any]
 
     def begin(
         self,
@@ -121,7 +135,7 @@ class Note(StandIn):
         note.status, note.attributes = "running", stamp or {}
         note.start = perf_counter_ns()
         draft.waiting.append(note)
-        call_cell.set(note)
+        note.token = call_cell.set(note)
         return note
 
     def end(self, output: Any) -> None:
@@ -134,18 +148,24 @@ class Note(StandIn):
         self.stop, self.status = perf_counter_ns(), "ok"
         if self.cell is not None or kind in SIZED:
             self._finish(output, None)
-        elif type(self.above) is not Note:
+        elif self.above is None:  # the request is over
             if self.stop - self.start > self.draft.patience:
                 self._finish(output, None)
             else:
                 self.draft.close()
-        if call_cell.get() is self:  # or it is being closed from another context
-            call_cell.set(self.above)
+        try:  # noqa: SIM105 - suppress() would cost every call
+            call_cell.reset(self.token)
+        except ValueError:
+            pass  # an abandoned coroutine is being closed from another context
+        del self.token  # it leads back here
 
     def fail(self, error: BaseException) -> None:
         self._finish(None, error)
-        if call_cell.get() is self:
-            call_cell.set(self.above)
+        # Copies of the context lead here, and so must find no more than in the cell's husk.
+        self.args, self.kwargs, self.above = (), {}, None
+        with suppress(ValueError):
+            call_cell.reset(self.token)
+        del self.token
 
     def __getitem__(self, index: int) -> Call:
         with self.draft.lock:
@@ -162,7 +182,8 @@ class Note(StandIn):
             return self.cell[index]
 
     def _call(self) -> Call:
-        draft, module, parent = self.draft, self.module, self.above[0]
+        draft, module = self.draft, self.module
+        parent = None if self.above is None else self.above[0]
         scope, path, kwargs = Scope((), draft.metadata), self.route.path, {**self.kwargs}
         call = Call(scope, parent, module, draft.module, module.name, path, self.args, kwargs)
         call.start_ns = call._epoch + self.start

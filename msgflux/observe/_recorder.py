@@ -131,7 +131,7 @@ class FlightRecorder(ForwardHooks):
     ) -> Note | None:
         if self._closed or self._keep is not None:  # `keep` is given the outermost `Call`
             return None
-        return note_outermost(self._draft(), module, args, kwargs, scope)
+        return note_outermost(self._draft, module, args, kwargs, scope)
 
     def _draft(self) -> Draft:
         return Draft(self, self._show, -1 if _dice.random() < self._sample else self._slow)

@@ -1,5 +1,6 @@
 """With the flight recorder alone, async calls take a shorter road to the same tape."""
 
+import contextvars
 import threading
 import weakref
 from collections import Counter
@@ -261,6 +262,62 @@ async def test_a_call_keeps_its_path_when_the_tree_changes_during_the_request(tm
     assert [e.path for e in tape.entries] == ["", *["model"] * 3, "pool.0", "cache.fr", "echo"]
 
 
+async def test_a_running_call_that_is_moved_names_its_children_as_usual(tmp_path):
+    class Moved(nn.Module):
+        def __init__(self):
+            self.child = nn.Lambda(echo)
+
+        async def aforward(self, steps=None):
+            if steps:
+                steps["all"].insert(0, nn.Lambda(echo))
+                await steps["all"][0].acall()
+            await self.child.acall()
+
+    class Root(nn.Module):
+        def __init__(self):
+            self.steps = [Moved()]
+
+        async def aforward(self):
+            await self.steps[0].acall({"all": self.steps})
+
+    alone = await recorded(tmp_path / "alone", Root())
+    usual = await recorded(tmp_path / "usual", Root(), beside=[mf.ForwardHooks()])
+    assert facts(alone) == facts(usual)
+    assert alone.entries[-1].path == "steps.1.child"
+
+
+@pytest.mark.parametrize("last", [echo, fail(KeyError)], ids=["ok", "error"])
+async def test_a_block_left_open_is_no_parent_of_later_calls(tmp_path, last):
+    def tokens():
+        with mf.traced("tokens"):
+            yield
+
+    async def leaves_one_open():
+        left.append(generator := tokens())
+        next(generator)
+        with suppress(KeyError):
+            await nn.Lambda(last).acall()
+        await nn.Lambda(last).acall()
+
+    async def request():
+        with suppress(KeyError):
+            await nn.Lambda(leaves_one_open).acall()
+        await nn.Lambda(abs).acall(1)
+        await leaves_one_open()
+
+    recorder, left = FlightRecorder(tmp_path, sample=1), []
+    with mf.ExecutionContext(hooks=[recorder]):
+        for _ in range(3):
+            with suppress(KeyError):
+                await nn.Lambda(request).acall()
+    recorder.close()
+    tapes = list(find_tapes(tmp_path))
+    assert len({tape.metadata["trace_id"] for tape in tapes}) == len(tapes) == 3
+    assert all(tape.find("abs")[0].parent_id == tape.entries[0].id for tape in tapes)
+    for generator in left:
+        contextvars.Context().run(generator.close)
+
+
 async def test_an_event_names_its_call(tmp_path):
     with mf.ExecutionContext(hooks=[recorder := FlightRecorder(tmp_path, sample=1)]):
         async with mf.astream(nn.Sequential(nn.Parallel({"talk": mf.aemit})), "hi") as stream:
@@ -321,6 +378,20 @@ async def test_a_request_leaves_none_of_its_values_behind(tmp_path, last, return
     with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]), suppress(KeyError):
         await nn.Sequential(both, len).acall(value)
     await anyio.wait_all_tasks_blocked()
+    value = weakref.ref(value)
+    assert value() is None
+
+
+@pytest.mark.usefixtures("no_collector")
+@pytest.mark.parametrize("inner", [False, True])
+async def test_a_copy_of_a_failed_calls_context_keeps_none_of_its_values(tmp_path, inner):
+    async def fails(value):
+        copies.append(contextvars.copy_context())
+        raise KeyError
+
+    value, copies = {1}, []
+    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]), suppress(KeyError):
+        await (nn.Sequential(fails) if inner else nn.Lambda(fails)).acall(value)
     value = weakref.ref(value)
     assert value() is None
 
