@@ -3,21 +3,38 @@
 from typing import TYPE_CHECKING
 
 from msgflux import autodiff, errors, nn
-from msgflux.autodiff._random import manual_seed
-from msgflux.autodiff._recorder import checkpoint
-from msgflux.autodiff._scope import no_grad
-from msgflux.autodiff._tensor import Tensor, tensor
-from msgflux.autodiff._transforms import grad, jacobian, jvp, value_and_grad, vjp
+from msgflux.autodiff import (
+    Tensor,
+    checkpoint,
+    grad,
+    jacobian,
+    jvp,
+    manual_seed,
+    no_grad,
+    tensor,
+    value_and_grad,
+    vjp,
+)
+from msgflux.bridge import cancelled, set_thread_limit
+from msgflux.compiler import compile
 from msgflux.errors import MsgfluxError, ReplayMismatch
-from msgflux.nn.flow._compiled import compile
-from msgflux.runtime._call import Call, annotate, traced
-from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks
-from msgflux.runtime._events import Event, aemit, emit
-from msgflux.runtime._handle import RemovableHandle
-from msgflux.runtime._jobs import cancelled
-from msgflux.runtime._slots import set_thread_limit
-from msgflux.runtime._stream import Stream, astream
-from msgflux.tape import Entry, Redactor, Spec, Tape
+from msgflux.records import Entry
+from msgflux.runtime import (
+    Call,
+    Event,
+    ExecutionContext,
+    ForwardHooks,
+    RemovableHandle,
+    Stream,
+    aemit,
+    annotate,
+    astream,
+    emit,
+    register_global_hooks,
+    traced,
+)
+from msgflux.tape import Tape
+from msgflux.values import Redactor, Spec
 
 if TYPE_CHECKING:
     from msgflux import optim

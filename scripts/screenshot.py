@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.tape._html import page
+from msgflux.tape.internal import log_of
+from msgflux.views.internal import page
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -73,7 +74,7 @@ async def record():
 if __name__ == "__main__":
     asyncio.run(record())  # a first run also pays for imports
     # Frames name their files in full; the picture should not depend on where the checkout is.
-    document = page(asyncio.run(record())).replace(f"{ROOT}/", "")
+    document = page(log_of(asyncio.run(record()))).replace(f"{ROOT}/", "")
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         file = Path(folder, "tape.html")
         file.write_text(document, encoding="utf-8")

@@ -26,10 +26,25 @@ PROTOCOLS = (
 )
 
 
+# Users never import these. What they offer to users is exported again by one of the others.
+INNER = (
+    "basics",
+    "bridge",
+    "compiler",
+    "models",
+    "records",
+    "replay",
+    "runtime",
+    "store",
+    "values",
+    "views",
+)
+
+
 def public_modules(package=msgflux):
     yield package
     for found in sorted(pkgutil.iter_modules(package.__path__), key=lambda found: found.name):
-        if not found.name.startswith("_"):
+        if not found.name.startswith("_") and found.name not in (*INNER, "internal"):
             module = importlib.import_module(f"{package.__name__}.{found.name}")
             yield from public_modules(module) if found.ispkg else [module]
 
@@ -96,6 +111,13 @@ def describe_all():
 
 def test_the_api_is_the_pinned_one():
     assert list(describe_all()) == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize("package", INNER)
+def test_an_inner_package_exports_no_name_of_its_own(package):
+    module = importlib.import_module(f"msgflux.{package}")
+    public = {id(value) for _, value in exports()}
+    assert [name for name in module.__all__ if id(getattr(module, name)) not in public] == []
 
 
 @pytest.mark.parametrize(

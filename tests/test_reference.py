@@ -16,7 +16,7 @@ PACKAGES = ["msgflux"] + [
     module.name
     for module in pkgutil.walk_packages(msgflux.__path__, "msgflux.")
     # `cli` exports only the command's entry point, and the command has a page of its own.
-    if "._" not in module.name and module.name != "msgflux.cli"
+    if "._" not in module.name and not module.name.endswith((".internal", ".cli"))
 ]
 
 

@@ -1,16 +1,23 @@
 """Models, tools and agents, all as modules."""
 
 from msgflux.agents._agent import Agent
-from msgflux.agents._chat import ChatModel
 from msgflux.agents._conversation import Conversation
-from msgflux.agents._embeddings import EmbeddingModel
-from msgflux.agents._images import image_part
+from msgflux.agents._errors import AgentError, BudgetError, OutputError
 from msgflux.agents._mcp import mcp_tools
-from msgflux.agents._messages import Message, Reply, ToolCall, ToolSpec, Usage
-from msgflux.agents._model_errors import ContextOverflowError, ModelError
-from msgflux.agents._stops import AgentError, BudgetError, OutputError
 from msgflux.agents._usage import usage
 from msgflux.errors import ToolDenied, ToolError
+from msgflux.models import (
+    ChatModel,
+    ContextOverflowError,
+    EmbeddingModel,
+    Message,
+    ModelError,
+    Reply,
+    ToolCall,
+    ToolSpec,
+    Usage,
+    image_part,
+)
 
 __all__ = [
     "Agent",

@@ -7,20 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from msgflux.agents._conversation import Conversation, claimed
-from msgflux.agents._messages import Message, Reply, Usage
+from msgflux.agents._errors import BudgetError, OutputError
 from msgflux.agents._signatures import body_of, receiver
-from msgflux.agents._stops import BudgetError, OutputError
 from msgflux.agents._tools import Tools, as_tools
 from msgflux.agents._turn import Turn, tell
 from msgflux.agents._typed import Invalid, Output
+from msgflux.basics.internal import count
+from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
 from msgflux.errors import UsageError
+from msgflux.models import Message, Reply, Usage
 from msgflux.nn import Module
-from msgflux.nn._arguments import count
-from msgflux.nn.flow._base import call_step
-from msgflux.nn.flow._lambda import as_module
-from msgflux.runtime._call import annotate
-from msgflux.runtime._events import attempt
-from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
+from msgflux.nn.internal import as_module, call_step
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import attempt
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from msgflux.agents._messages import Message
 from msgflux.agents._typed import faults
 from msgflux.errors import ConversationError, UsageError
+from msgflux.models import Message
 
 _VERSION = 1
 

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from msgflux.agents._typed import Invalid, Schema, Typed, drop_nulls, no_schema
 from msgflux.errors import UsageError
 from msgflux.nn import Batch, Fallback, Lambda, Module, Parallel, Race, Sequential
-from msgflux.nn.flow._base import Wrapper
+from msgflux.nn.internal import Wrapper
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

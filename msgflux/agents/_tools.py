@@ -11,14 +11,14 @@ import httpx
 import numpy as np
 import pydantic_core
 
-from msgflux.agents._messages import ToolSpec
 from msgflux.agents._signatures import Arguments, Declared, Signature, receiver
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.basics.internal import name_of
+from msgflux.bridge.internal import Mode
 from msgflux.errors import ArgumentError, UsageError
+from msgflux.models import ToolSpec
 from msgflux.nn import Lambda, Module
-from msgflux.nn.flow._base import Flow, Wrapper, call_step
-from msgflux.runtime._callables import name_of
-from msgflux.runtime._modes import Mode
+from msgflux.nn.internal import Flow, Wrapper, call_step
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -74,8 +74,8 @@ def as_tools(tools: Tools) -> dict[str, Tool]:
     pairs = tools.items() if isinstance(tools, Mapping) else ((_name(one), one) for one in tools)
     for name, step in pairs:
         if not callable(step):
-            mend = " To pass several, write *tools." if isinstance(step, list | tuple) else ""
-            raise UsageError(f"A tool is a function or a module, not {type(step).__name__}.{mend}")
+            fix = " To pass several, write *tools." if isinstance(step, list | tuple) else ""
+            raise UsageError(f"A tool is a function or a module, not {type(step).__name__}.{fix}")
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ArgumentError(
                 f"A tool's name is 1 to 64 ASCII letters, digits, _ or -, not {name!r}. "

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from msgflux.agents._messages import Message, Reply, ToolCall
 from msgflux.agents._tools import Tool, as_text
 from msgflux.agents._typed import Invalid, parse
+from msgflux.bridge.internal import ASYNC, SYNC, Mode
 from msgflux.errors import ToolDenied, ToolError
-from msgflux.nn.flow._base import call_step
-from msgflux.nn.flow._tasks import Tasks
-from msgflux.runtime._events import aemit, emit
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._modes import ASYNC, SYNC, Mode
+from msgflux.models import Message, Reply, ToolCall
+from msgflux.nn.internal import Tasks, call_step
+from msgflux.runtime import aemit, emit
+from msgflux.runtime.internal import recorded_timing
 
 _Request = tuple[ToolCall, dict[str, Any] | Invalid]
 

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from msgflux.agents._messages import Usage
 from msgflux.errors import TapeError, UsageError
+from msgflux.models import Usage
 from msgflux.tape import Tape
 
 _COUNTED = ("chat", "embeddings", "invoke_agent")

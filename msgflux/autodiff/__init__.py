@@ -4,8 +4,12 @@ from msgflux.autodiff import _ops  # noqa: F401 - fills the table of NumPy funct
 from msgflux.autodiff._graph import RecordedGraph
 from msgflux.autodiff._node import GradEdge, GradNode
 from msgflux.autodiff._primitive import Primitive, custom_vjp
-from msgflux.autodiff._recorder import GraphRecorder
+from msgflux.autodiff._random import manual_seed
+from msgflux.autodiff._recorder import GraphRecorder, checkpoint
+from msgflux.autodiff._scope import no_grad
+from msgflux.autodiff._tensor import Tensor, tensor
 from msgflux.autodiff._trace import Operation
+from msgflux.autodiff._transforms import grad, jacobian, jvp, value_and_grad, vjp
 
 __all__ = [
     "GradEdge",
@@ -14,5 +18,15 @@ __all__ = [
     "Operation",
     "Primitive",
     "RecordedGraph",
+    "Tensor",
+    "checkpoint",
     "custom_vjp",
+    "grad",
+    "jacobian",
+    "jvp",
+    "manual_seed",
+    "no_grad",
+    "tensor",
+    "value_and_grad",
+    "vjp",
 ]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._gate import untracked
+from msgflux.autodiff._apply import untracked
 from msgflux.autodiff._node import UNTRACKED, Source
 from msgflux.autodiff._pending import resolve
-from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._scope import grad_scope
 from msgflux.autodiff._sweep import Path, Profile, pull_back
 from msgflux.autodiff._tensor import Tensor, as_tensor, wrap
 from msgflux.errors import GradientError, ShapeError, UsageError
@@ -30,7 +30,7 @@ _ALONE = _references_to_a_local()
 
 def is_lifted() -> bool:
     """Whether a derivative taken here is itself recorded or traced."""
-    scope = current_scope.get()
+    scope = grad_scope.get()
     return scope.recording is not None or scope.tracing
 
 
@@ -68,7 +68,7 @@ def gradient(target: Tensor, sources: Sequence[Tensor], seed: Any = None) -> lis
     if lifted:
         return [None if result is None else as_tensor(result) for result in results]
     # These depend on the parameters too, and nothing recorded how.
-    mark = None if current_scope.get().paused else UNTRACKED
+    mark = None if grad_scope.get().paused else UNTRACKED
     return [None if result is None else wrap(result, mark) for result in results]
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgflux.autodiff._apply import untracked
 from msgflux.autodiff._families import Linear
-from msgflux.autodiff._gate import untracked
 from msgflux.autodiff._node import UNTRACKED, Leaf
 from msgflux.autodiff._pending import Pending
 from msgflux.autodiff._scope import Block

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from msgflux.autodiff._apply import apply, infer
 from msgflux.autodiff._derivative import Derivative, fresh, transpose_map
 from msgflux.autodiff._dispatch import FUNCTIONS
 from msgflux.autodiff._families import is_nonzero
-from msgflux.autodiff._gate import apply, infer
 from msgflux.autodiff._nests import leaves_of
 from msgflux.autodiff._node import next_key
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
-from msgflux.autodiff._scope import Block, current_scope
+from msgflux.autodiff._scope import Block, grad_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor, own_array
 from msgflux.autodiff._trace import Operation, Trace, needed_for
 from msgflux.errors import GradientError, GraphError, ShapeError, UsageError
@@ -134,7 +134,7 @@ class RecordedGraph:
             outputs = [trace.output_key(as_tensor(leaf)) for leaf in leaves_of(result)]
         graph = cls._from_trace(trace, tuple(inputs), outputs)
         captured = (value._data for value in graph._constants.values() if isinstance(value, Tensor))
-        if not current_scope.get().tracing and any(map(is_placeholder, captured)):
+        if not grad_scope.get().tracing and any(map(is_placeholder, captured)):
             raise GradientError(
                 "The graph depends on a tensor that has no value. A graph to transpose must be "
                 "linear, with no comparison or rounding of its inputs: linearize it first."

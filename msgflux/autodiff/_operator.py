@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgflux.autodiff._gate import apply
+from msgflux.autodiff._apply import apply
 from msgflux.errors import GradientError
 
 Rule = Callable[..., Any]

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from msgflux.autodiff._scope import Block, current_scope
+from msgflux.autodiff._scope import Block, grad_scope
 from msgflux.errors import GradientError, OperationError
-from msgflux.runtime._call import current_call
+from msgflux.runtime.internal import current_call
 
 if TYPE_CHECKING:
     from msgflux.autodiff._operator import Operator
@@ -99,7 +99,7 @@ class Deferred:
         self.failure: tuple[str, Exception] | None = None
         self.queue: weakref.ref[Queue] | None = None
         self._lock = threading.Lock()
-        self._guarded = primitive._foreign and current_scope.get().recording is not None
+        self._guarded = primitive._foreign and grad_scope.get().recording is not None
         call = current_call()
         self._place = None if call is None else (call.name, call.path)
 

@@ -8,16 +8,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from msgflux.autodiff._apply import apply
 from msgflux.autodiff._derivative import transpose_map
 from msgflux.autodiff._families import dtype_of, shape_of
-from msgflux.autodiff._gate import apply
 from msgflux.autodiff._nests import map_leaves
 from msgflux.autodiff._operator import Operator, Rule
 from msgflux.autodiff._pending import is_placeholder, resolve
 from msgflux.autodiff._sweep import expand_to, fit_to
 from msgflux.autodiff._tensor import Tensor, own_array
+from msgflux.basics.internal import name_of
 from msgflux.errors import ArgumentError, GradientError, UsageError
-from msgflux.runtime._callables import name_of
 
 
 def _read_only(value: Any) -> Any:

@@ -6,17 +6,17 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+from msgflux.autodiff._apply import apply
 from msgflux.autodiff._derivative import any_tensor
-from msgflux.autodiff._gate import apply
 from msgflux.autodiff._graph import RecordedGraph
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._node import GradNode
 from msgflux.autodiff._operator import Operator
-from msgflux.autodiff._scope import Block, current_scope
+from msgflux.autodiff._scope import Block, grad_scope
 from msgflux.autodiff._tensor import Tensor, own_array
 from msgflux.autodiff._trace import Operation, Trace
+from msgflux.basics.internal import is_async, name_of
 from msgflux.errors import GraphError, UsageError
-from msgflux.runtime._callables import is_async, name_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -158,7 +158,7 @@ def checkpoint(f: F) -> F:
         raise UsageError(f"{name_of(f)} is async. Checkpoint the plain numeric code inside it.")
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if current_scope.get().recording is None:
+        if grad_scope.get().recording is None:
             return f(*args, **kwargs)
         trace = Trace(abstract=False)
         with Block(stage=trace) as block:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
 
+from msgflux.basics.internal import is_async, name_of
 from msgflux.errors import UsageError
-from msgflux.runtime._callables import is_async, name_of
-from msgflux.runtime._context import leave
+from msgflux.runtime.internal import leave
 
 if TYPE_CHECKING:
     from msgflux.autodiff._pending import Stage
@@ -45,7 +45,7 @@ class Recording:
         self.folded = False
 
 
-class Scope:
+class GradScope:
     """How operations are treated here.
 
     Attributes:
@@ -61,7 +61,7 @@ class Scope:
         recording: Recording | None,
         paused: bool,
         stage: Stage | None,
-        outer: Scope | None = None,
+        outer: GradScope | None = None,
         owner: object = None,
     ) -> None:
         self.recording = recording
@@ -75,9 +75,9 @@ class Scope:
         return self.stage is not None and self.stage.is_trace
 
 
-current_scope: ContextVar[Scope] = ContextVar(
+grad_scope: ContextVar[GradScope] = ContextVar(
     "msgflux.autodiff",
-    default=Scope(None, False, None),  # noqa: B039 - never changed
+    default=GradScope(None, False, None),  # noqa: B039 - never changed
 )
 
 
@@ -87,7 +87,7 @@ class Block:
     def __init__(
         self, *, record: bool = False, stage: Stage | None = None, listener: Listener | None = None
     ) -> None:
-        outer = self._outer = current_scope.get()
+        outer = self._outer = grad_scope.get()
         self.recording: Recording | None = None
         if record or outer.recording is not None:
             listeners = outer.recording.listeners if outer.recording is not None else ()
@@ -96,17 +96,17 @@ class Block:
             )
         if stage is None or (outer.tracing and not stage.is_trace):
             stage = outer.stage
-        self._scope: Scope | None = Scope(
+        self._scope: GradScope | None = GradScope(
             self.recording, outer.paused and not record, stage, outer, self
         )
 
     def __enter__(self) -> Self:
         assert self._scope is not None
-        current_scope.set(self._scope)
+        grad_scope.set(self._scope)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        leave(current_scope, self)
+        leave(grad_scope, self)
         scope, outer, self._scope = self._scope, self._outer, None
         if self.recording is not None:
             self.recording.open = False
@@ -125,11 +125,11 @@ class no_grad:
         pass
 
     def __enter__(self) -> None:
-        outer = current_scope.get()
-        current_scope.set(Scope(None, True, outer.stage, outer, self))
+        outer = grad_scope.get()
+        grad_scope.set(GradScope(None, True, outer.stage, outer, self))
 
     def __exit__(self, *exc_info: object) -> None:
-        leave(current_scope, self)
+        leave(grad_scope, self)
 
     def __call__(self, function: F) -> F:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

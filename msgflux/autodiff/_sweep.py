@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from msgflux.autodiff._gate import slot_source
+from msgflux.autodiff._apply import slot_source
 from msgflux.autodiff._node import GradNode, Slot, Source
 from msgflux.autodiff._operator import not_linear
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve

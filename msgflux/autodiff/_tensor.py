@@ -13,7 +13,7 @@ from msgflux.autodiff._dispatch import SHORTCUTS, call_function, call_ufunc
 from msgflux.autodiff._methods import ArrayMethods
 from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Source, node_of
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
-from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._scope import grad_scope
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
 
 
@@ -137,7 +137,7 @@ class Tensor(ArrayMethods):
         backward(self, seed)
 
     def _staged(self) -> Tensor:
-        stage = current_scope.get().stage
+        stage = grad_scope.get().stage
         return self if stage is None else stage.admit(self)
 
     def _leaving(self, how: str) -> NDArray[Any]:
@@ -161,7 +161,7 @@ class Tensor(ArrayMethods):
         )
 
     def _is_recorded(self) -> bool:
-        source, scope = self._source, current_scope.get()
+        source, scope = self._source, grad_scope.get()
         if source is None or scope.paused:
             return False
         # The value's own tape counts too: this may be a thread that has lost the context.

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from msgflux.autodiff._apply import untracked
 from msgflux.autodiff._backward import conform, is_lifted
 from msgflux.autodiff._derivative import Derivative, fresh
-from msgflux.autodiff._gate import untracked
 from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
 from msgflux.autodiff._node import Leaf
-from msgflux.autodiff._scope import Block, current_scope
+from msgflux.autodiff._scope import Block, grad_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.basics.internal import is_async, name_of
+from msgflux.bridge.internal import discard
 from msgflux.errors import ArgumentError, GradientError, ShapeError, UsageError
-from msgflux.runtime._callables import is_async, name_of
-from msgflux.runtime._modes import discard
 
 _Function = Callable[..., Any]
 _Argnums = int | Sequence[int]
@@ -120,7 +120,7 @@ def _export(value: Any) -> Any:
     """An array that the caller owns or, inside another derivative, a tensor."""
     if not is_lifted():
         return np.array(value.value() if isinstance(value, Tensor) else value)
-    return as_tensor(value).detach() if current_scope.get().paused else as_tensor(value)
+    return as_tensor(value).detach() if grad_scope.get().paused else as_tensor(value)
 
 
 def _matching(model: Any, given: Any, what: str) -> list[Any]:
@@ -206,12 +206,12 @@ def jvp(f: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
 def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """Reverse mode: `f(*primals)`, and a function from its cotangent to a tuple of theirs."""
     run = _Run.of(f, primals, {}, range(len(primals)))
-    cut = not (is_lifted() or current_scope.get().paused) and any(
+    cut = not (is_lifted() or grad_scope.get().paused) and any(
         isinstance(x, Tensor) and x._source is not None for x in leaves_of(primals)
     )
 
     def pull_back(cotangent: Any) -> Any:
-        if cut and current_scope.get().recording is not None:
+        if cut and grad_scope.get().recording is not None:
             raise untracked(f"The vjp of {name_of(f)}")
         found = run.pull(_matching(run.result, cotangent, "cotangents"))
         return refill(run.primals, map(_export, found))

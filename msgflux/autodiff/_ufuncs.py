@@ -10,12 +10,12 @@ from typing import Any
 
 from numpy import ndarray
 
+from msgflux.autodiff._apply import NO_PARAMS, apply, result_of
 from msgflux.autodiff._families import Elementwise
-from msgflux.autodiff._gate import NO_PARAMS, apply, result_of
-from msgflux.autodiff._scope import current_scope
+from msgflux.autodiff._scope import grad_scope
 from msgflux.autodiff._tensor import Tensor
 
-_scope = current_scope.get
+_scope = grad_scope.get
 
 
 class Unary(Elementwise):

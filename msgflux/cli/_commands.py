@@ -8,16 +8,22 @@ from typing import Any, NoReturn
 
 import click
 
+from msgflux.basics.internal import printable
 from msgflux.cli._console import note, say
 from msgflux.cli._files import load, reason, tape_files, write
 from msgflux.cli._listing import listing
-from msgflux.cli._parting import find_parting
-from msgflux.cli._show import lines
-from msgflux.cli._stats import Statistics
-from msgflux.cli._trace import chrome_trace
+from msgflux.cli._replay import replay_and_compare
 from msgflux.errors import ArgumentError, MsgfluxError, TapeError
-from msgflux.tape._html import page
-from msgflux.tape._render import columns, padded, printable
+from msgflux.tape.internal import log_of
+from msgflux.views.internal import (
+    Statistics,
+    chrome_trace,
+    columns,
+    detailed_lines,
+    find_parting,
+    padded,
+    page,
+)
 
 DIFFERENT, TROUBLE = 1, 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
@@ -51,7 +57,7 @@ def commands() -> None:
 def show(path: str, unfold: bool, details: bool, where: tuple[str, ...]) -> None:
     """Print a tape's tree of calls, or list a folder's tapes."""
     if not (where or os.path.isdir(path)):
-        say(lines(load(path), unfold=unfold, details=details))
+        say(detailed_lines(log_of(load(path)), unfold=unfold, details=details))
     elif unfold or details:
         raise ArgumentError("--all and --details are for one tape's tree. Name its file alone.")
     else:
@@ -69,7 +75,7 @@ def stats(paths: tuple[str, ...], as_json: bool) -> None:
     statistics = Statistics()
     for file in tape_files(paths):
         try:
-            statistics.add(load(file))
+            statistics.add(log_of(load(file)))
         except (TapeError, OSError) as error:
             statistics.skipped += 1
             note(f"skipped: {reason(error)}")
@@ -87,11 +93,11 @@ def diff(first: str, second: str, no_values: bool) -> int:
 
     The exit status is 0 if they agree, 1 if they part, and 2 if one cannot be read.
     """
-    tapes = load(first), load(second)
+    tapes = log_of(load(first)), log_of(load(second))
     for name, tape in zip((first, second), tapes, strict=True):
         if tape.dropped:
             note(f"warning: {name} lacks {tape.dropped:,} of its calls, which cannot be compared.")
-    values = not no_values and all(tape._log.values for tape in tapes)
+    values = not no_values and all(tape.values for tape in tapes)
     parting = find_parting(*tapes, values=values)
     if parting is None:
         say([f"The tapes agree{', values too' if values else '; values were not compared'}."])
@@ -123,9 +129,7 @@ def replay(tape: str, target: str, **options: Any) -> int:
     ATTRIBUTE is a module, or a class or function that makes one with no arguments. The exit status
     is 0 if the outcome is the recorded one, 1 if it is not, and 2 if the tape cannot be replayed.
     """
-    from msgflux.cli import _replay  # which the other commands need not load
-
-    return 0 if _replay.replay(load(tape), target, **options) else DIFFERENT
+    return 0 if replay_and_compare(load(tape), target, **options) else DIFFERENT
 
 
 @commands.command()
@@ -136,7 +140,7 @@ def export(tape: str, output: str | None) -> None:
 
     By default, run.jsonl gives run.trace.json in the current folder.
     """
-    trace = json.dumps(chrome_trace(load(tape)), separators=(",", ":"))
+    trace = json.dumps(chrome_trace(log_of(load(tape))), separators=(",", ":"))
     write(trace + "\n", output, source=tape, suffix=".trace.json")
 
 
@@ -148,7 +152,7 @@ def view(tape: str, output: str | None) -> None:
 
     By default, run.jsonl gives run.html in the current folder.
     """
-    write(page(load(tape)), output, source=tape, suffix=".html")
+    write(page(log_of(load(tape))), output, source=tape, suffix=".html")
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from msgflux.tape._render import printable
+from msgflux.basics.internal import printable
 
 _ASCII = str.maketrans(
     {"├": "|", "└": "`", "│": "|", "─": "-", "→": "->", "✗": "x", "…": "...", "µ": "u"}

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgflux.basics.internal import atomic_write
 from msgflux.cli._console import note
 from msgflux.errors import ArgumentError
-from msgflux.runtime._files import atomic_write
 from msgflux.tape import Tape
 
 _TAPE_SUFFIX = re.compile(r"\.jsonl(\.gz)?$", re.IGNORECASE)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgflux.basics.internal import printable
 from msgflux.cli._console import note
 from msgflux.cli._files import load, reason, tape_files
 from msgflux.errors import ArgumentError, TapeError
+from msgflux.records.internal import CallLog, read_into
 from msgflux.tape import Tape
-from msgflux.tape._read import read_into
-from msgflux.tape._render import as_text, columns, duration, facts, padded, printable
+from msgflux.tape.internal import log_of
+from msgflux.views.internal import as_text, columns, duration, facts, padded
 
 
 def listing(folder: str, where: Sequence[str]) -> Iterator[str]:
@@ -32,7 +34,7 @@ def listing(folder: str, where: Sequence[str]) -> Iterator[str]:
 
 
 def _holds(file: str, where: Sequence[str]) -> bool:
-    header = Tape()
+    header = CallLog()
     read_into(header, file, header_only=True)
     return {f"{key}={as_text(value)}" for key, value in header.metadata.items()}.issuperset(where)
 
@@ -48,5 +50,5 @@ def _row(file: str, tape: Tape) -> tuple[int, list[str]]:
     name = roots[0].name if roots else "-"
     if len(roots) > 1:
         name += f" +{len(roots) - 1:,}"
-    metadata = "  ".join(facts(tape.metadata.items(), tape._log.redactor))
+    metadata = "  ".join(facts(tape.metadata.items(), log_of(tape).policy))
     return start, [printable(file), status, f"{time:>8}", printable(name), metadata]

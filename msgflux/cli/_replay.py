@@ -10,18 +10,17 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from msgflux.basics.internal import join_path, relative
 from msgflux.cli._console import note, say
-from msgflux.cli._parting import Parting, in_outcome, partings
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.nn import Module
-from msgflux.runtime._call import join_path
-from msgflux.tape import Entry, Tape
-from msgflux.tape._describe import describe
-from msgflux.tape._redact import REDACTED
-from msgflux.tape._replay._inputs import comparable, fingerprint, fits, tagged
-from msgflux.tape._replay._places import relative
-from msgflux.tape._replay._run import check_whole, root_of
-from msgflux.tape._replay._script import values_of
+from msgflux.records import Entry
+from msgflux.records.internal import values_of
+from msgflux.replay.internal import check_whole, comparable, fingerprint, fits, root_of, tagged
+from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
+from msgflux.values.internal import REDACTED, describe
+from msgflux.views.internal import Parting, in_outcome, partings
 
 # Inside a call with one of these, a replay leaves out what did not decide the outcome.
 _SHORTCUTS = {"flow.winner", "flow.failed", "flow.expired", "flow.batch_size"}
@@ -33,7 +32,7 @@ _AS_OPTIONS = {
 }
 
 
-def replay(
+def replay_and_compare(
     tape: Tape,
     target: str,
     *,
@@ -47,8 +46,8 @@ def replay(
     again = Tape(values=True, max_entries=sys.maxsize)
     mismatch = None
     try:
-        check_whole(tape)
-        root = root_of(tape, _chosen(tape, path, nth))
+        check_whole(log_of(tape))
+        root = root_of(log_of(tape), _chosen(tape, path, nth))
         module, classes = _build(target), [_import(name) for name in types]
         with again:
             tape.replay(
@@ -79,7 +78,10 @@ def replay(
     if theirs.error is not None:
         say(f"    at {frame}" for frame in theirs.error.frames)
     if parting := _first_parting(tape, root, again, external):
-        place, (where, recorded, replayed) = parting.place(tape, again), parting.difference
+        place, (where, recorded, replayed) = (
+            parting.place(log_of(tape), log_of(again)),
+            parting.difference,
+        )
         heading = "On the way, they part" if same else "They part"
         say([f"{heading} at {place}", f"  {where}", *_sides(recorded, replayed, "    ")])
     if merged:
@@ -131,8 +133,8 @@ def _build(target: str) -> Module:
             found = found()
         except (Exception, SystemExit) as error:
             problem = f"Calling {target} with no arguments raised {type(error).__name__}: {error}"
-            mend = f". {_NAME_A_BUILDER}" if _needs_arguments(found) else ""
-            raise ArgumentError(problem + mend) from None
+            fix = f". {_NAME_A_BUILDER}" if _needs_arguments(found) else ""
+            raise ArgumentError(problem + fix) from None
     if not isinstance(found, Module):
         kind = type(found).__name__
         raise ArgumentError(f"{target} gives {kind}, not an nn.Module. {_NAME_A_BUILDER}")

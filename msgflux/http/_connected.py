@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Self
 
+from msgflux.bridge.internal import refuse_to_stall
 from msgflux.http._pool import Pool
-from msgflux.nn._module import Module
-from msgflux.runtime._loops import refuse_to_stall
+from msgflux.nn import Module
 
 
 class Connected(Module):

@@ -11,9 +11,8 @@ from urllib.parse import unquote_plus
 import httpx
 
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.runtime._call import trace_headers
-from msgflux.runtime._secrets import Secret, without_secrets
-from msgflux.tape._redact import DEFAULT
+from msgflux.runtime.internal import trace_headers
+from msgflux.values.internal import DEFAULT_POLICY, Secret, without_secrets
 
 # By lower-case name: the name as it was given, and the value.
 _Headers = dict[str, tuple[str, str | Secret]]
@@ -149,7 +148,7 @@ def _reveal(value: str | Secret) -> str:
 
 
 def _is_credential(name: str) -> bool:
-    return DEFAULT._hides(name) or _CREDENTIAL.search(name) is not None
+    return DEFAULT_POLICY.hides(name) or _CREDENTIAL.search(name) is not None
 
 
 def _parts(name: str, value: str) -> Iterable[str]:

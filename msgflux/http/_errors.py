@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from msgflux.errors import ArgumentError, DeadlineError, MsgfluxError
-from msgflux.runtime._secrets import without_secrets
+from msgflux.values.internal import without_secrets
 
 
 class _Failure(MsgfluxError):
@@ -99,7 +99,7 @@ class RemoteProtocolError(TransportError, httpx.RemoteProtocolError):
 
 _PASSING = (408, 409, 429)
 _CREDENTIALS = "Check the credentials in headers=."
-_STATUS_MENDS = {
+_STATUS_FIXES = {
     401: _CREDENTIALS,
     403: _CREDENTIALS,
     404: "Check the path and base_url.",
@@ -139,7 +139,7 @@ def status_error(response: httpx.Response) -> StatusError:
     title = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
     usual = AGAIN if status in _PASSING or status >= 500 else "Check the request."
     return StatusError(
-        f"{describe(request)} was answered with {title}. {_STATUS_MENDS.get(status, usual)} "
+        f"{describe(request)} was answered with {title}. {_STATUS_FIXES.get(status, usual)} "
         "The server's reason is in error.response.text.",
         request=request,
         response=response,
@@ -157,11 +157,11 @@ def transport_error(error: httpx.TransportError, request: httpx.Request) -> Msgf
     if isinstance(error, httpx.TimeoutException):
         message = f"{what} timed out in its transport ({detail}). {AGAIN}"
         return RequestTimeoutError(message, request=request, retryable=True)
-    kind, happened, mend = _KINDS.get(type(error), (TransportError, "failed", AGAIN))
+    kind, happened, fix = _KINDS.get(type(error), (TransportError, "failed", AGAIN))
     distrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     if distrusted:
-        mend = "Check the host's name, or name its certificate authority in SSL_CERT_FILE."
-    return kind(f"{what} {happened} ({detail}). {mend}", request=request, retryable=not distrusted)
+        fix = "Check the host's name, or name its certificate authority in SSL_CERT_FILE."
+    return kind(f"{what} {happened} ({detail}). {fix}", request=request, retryable=not distrusted)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

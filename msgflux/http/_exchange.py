@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import anyio
 import httpx
 
+from msgflux.bridge.internal import Ticket
 from msgflux.http._body import Body
 from msgflux.http._connection import Connection
 from msgflux.http._errors import (
@@ -22,8 +23,7 @@ from msgflux.http._errors import (
     transport_error,
 )
 from msgflux.http._pool import Pool, Stack
-from msgflux.runtime._call import annotate
-from msgflux.runtime._permits import Ticket
+from msgflux.runtime import annotate
 
 T = TypeVar("T")
 

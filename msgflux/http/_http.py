@@ -8,13 +8,13 @@ from typing import Any
 
 import httpx
 
+from msgflux.basics.internal import count, positive
 from msgflux.errors import UsageError
 from msgflux.http._connected import Connected
 from msgflux.http._endpoint import Endpoint
 from msgflux.http._exchange import Exchange
 from msgflux.http._pool import Pool
-from msgflux.nn._arguments import count, positive
-from msgflux.runtime._call import annotate
+from msgflux.runtime import annotate
 
 
 class HTTP(Connected):

@@ -19,12 +19,16 @@ from typing import Any
 import anyio
 import httpx
 
+from msgflux.bridge.internal import (
+    Loop,
+    Permits,
+    Signal,
+    reset_after_fork,
+    run_despite_cancellation,
+    this_loop,
+)
 from msgflux.http._connection import Connection
 from msgflux.http._route import KEEP_ALIVE, Route
-from msgflux.runtime._errands import run_despite_cancellation
-from msgflux.runtime._fork import reset_after_fork
-from msgflux.runtime._loops import Loop, Signal, this_loop
-from msgflux.runtime._permits import Permits
 
 _PATIENCE = 2.0  # seconds to wait for another thread's loop, which may be busy or ending
 

@@ -16,11 +16,11 @@ import httpx
 # httpx has no public way to ask which proxy it would choose, and NO_PROXY must mean the same here.
 from httpx._utils import URLPattern, get_environment_proxies
 
+from msgflux.bridge.internal import Permits, Ticket
 from msgflux.errors import ArgumentError, MissingDependencyError
 from msgflux.http._connection import Connection, core_url
 from msgflux.http._sockets import Network
-from msgflux.runtime._permits import Permits, Ticket
-from msgflux.runtime._secrets import Secret
+from msgflux.values.internal import Secret
 
 KEEP_ALIVE = 5.0  # seconds; httpx's default, and that of many servers
 

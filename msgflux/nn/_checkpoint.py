@@ -16,11 +16,11 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.basics.internal import atomic_write
 from msgflux.errors import StateError, UsageError
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._state import LoadResult, state_items, tied_keys
-from msgflux.runtime._files import atomic_write
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Coroutine
 from typing import Any, NoReturn
 
+from msgflux.basics.internal import is_async
 from msgflux.errors import UsageError
-from msgflux.runtime._callables import is_async
 
 FLAGS = ("blocking", "external")
 

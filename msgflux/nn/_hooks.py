@@ -12,9 +12,9 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from msgflux.basics.internal import name_of
 from msgflux.errors import UsageError
-from msgflux.runtime._callables import name_of
-from msgflux.runtime._handle import RemovableHandle
+from msgflux.runtime import RemovableHandle
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._families import Constant
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Constant
 from msgflux.errors import OutOfRangeError, UsageError
 
 

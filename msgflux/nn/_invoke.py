@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from msgflux.bridge.internal import ASYNC, SYNC, Mode, discard, is_cancellation
 from msgflux.errors import UsageError
 from msgflux.nn._definition import refuse_coroutine
 from msgflux.nn._hooks import Hook, HookSet
 from msgflux.nn._paths import path_of
-from msgflux.runtime._call import Call, StandIn, call_cell, is_cancellation, log_failure
-from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._modes import ASYNC, SYNC, Mode, discard
+from msgflux.runtime import Call
+from msgflux.runtime.internal import StandIn, call_cell, current_scope, log_failure, process
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module

@@ -8,6 +8,8 @@ from os import PathLike
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, overload
 
+from msgflux.basics.internal import join_path
+from msgflux.bridge.internal import ASYNC, SYNC, raise_bare_stop, run_in_thread, run_on_loop
 from msgflux.errors import ArgumentError, NotFoundError, UsageError
 from msgflux.nn._definition import (
     FLAGS,
@@ -21,13 +23,9 @@ from msgflux.nn._invoke import invoke
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
-from msgflux.nn._tree import CONTAINERS, Survey, draw, walk
-from msgflux.runtime._call import StandIn, begin_outermost, call_cell, join_path
-from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._errands import run_on_loop
-from msgflux.runtime._handle import RemovableHandle
-from msgflux.runtime._jobs import run_in_thread
-from msgflux.runtime._modes import ASYNC, SYNC, raise_bare_stop
+from msgflux.nn._tree import CONTAINERS, Members, draw, walk
+from msgflux.runtime import RemovableHandle
+from msgflux.runtime.internal import StandIn, begin_outermost, call_cell, current_scope, process
 
 if TYPE_CHECKING:
     from msgflux.nn.flow._sequential import Sequential
@@ -89,10 +87,11 @@ class Module:
     # Defaults on the class, so that a subclass need not call super().__init__().
     _forward_hooks: HookSet | None = None
     _buffer_names: tuple[str, ...] = ()
-    _survey: Survey | None = None
+    _survey: Members | None = None
     _path_index: PathIndex | None = None
     _prefers_aforward: ClassVar[bool] = False
     _wraps: ClassVar[bool] = False  # whether it shares the path of its `step`
+    _traceable: ClassVar[bool] = False  # whether this wrapper can be part of a compiled graph
     _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -206,7 +205,7 @@ class Module:
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds directly, each once."""
         return _unique(
-            (child.name or child.keys[0], child.value) for child in Survey(self).children
+            (child.name or child.keys[0], child.value) for child in Members(self).children
         )
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
@@ -217,7 +216,7 @@ class Module:
         self, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters of this module and of those below it. A tied one comes once."""
-        modules = walk(self, prefix) if recurse else [(prefix, self, Survey(self))]
+        modules = walk(self, prefix) if recurse else [(prefix, self, Members(self))]
         return _unique(
             (join_path(path, member.name), member.value)
             for path, _, survey in modules

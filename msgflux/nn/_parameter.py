@@ -5,8 +5,8 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._node import Leaf
-from msgflux.autodiff._tensor import Tensor, new_leaf, own_array
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Leaf, new_leaf, own_array
 from msgflux.errors import ShapeError, UsageError
 
 
@@ -23,14 +23,14 @@ class Parameter(Tensor):
     _source: Leaf | None
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
-        super().__init__(values_of(data), requires_grad=requires_grad)
+        super().__init__(without_gradient(data), requires_grad=requires_grad)
 
     def assign(self, array: ArrayLike) -> None:
         """Replace the values with a copy of `array`, in this parameter's dtype.
 
         The old array is never written to, so an operation keeps the values that it saw.
         """
-        new = own_array(values_of(array), self.dtype)
+        new = own_array(without_gradient(array), self.dtype)
         if new.shape != self.shape:
             raise ShapeError(
                 f"A parameter of shape {self.shape} cannot be assigned shape {new.shape}. "
@@ -58,6 +58,6 @@ class Parameter(Tensor):
     __imod__ = __ipow__ = __imatmul__ = __setitem__ = _refuse_update
 
 
-def values_of(data: Any) -> Any:
+def without_gradient(data: Any) -> Any:
     """A parameter takes only values, so a gradient that is being recorded would end here."""
     return data._leaving("Putting it in a parameter") if isinstance(data, Tensor) else data

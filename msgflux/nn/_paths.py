@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from msgflux.nn._tree import Survey, Watch, surveyed
-from msgflux.runtime._call import join_path
+from msgflux.basics.internal import join_path
+from msgflux.nn._tree import Members, Watch, members_of
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
@@ -60,7 +60,7 @@ class PathIndex:
 
     def _add(self, module: Module, route: Route) -> None:
         self.routes[id(module)] = route
-        survey = surveyed(module)
+        survey = members_of(module)
         self.watches += survey.watches
         for name, keys, child in survey.children:
             if id(child) not in self.routes:
@@ -71,7 +71,7 @@ class PathIndex:
                 self._add(child, further)
 
 
-def invalidate(survey: Survey, name: str) -> None:
+def invalidate(survey: Members, name: str) -> None:
     """Note that an attribute of the surveyed module was assigned or deleted."""
     survey.stale = True
     survey.bulk = {keys for keys in survey.bulk if keys[0] != name}

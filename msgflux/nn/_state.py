@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.basics.internal import join_path
 from msgflux.errors import StateError, UsageError
-from msgflux.nn._parameter import Parameter, values_of
+from msgflux.nn._parameter import Parameter, without_gradient
 from msgflux.nn._tree import walk
-from msgflux.runtime._call import join_path
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
@@ -114,7 +114,7 @@ def _prepare(given: Any, current: Any) -> Any:
     """What to store for a key, checked against what is there now."""
     if not isinstance(current, Tensor | np.ndarray):
         return _snapshot(given)
-    array = np.asarray(values_of(given))
+    array = np.asarray(without_gradient(given))
     numeric = current.dtype.kind in "fiub"
     if numeric and not np.can_cast(array.dtype, current.dtype, "same_kind"):
         raise TypeError(f"is {array.dtype} in the state, but {current.dtype} in the module")

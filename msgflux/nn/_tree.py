@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgflux.basics.internal import join_path
 from msgflux.nn._parameter import Parameter
-from msgflux.runtime._call import join_path
 
 if TYPE_CHECKING:
     from msgflux.nn._module import Module
@@ -46,7 +46,7 @@ class Watch:
         return list(map(id, list(container.values()) if isinstance(container, dict) else container))
 
 
-class Survey:
+class Members:
     """What one module held when it was last looked at.
 
     Args:
@@ -98,7 +98,7 @@ class Survey:
         return holds
 
 
-def surveyed(module: Module) -> Survey:
+def members_of(module: Module) -> Members:
     """The module's survey, taken again only if it has changed."""
     survey = module._survey
     if (
@@ -106,22 +106,22 @@ def surveyed(module: Module) -> Survey:
         or survey.stale
         or (survey.watches and any(map(Watch.changed, survey.watches)))
     ):
-        survey = vars(module)["_survey"] = Survey(module, survey.bulk if survey else ())
+        survey = vars(module)["_survey"] = Members(module, survey.bulk if survey else ())
     return survey
 
 
 def walk(
     root: Module, prefix: str = "", *, repeats: bool = False
-) -> Iterator[tuple[str, Module, Survey]]:
+) -> Iterator[tuple[str, Module, Members]]:
     """Each module with its name, parents first. It looks afresh, so it misses nothing.
 
     With `repeats`, a shared module comes once for each of its names, though never inside itself.
     """
     seen: set[int] = set()
 
-    def visit(module: Module, name: str) -> Iterator[tuple[str, Module, Survey]]:
+    def visit(module: Module, name: str) -> Iterator[tuple[str, Module, Members]]:
         seen.add(id(module))
-        survey = Survey(module)
+        survey = Members(module)
         yield name, module, survey
         for child in survey.children:
             if id(child.value) not in seen:
@@ -138,7 +138,7 @@ def draw(module: Module, within: tuple[int, ...] = ()) -> str:
     if id(module) in within:
         return f"{type(module).__name__}(...)"
     lines = []
-    for child in Survey(module).children:
+    for child in Members(module).children:
         custom = type(child.value).__repr__.__qualname__ != "Module.__repr__"
         text = repr(child.value) if custom else draw(child.value, (*within, id(module)))
         lines += f"({child.name or child.keys[0]}): {text}".splitlines()

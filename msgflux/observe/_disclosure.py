@@ -10,14 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from msgflux.basics.internal import printable, shorten
 from msgflux.errors import UsageError
-from msgflux.runtime._call import Call
-from msgflux.tape._decode import Decoder
-from msgflux.tape._encode import encode
-from msgflux.tape._entry import ErrorSummary, shorten, summarise
-from msgflux.tape._redact import DEFAULT, REDACTED, Redactor, policy
-from msgflux.tape._render import printable
-from msgflux.tape._spec import argument_names
+from msgflux.records import ErrorSummary
+from msgflux.records.internal import summarise
+from msgflux.runtime import Call
+from msgflux.values import Redactor
+from msgflux.values.internal import (
+    DEFAULT_POLICY,
+    REDACTED,
+    Decoder,
+    argument_names,
+    encode,
+    policy_of,
+)
 
 _LABEL = 200
 _VALUE = 4_000
@@ -35,15 +41,15 @@ class Disclosure:
                 raise UsageError(f"{name}= takes True or False, not {flag!r}.")
         self.values = values
         self.messages = values or error_messages
-        self.redactor = policy(redact)
+        self.policy = policy_of(redact)
 
     def label(self, text: object) -> str:
         """A name or a key, on one line."""
-        return printable(shorten(self.redactor._scrub(str(text)), _LABEL))
+        return printable(shorten(self.policy.scrub(str(text)), _LABEL))
 
     def value(self, value: Any, key: object = None) -> Any:
         """JSON data. What is too long becomes text that says how long it was."""
-        data = _readable(encode(value, self.redactor, key=key))
+        data = _readable(encode(value, self.policy, key=key))
         if isinstance(data, str):
             return shorten(data, _VALUE)
         if isinstance(data, list | dict) and len(text := as_json(data)) > _VALUE:
@@ -65,7 +71,7 @@ class Disclosure:
     def error(self, call: Call) -> ErrorSummary | None:
         if call.error is None or call.status != "error":
             return None
-        kind, message, frames = summarise(call.error, self.redactor if self.messages else None)
+        kind, message, frames = summarise(call.error, self.policy if self.messages else None)
         return ErrorSummary(
             printable(kind), message and printable(message), tuple(map(printable, frames))
         )
@@ -109,4 +115,4 @@ def _array(data: dict[str, Any]) -> Any:
     array = np.asarray(Decoder({})({**data, "$": "array"}))
     if array.size > 64 or array.dtype.kind not in "biuf" or array.itemsize > 8:
         return f"{array.dtype}{data['shape']}"
-    return _readable(encode(array.tolist(), DEFAULT))  # which deals with NaN
+    return _readable(encode(array.tolist(), DEFAULT_POLICY))  # which deals with NaN

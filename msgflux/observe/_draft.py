@@ -6,12 +6,14 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from msgflux.nn._module import Module
+from msgflux.nn import Module
 from msgflux.observe._disclosure import Disclosure
-from msgflux.runtime._call import Call, StandIn
-from msgflux.runtime._context import ForwardHooks, Scope
-from msgflux.tape._spec import Spec, argument_names, input_specs, output_specs
-from msgflux.tape._tape import Tape
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.runtime.internal import Scope, StandIn
+from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
+from msgflux.values import Spec
+from msgflux.values.internal import argument_names, input_specs, output_specs
 
 MOST = 128  # calls that may wait; until they are entered, their values stay alive
 
@@ -68,7 +70,7 @@ class Draft:
     def end(self, call: Call) -> None:
         """Needed only if `eager`, or if the output is a list or a tuple."""
         if self.eager:
-            self.tape()._log.end(call)
+            log_of(self.tape()).end(call)
         elif call.error is None:
             self.specs[call.id, "outputs"] = output_specs(call.output)
 
@@ -78,9 +80,10 @@ class Draft:
             # First, so that a call which ends meanwhile is seen by one of us.
             self.eager, self.scope = True, None
             if self._tape is None:
-                self._tape = Tape(values=self._show.values, redact=self._show.redactor)
-                self._tape._log.messages = self._show.messages
-            log = self._tape._log
+                self._tape = Tape(values=self._show.values)
+                log_of(self._tape).policy = self._show.policy
+                log_of(self._tape).messages = self._show.messages
+            log = log_of(self._tape)
             while self.waiting:
                 call = self.waiting.pop(0)
                 call = call[0] if isinstance(call, StandIn) else call

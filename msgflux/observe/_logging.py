@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from msgflux.basics.internal import printable
 from msgflux.errors import UsageError
 from msgflux.observe._disclosure import Disclosure
-from msgflux.runtime._call import Call
-from msgflux.runtime._context import ForwardHooks
-from msgflux.tape._redact import Redactor
-from msgflux.tape._render import duration, printable
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.values import Redactor
+from msgflux.views.internal import duration
 
 
 class LoggingHooks(ForwardHooks):

@@ -12,12 +12,13 @@ from contextvars import Token
 from time import perf_counter_ns
 from typing import Any
 
-from msgflux.nn._module import Module
-from msgflux.nn._paths import Route, route_of
+from msgflux.nn import Module
+from msgflux.nn.internal import Route, route_of
 from msgflux.observe._draft import MOST, Draft
-from msgflux.runtime._call import Call, StandIn, call_cell
-from msgflux.runtime._context import Scope, current_scope, process
-from msgflux.tape._spec import Spec, plain_spec
+from msgflux.runtime import Call
+from msgflux.runtime.internal import Scope, StandIn, call_cell, current_scope, process
+from msgflux.values import Spec
+from msgflux.values.internal import plain_spec
 
 SIZED = (list, tuple)  # the outputs whose specs may change after the call
 

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgflux.errors import MissingDependencyError, UsageError
 from msgflux.observe._disclosure import Disclosure, as_json
-from msgflux.runtime._call import Call
-from msgflux.runtime._context import ForwardHooks
-from msgflux.tape._entry import ErrorSummary
-from msgflux.tape._redact import Redactor
+from msgflux.records import ErrorSummary
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.values import Redactor
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context

@@ -8,19 +8,18 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+from msgflux.basics.internal import count, is_async, number
+from msgflux.bridge.internal import reset_after_fork
 from msgflux.errors import UsageError
-from msgflux.nn._arguments import count, number
 from msgflux.observe._disclosure import Disclosure
 from msgflux.observe._draft import Draft
-from msgflux.observe._folder import BLOCK, Folder
 from msgflux.observe._notes import SIZED, Note, note_inside, note_outermost
-from msgflux.observe._writer import Writer
-from msgflux.runtime._call import Call
-from msgflux.runtime._callables import is_async
-from msgflux.runtime._context import ForwardHooks, Scope
-from msgflux.runtime._fork import reset_after_fork
-from msgflux.tape._redact import Redactor
-from msgflux.tape._tape import Tape
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.runtime.internal import Scope
+from msgflux.store.internal import BLOCK, Folder, Writer
+from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
+from msgflux.values import Redactor
 
 
 class _Dice(random.Random):
@@ -142,7 +141,7 @@ class FlightRecorder(ForwardHooks):
 
     def _log_of(self, call: Call) -> Any:
         draft = call._inherited.get(self)
-        return None if draft is None or draft.closed else draft.tape()._log
+        return None if draft is None or draft.closed else log_of(draft.tape())
 
     def _wants(self, call: Call, draft: Draft) -> bool:
         return (
@@ -152,8 +151,8 @@ class FlightRecorder(ForwardHooks):
         )
 
     def _store(self, call: Call, tape: Tape) -> None:
-        tape._log.close()
-        tape.metadata = {"trace_id": call.trace_id, **tape._log.snapshots.plain(call.metadata)}
+        log_of(tape).close()
+        tape.metadata = {"trace_id": call.trace_id, **log_of(tape).snapshots.plain(call.metadata)}
         if call.parent is None:  # otherwise, several tapes may share the trace
             tape.id = call.trace_id
-        self._writer.put(tape)
+        self._writer.put(log_of(tape))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msgflux.errors import ArgumentError
-from msgflux.nn._parameter import Parameter
+from msgflux.nn import Parameter
 from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
 
 _FLUSH_EVERY = 64  # steps

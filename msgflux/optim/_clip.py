@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.basics.internal import number
 from msgflux.errors import ArgumentError, GradientError, UsageError
-from msgflux.nn._arguments import number
 
 
 def clip_grad_norm_(

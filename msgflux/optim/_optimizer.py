@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, StateError, UsageError
-from msgflux.nn._arguments import count, number
-from msgflux.nn._parameter import Parameter
+from msgflux.nn import Parameter
 from msgflux.optim._pack import Pack
 
 _BLOCK_BYTES = 2**18

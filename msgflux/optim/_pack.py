@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.nn._parameter import Parameter
+from msgflux.nn import Parameter
 
 State = dict[str, Any]
 

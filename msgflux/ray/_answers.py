@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from msgflux.nn._module import Module
+from msgflux.nn import Module
 from msgflux.ray._wire import (
     pack,
     unpack,
 )
-from msgflux.runtime._call import Call
-from msgflux.runtime._context import ForwardHooks
-from msgflux.tape._log import CallLog
-from msgflux.tape._redact import Redactor
-from msgflux.tape._replay._player import Player
-from msgflux.tape._replay._types import Rebuilder
+from msgflux.records.internal import CallLog
+from msgflux.replay.internal import Player, Rebuilder
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.values.internal import Policy
 
 _NO_LIMIT = 2**62
 
 
-class _Verbatim(Redactor):
+class _Verbatim(Policy):
     """For answers that go nowhere but to the backward pass, which needs them as they were."""
 
-    def _hides(self, key: object) -> bool:
+    def hides(self, key: object) -> bool:
         return False
 
-    def _scrub(self, text: str) -> str:
+    def scrub(self, text: str) -> str:
         return text
 
 
 def _log(*, values: bool) -> CallLog:
-    return CallLog(values=values, max_entries=_NO_LIMIT, redactor=_Verbatim())
+    return CallLog(values=values, max_entries=_NO_LIMIT, policy=_Verbatim())
 
 
 class Answers(ForwardHooks):

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._sweep import Path, pull_back
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Path, pull_back
+from msgflux.bridge.internal import run_in_thread
 from msgflux.errors import GradientError
 from msgflux.ray._answers import player_of
 from msgflux.ray._forward import like_the_caller, reached_by
@@ -21,7 +22,6 @@ from msgflux.ray._wire import (
     unpack,
     with_traceback,
 )
-from msgflux.runtime._jobs import run_in_thread
 
 
 async def backward(version: Version, request: Request, tensors: list[Tensor], work: bytes) -> bytes:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from time import perf_counter_ns
 
-from msgflux.autodiff._nests import map_leaves
-from msgflux.nn._module import Module
-from msgflux.nn._paths import path_of
+from msgflux.autodiff.internal import map_leaves
+from msgflux.basics.internal import join_path
+from msgflux.nn import Module
+from msgflux.nn.internal import path_of
 from msgflux.ray._wire import TapeSettings, Trace
-from msgflux.runtime._call import Call, join_path, next_call_id
-from msgflux.runtime._context import current_scope, merge, process
-from msgflux.runtime._events import Event
-from msgflux.runtime._secrets import without_secrets
-from msgflux.tape._entry import Entry
-from msgflux.tape._log import CallLog
+from msgflux.records import Entry
+from msgflux.records.internal import CallLog
+from msgflux.runtime import Call, Event
+from msgflux.runtime.internal import current_scope, merge, next_call_id, process
+from msgflux.values.internal import without_secrets
 
 
 class Adoption:
@@ -31,7 +31,7 @@ class Adoption:
 
     def settings(self) -> list[TapeSettings]:
         return [
-            (log.values, log.messages, max(0, log._max_entries - len(log.entries)), log.redactor)
+            (log.values, log.messages, max(0, log._max_entries - len(log.entries)), log.policy)
             for log in self._logs
         ]
 

@@ -1,4 +1,4 @@
-"""What each of Ray's errors means to a caller: its cause, its mend, and whether to try again."""
+"""What each of Ray's errors means to a caller: its cause, its fix, and whether to try again."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ class Failure(NamedTuple):
     """A kind of failure.
 
     Attributes:
-        text: The cause and the mend, with `{}` for the step's name.
+        text: The cause and the fix, with `{}` for the step's name.
         retryable: Whether another attempt may succeed, as long as a replica is left.
     """
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from msgflux.autodiff._random import Branch, own_stream
-from msgflux.autodiff._scope import Block, no_grad
-from msgflux.autodiff._sweep import Path
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor, no_grad
+from msgflux.autodiff.internal import Block, Branch, Path, own_stream
 from msgflux.errors import GradientError
-from msgflux.nn._module import Module
+from msgflux.nn import Module
 from msgflux.ray._answers import Answers
 from msgflux.ray._snapshot import Version
 from msgflux.ray._wire import (
@@ -24,10 +22,10 @@ from msgflux.ray._wire import (
     unsendable,
     with_traceback,
 )
-from msgflux.runtime._call import Call, call_cell
-from msgflux.runtime._context import ExecutionContext, ForwardHooks, current_scope
-from msgflux.runtime._events import is_listening
-from msgflux.tape._tape import Tape
+from msgflux.runtime import Call, ExecutionContext, ForwardHooks
+from msgflux.runtime.internal import call_cell, current_scope, is_listening
+from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
 
 
 class _Carrier(ForwardHooks):
@@ -105,14 +103,15 @@ def _join_trace(headers: dict[str, str], stack: ExitStack) -> None:
 
 
 def _tape(settings: TapeSettings) -> Tape:
-    values, messages, max_entries, redactor = settings
-    tape = Tape(values=values, max_entries=max_entries, redact=redactor)
-    tape._log.messages = messages
+    values, messages, max_entries, policy = settings
+    tape = Tape(values=values, max_entries=max_entries)
+    log_of(tape).policy = policy
+    log_of(tape).messages = messages
     return tape
 
 
 def _trace(tape: Tape, version: Version) -> Trace:
-    tape._log.close()
+    log_of(tape).close()
     used = {entry.module_id for entry in tape.entries}
     places = {key: place for key, place in version.places.items() if key in used}
     return Trace(tape.entries, tape.dropped, places)

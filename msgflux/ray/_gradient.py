@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from msgflux.autodiff._gate import apply
-from msgflux.autodiff._operator import Operator
-from msgflux.autodiff._sweep import Later
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Later, Operator, apply
+from msgflux.bridge.internal import drive
 from msgflux.errors import GradientError, ReplicaError
 from msgflux.ray._exchange import Exchange
 from msgflux.ray._pool import Pool
 from msgflux.ray._snapshot import Snapshot
 from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack
-from msgflux.runtime._modes import drive
 
 _ATTEMPTS = 3  # no `Retry` can wrap a backward pass, and it repeats no external call
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from msgflux.errors import ArgumentError, MissingDependencyError, ReplicaError
-from msgflux.nn._module import Module
+from msgflux.nn import Module
 from msgflux.ray._failures import LOST_REPLICA, NEVER_STARTED, NONE_LEFT, Failure
 from msgflux.ray._replica import Replica
 from msgflux.ray._snapshot import Snapshot

@@ -6,26 +6,27 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from msgflux.autodiff._node import UNTRACKED
-from msgflux.autodiff._random import Branch, own_stream
-from msgflux.autodiff._scope import current_scope as gradient_scope
+from msgflux.autodiff.internal import UNTRACKED, Branch, grad_scope, own_stream
+from msgflux.basics.internal import count
+from msgflux.bridge.internal import SYNC, AlsoAsync, Mode, current_thread_call, refuse_to_stall
 from msgflux.errors import ArgumentError, MsgfluxError, ReplicaError
-from msgflux.nn._arguments import count
-from msgflux.nn.flow._base import Flow, Shared, call_step
-from msgflux.nn.flow._lambda import as_module
+from msgflux.nn.internal import Flow, Shared, as_module, call_step
 from msgflux.ray._entries import Adoption
 from msgflux.ray._exchange import Exchange
 from msgflux.ray._gradient import RemoteCall
 from msgflux.ray._pool import Pool
 from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack, unsendable
-from msgflux.runtime._call import annotate, current_call, trace_headers
-from msgflux.runtime._context import AlsoAsync, current_scope, process
-from msgflux.runtime._events import is_listening, relay
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._jobs import current_job
-from msgflux.runtime._loops import refuse_to_stall
-from msgflux.runtime._modes import SYNC, Mode
-from msgflux.tape._replay._player import Player
+from msgflux.replay.internal import Player
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import (
+    current_call,
+    current_scope,
+    is_listening,
+    process,
+    recorded_timing,
+    relay,
+    trace_headers,
+)
 
 _LOST = "remote.lost"  # on the entry of a call that Ray failed: whether it was retryable
 _REFUSED = {
@@ -103,13 +104,13 @@ class Remote(Flow, Shared, AlsoAsync):
             return state.pool
 
     async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if gradient_scope.get().tracing:  # which has no values to send
+        if grad_scope.get().tracing:  # which has no values to send
             return await call_step(self.step, mode, args, kwargs)
         if _is_replayed(self):
             return await self._run_here(mode, args, kwargs)
         what = f"Remote({self.step.name})"
         try:
-            if mode is SYNC and current_job() is None and not is_listening():
+            if mode is SYNC and current_thread_call() is None and not is_listening():
                 refuse_to_stall(what)  # nothing can cancel this thread, so it needs no loop
                 return await self._run_there(args, kwargs, blocking=True)
             return await mode.settle(self._run_there(args, kwargs, blocking=False), what)
@@ -135,7 +136,7 @@ class Remote(Flow, Shared, AlsoAsync):
     ) -> Any:
         pool = self._pool()
         snapshot = pool.snapshot(self.step, self._describe_step())
-        call, scope = current_call(), gradient_scope.get()
+        call, scope = current_call(), grad_scope.get()
         adoption, trace_id = (None, None) if call is None else (Adoption(call), call.trace_id)
         metadata = dict(current_scope.get().metadata)
         tapes = [] if adoption is None else adoption.settings()

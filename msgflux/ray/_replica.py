@@ -11,7 +11,7 @@ from msgflux.ray._backward import backward
 from msgflux.ray._forward import forward
 from msgflux.ray._snapshot import Version
 from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, Request, pack, pack_error, unpack, unsendable
-from msgflux.runtime._events import Channel, Listener, current_listener
+from msgflux.runtime.internal import Channel, Listener, current_listener
 
 _KEPT = 2  # the newest snapshot, and one that a backward pass or a slow caller may still want
 _BUFFER = 64

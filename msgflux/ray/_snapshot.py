@@ -6,10 +6,10 @@ import itertools
 from operator import is_
 from typing import Any
 
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
 from msgflux.errors import UsageError
-from msgflux.nn._module import Module
-from msgflux.nn._tree import surveyed
+from msgflux.nn import Module
+from msgflux.nn.internal import members_of
 from msgflux.ray._failures import failure_of
 from msgflux.ray._wire import can_pack, pack, tracked, unpack
 
@@ -81,7 +81,7 @@ def _attributes(step: Module) -> list[Any]:
         found.append(module)
         if id(module) not in seen:
             seen.add(id(module))
-            survey = surveyed(module)
+            survey = members_of(module)
             found += [value for name, value in vars(module).copy().items() if name not in _CACHES]
             for member in survey.parameters:
                 found += member.value, member.value._data

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from msgflux.runtime._loops import Signal
+from msgflux.bridge.internal import Signal
 
 _POLL = 0.25
 _PATIENCE = 10.0

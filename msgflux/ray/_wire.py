@@ -14,17 +14,17 @@ import weakref
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from msgflux.autodiff._node import UNTRACKED, Leaf
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import UNTRACKED, Leaf
+from msgflux.bridge.internal import is_cancellation
 from msgflux.errors import UsageError
-from msgflux.runtime._call import is_cancellation
-from msgflux.tape._entry import Entry
-from msgflux.tape._redact import Redactor
+from msgflux.records import Entry
+from msgflux.values.internal import Policy
 
 NO_WEIGHTS = b"no weights"  # in place of a reply: send them, and ask again
 NO_STREAM = b"no stream"  # likewise: the replica has restarted since the last events
 
-TapeSettings = tuple[bool, bool, int, Redactor]  # values, messages, max_entries, redactor
+TapeSettings = tuple[bool, bool, int, Policy]  # values, messages, max_entries, policy
 
 _sent_classes: weakref.WeakSet[type] = weakref.WeakSet()  # by value, as those of a script are
 

@@ -1,6 +1,22 @@
-"""The state of a run, and the bridge between threads and event loops.
+"""Calls, contexts, observers, interceptors and events."""
 
-Its public names are exported from `msgflux` itself.
-"""
+from msgflux.runtime._call import Call, annotate, traced
+from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks
+from msgflux.runtime._events import Event, aemit, emit
+from msgflux.runtime._handle import RemovableHandle
+from msgflux.runtime._stream import Stream, astream
 
-__all__: list[str] = []
+__all__ = [
+    "Call",
+    "Event",
+    "ExecutionContext",
+    "ForwardHooks",
+    "RemovableHandle",
+    "Stream",
+    "aemit",
+    "annotate",
+    "astream",
+    "emit",
+    "register_global_hooks",
+    "traced",
+]

@@ -12,6 +12,8 @@ from time import perf_counter_ns, time_ns
 from types import FrameType
 from typing import Any, Literal, NoReturn
 
+from msgflux.basics.internal import join_path
+from msgflux.bridge.internal import is_cancellation
 from msgflux.errors import UsageError
 from msgflux.runtime._context import ForwardHooks, Scope, current_scope, merge, process
 
@@ -68,31 +70,6 @@ def begin_outermost(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if len(observers) == 1 and observers[0]._takes_notes is True:  # a mock's is no bool
         return observers[0]._note(module, args, kwargs, scope)
     return None
-
-
-def join_path(path: str, name: str) -> str:
-    return f"{path}.{name}" if path and name else path or name
-
-
-def is_cancellation(error: BaseException) -> bool:
-    """Whether the error stops work from outside, rather than reports a failure."""
-    if isinstance(error, Exception):
-        return False
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(is_cancellation, error.exceptions))
-    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
-    return (
-        isinstance(error, GeneratorExit | KeyboardInterrupt)
-        or (asyncio is not None and isinstance(error, asyncio.CancelledError))
-        or (trio is not None and isinstance(error, trio.Cancelled))
-    )
-
-
-def message_of(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return "<str() failed>"
 
 
 def is_internal(frame: FrameType) -> bool:

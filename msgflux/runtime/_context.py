@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
+from msgflux.basics.internal import is_async
+from msgflux.bridge.internal import AlsoAsync
 from msgflux.errors import UsageError
-from msgflux.runtime._callables import is_async
 from msgflux.runtime._handle import RemovableHandle
 
 if TYPE_CHECKING:
@@ -122,16 +123,6 @@ def _checked(observer: object) -> ForwardHooks:
         return observer
     found = f"the class {observer.__name__}" if isinstance(observer, type) else repr(observer)
     raise UsageError(f"An observer is an instance of a ForwardHooks subclass, but got {found}.")
-
-
-class AlsoAsync:
-    """Lets a context manager that never waits be entered with `async with` as well."""
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()  # type: ignore[attr-defined, no-any-return]
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self.__exit__(*exc_info)  # type: ignore[attr-defined]
 
 
 class ExecutionContext(AlsoAsync):

@@ -11,12 +11,18 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from msgflux.bridge import cancelled
+from msgflux.bridge.internal import (
+    Permits,
+    Signal,
+    Ticket,
+    cancellation,
+    guard,
+    run_on_loop,
+    running_loop,
+)
 from msgflux.errors import ArgumentError
 from msgflux.runtime._call import current_call
-from msgflux.runtime._errands import run_on_loop
-from msgflux.runtime._jobs import cancelled
-from msgflux.runtime._loops import Signal, cancellation, running_loop
-from msgflux.runtime._permits import Permits, Ticket, guard
 
 
 class Event(NamedTuple):

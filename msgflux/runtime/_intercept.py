@@ -9,7 +9,7 @@ from msgflux.runtime._call import Call, current_call
 from msgflux.runtime._context import current_scope, process
 
 if TYPE_CHECKING:
-    from msgflux.runtime._modes import Mode
+    from msgflux.bridge.internal import Mode
 
 Answer = Callable[["Mode"], Awaitable[Any]]
 

@@ -9,13 +9,11 @@ from typing import Any, Self
 
 import anyio
 
+from msgflux.basics.internal import is_async, name_of
+from msgflux.bridge.internal import ASYNC, is_cancellation, running_loop, this_loop
 from msgflux.errors import ArgumentError, StreamError, UsageError
-from msgflux.runtime._call import is_cancellation
-from msgflux.runtime._callables import is_async, name_of
 from msgflux.runtime._context import ExecutionContext, ForwardHooks
 from msgflux.runtime._events import Channel, Event, Listener, current_listener
-from msgflux.runtime._loops import running_loop, this_loop
-from msgflux.runtime._modes import ASYNC
 
 # With any observer at all, calls get records, and so events get paths.
 _WATCHED = ExecutionContext(hooks=[ForwardHooks()])

@@ -9,10 +9,10 @@ from starlette.background import BackgroundTask
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from msgflux.nn._arguments import positive
-from msgflux.nn.flow._tasks import Tasks
-from msgflux.runtime._call import log_failure
-from msgflux.runtime._stream import astream
+from msgflux.basics.internal import positive
+from msgflux.nn.internal import Tasks
+from msgflux.runtime import astream
+from msgflux.runtime.internal import log_failure
 from msgflux.serve._wire import PING, frame
 
 # A client takes either name for the end of the stream, so the call's own events cannot have them.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
 from msgflux.errors import UsageError
 
 PING = b": ping\n\n"

@@ -1,9 +1,7 @@
 """The tape, and the records on it."""
 
-from msgflux.tape._entry import Entry, ErrorSummary
-from msgflux.tape._redact import Redactor
-from msgflux.tape._spec import Spec
-from msgflux.tape._standins import Missing, Record
+from msgflux.records import Entry, ErrorSummary
 from msgflux.tape._tape import Tape
+from msgflux.values import Missing, Record, Redactor, Spec
 
 __all__ = ["Entry", "ErrorSummary", "Missing", "Record", "Redactor", "Spec", "Tape"]

@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from msgflux.autodiff._tensor import Tensor
-from msgflux.tape._entry import Entry
+from msgflux.autodiff import Tensor
+from msgflux.records import Entry
 
 
 class GradientLog:

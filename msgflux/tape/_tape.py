@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff import _backward
-from msgflux.autodiff._pending import Queue
-from msgflux.autodiff._scope import Block
-from msgflux.autodiff._scope import current_scope as gradient_scope
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Block, Queue, backward, grad_scope, gradient
+from msgflux.basics.internal import count
+from msgflux.bridge.internal import ASYNC, SYNC, AlsoAsync, Mode, drive
 from msgflux.errors import UsageError
-from msgflux.nn._arguments import count
-from msgflux.nn._module import Module
-from msgflux.runtime._call import Call
-from msgflux.runtime._context import AlsoAsync, ForwardHooks, current_scope, enter, leave
-from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
-from msgflux.tape._entry import Entry
+from msgflux.nn import Module
+from msgflux.records import Entry
+from msgflux.records.internal import CallLog, read_into, write_file
+from msgflux.replay.internal import run_again
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.runtime.internal import current_scope, enter, leave
 from msgflux.tape._gradients import GradientLog
-from msgflux.tape._log import CallLog
-from msgflux.tape._redact import Redactor, policy
+from msgflux.values import Redactor
+from msgflux.values.internal import policy_of
+from msgflux.views.internal import embedded, render
 
 
 class ReplayOptions(TypedDict, total=False):
@@ -46,9 +45,6 @@ class Tape(ForwardHooks, AlsoAsync):
         lazy: Check each operation's shapes at once, but compute nothing until a value is read.
         max_entries: Calls beyond this are only counted, in `dropped`.
         redact: What to leave out of values, attributes, metadata and error messages.
-
-    Attributes:
-        metadata: That of the context in which the tape began, or its first call did.
     """
 
     def __init__(
@@ -60,10 +56,11 @@ class Tape(ForwardHooks, AlsoAsync):
         max_entries: int = 100_000,
         redact: Redactor | None = None,
     ) -> None:
-        self.metadata: dict[str, Any] = {}
         self._grad = grad
         self._log = CallLog(
-            values=values, max_entries=count("max_entries", max_entries, 0), redactor=policy(redact)
+            values=values,
+            max_entries=count("max_entries", max_entries, 0),
+            policy=policy_of(redact),
         )
         self._queue = Queue() if lazy else None
         self._gradients: GradientLog | None = None
@@ -71,10 +68,23 @@ class Tape(ForwardHooks, AlsoAsync):
         self._block: Block | None = None
         self._metadata_source: Mapping[str, Any] | None = None
 
-    @functools.cached_property
+    @property
     def id(self) -> str:
         """32 hex digits."""
-        return os.urandom(16).hex()
+        return self._log.id
+
+    @id.setter
+    def id(self, id: str) -> None:
+        self._log.id = id
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """That of the context in which the tape began, or its first call did."""
+        return self._log.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        self._log.metadata = metadata
 
     @property
     def entries(self) -> list[Entry]:
@@ -102,7 +112,7 @@ class Tape(ForwardHooks, AlsoAsync):
             target: A tensor computed inside a gradient tape.
             seed: The gradient with respect to the target. One number needs none.
         """
-        _backward.backward(target, seed)
+        backward(target, seed)
 
     @overload
     def gradient(  # type: ignore[overload-overlap]
@@ -122,17 +132,15 @@ class Tape(ForwardHooks, AlsoAsync):
         No `grad` changes. Inside a gradient tape, the result can be differentiated in turn.
         """
         if isinstance(sources, Mapping):
-            found = _backward.gradient(target, list(sources.values()), seed)
+            found = gradient(target, list(sources.values()), seed)
             return dict(zip(sources, found, strict=True))
         if isinstance(sources, Iterable) and not hasattr(sources, "shape"):
-            return _backward.gradient(target, list(sources), seed)
-        return _backward.gradient(target, [sources], seed)[0]
+            return gradient(target, list(sources), seed)
+        return gradient(target, [sources], seed)[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tape as JSON Lines, all at once or not at all. A `.gz` suffix compresses it."""
-        from msgflux.tape._write import write
-
-        write(self, path)
+        write_file(self._log, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -142,11 +150,9 @@ class Tape(ForwardHooks, AlsoAsync):
             TapeError: It is no tape, is damaged, or is past the limits. If only its end is torn
                 off, the rest is returned, with a warning.
         """
-        from msgflux.tape._read import read_into  # which imports pydantic
-
         tape = cls()
         tape._log.close()
-        read_into(tape, path)
+        read_into(tape._log, path)
         return tape
 
     def replay(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
@@ -189,9 +195,7 @@ class Tape(ForwardHooks, AlsoAsync):
         return await self._rerun(module, ASYNC, True, options)
 
     def _rerun(self, module: Module, mode: Mode, resume: bool, options: ReplayOptions) -> Any:
-        from msgflux.tape._replay._run import run  # which few processes need
-
-        return run(self, module, mode, resume=resume, **options)
+        return run_again(self._log, module, mode, resume=resume, **options)
 
     def on_forward_begin(self, call: Call) -> None:
         """Start an entry."""
@@ -222,7 +226,7 @@ class Tape(ForwardHooks, AlsoAsync):
         self._entered = True
         if metadata := enter(self, (self,)).metadata:
             self._take_metadata(metadata)
-        if self._grad or gradient_scope.get().recording is not None:
+        if self._grad or grad_scope.get().recording is not None:
             self._gradients = GradientLog(self._log.by_id)
         if self._gradients is not None or self._queue is not None:
             self._block = Block(record=self._grad, stage=self._queue, listener=self._gradients)
@@ -237,14 +241,15 @@ class Tape(ForwardHooks, AlsoAsync):
         leave(current_scope, self)
 
     def __str__(self) -> str:
-        from msgflux.tape._render import render
-
-        return render(self)
+        return render(self._log)
 
     def _repr_html_(self) -> str:
-        from msgflux.tape._html import embedded
-
-        return embedded(self)
+        return embedded(self._log)
 
     def __repr__(self) -> str:
         return f"<Tape {self.id[:8]} with {len(self.entries)} entries>"
+
+
+def log_of(tape: Tape) -> CallLog:
+    """What the tape has recorded, in the form that the packages below this one take."""
+    return tape._log

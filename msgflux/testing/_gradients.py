@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._nests import leaves_of
-from msgflux.autodiff._tensor import Tensor
-from msgflux.autodiff._transforms import jvp, vjp
+from msgflux.autodiff import Tensor, jvp, vjp
+from msgflux.autodiff.internal import leaves_of
+from msgflux.basics.internal import choice, count
 from msgflux.errors import ArgumentError, CheckError
-from msgflux.nn._arguments import choice, count
 from msgflux.tape import Tape
 
 _Function = Callable[..., list[Any]]

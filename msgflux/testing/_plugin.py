@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from msgflux.runtime._context import ForwardHooks, process, register_global_hooks
+from msgflux.replay.internal import Player, Rebuilder, check_whole
+from msgflux.runtime import ForwardHooks, register_global_hooks
+from msgflux.runtime.internal import process
 from msgflux.tape import Tape
-from msgflux.tape._replay._player import Player
-from msgflux.tape._replay._run import check_whole
-from msgflux.tape._replay._types import Rebuilder
+from msgflux.tape.internal import log_of
 
 _PASSED = pytest.StashKey[bool]()
 
@@ -45,7 +45,7 @@ def recorded_calls(request: pytest.FixtureRequest) -> Iterator[Path]:
         tape = Tape(values=True)
         with register_global_hooks(tape):
             yield path
-        tape._log.close()
+        log_of(tape).close()
         if request.node.stash.get(_PASSED, False):
             path.parent.mkdir(parents=True, exist_ok=True)
             tape.save(path)
@@ -54,8 +54,8 @@ def recorded_calls(request: pytest.FixtureRequest) -> Iterator[Path]:
     if not path.exists():
         pytest.fail(f"There is no tape at {path}. Run the test once with --record-tapes.", False)
     tape = Tape.load(path)
-    check_whole(tape)
-    player = process.interceptor = Player(tape._log, None, Rebuilder({}, (), None))
+    check_whole(log_of(tape))
+    player = process.interceptor = Player(log_of(tape), None, Rebuilder({}, (), None))
     try:
         with register_global_hooks(ForwardHooks()):  # so that calls pass the interceptor
             yield path

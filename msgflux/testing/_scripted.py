@@ -9,15 +9,14 @@ from typing import Any
 
 import pydantic_core
 
-from msgflux.agents import Message, Reply, ToolCall, ToolSpec, Usage
-from msgflux.agents._turn import tell
-from msgflux.agents._wire import Messages, listed
+from msgflux.agents.internal import tell
+from msgflux.basics.internal import is_async
+from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive, guard
 from msgflux.errors import CheckError, UsageError
+from msgflux.models import Message, Reply, ToolCall, ToolSpec, Usage
+from msgflux.models.internal import Messages, listed
 from msgflux.nn import Module
-from msgflux.runtime._call import annotate
-from msgflux.runtime._callables import is_async
-from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
-from msgflux.runtime._permits import guard
+from msgflux.runtime import annotate
 
 
 class ScriptedModel(Module):

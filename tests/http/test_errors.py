@@ -12,8 +12,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.http import HTTP, StatusError, TransportError
-from msgflux.tape._decode import Decoder
-from msgflux.tape._encode import encode
+from msgflux.values.internal import DEFAULT_POLICY, Decoder, encode
 
 pytestmark = pytest.mark.anyio
 
@@ -109,7 +108,7 @@ async def test_a_failure_is_catchable_discreet_and_portable(server, name):
     error = caught.value
     assert f"GET http://{host}/search " in str(error)
     assert "marker" not in repr(error) + "".join(traceback.format_exception(error))
-    taped = Decoder({})(encode(error, mf.Redactor()))
+    taped = Decoder({})(encode(error, DEFAULT_POLICY))
     for one in (error, pickle.loads(pickle.dumps(error)), taped):
         assert (type(one), str(one), one.retryable) == (type(error), str(error), retryable)
         assert all(isinstance(one, kind) for kind in [httpx.HTTPError, *kinds])

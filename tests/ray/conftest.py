@@ -54,7 +54,7 @@ def _shared(cluster):
 @pytest.fixture
 def remote(_shared):
     """Puts a module on two replicas that are already up, since an actor takes a second to start."""
-    from msgflux.nn.flow._lambda import as_module
+    from msgflux.nn.internal import as_module
 
     def wrap(step):
         _shared.step = as_module(step)

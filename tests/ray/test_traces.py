@@ -9,7 +9,7 @@ import msgflux.nn as nn
 from msgflux.observe import FlightRecorder, OpenTelemetryHooks, find_tapes
 from msgflux.ray import Remote
 from msgflux.runtime import _call
-from msgflux.runtime._secrets import Secret
+from msgflux.values.internal import Secret
 from tests.ray.steps import Fragile, Lookup, Priced, lines, note
 from tests.support import Witness
 

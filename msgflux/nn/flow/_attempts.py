@@ -10,15 +10,14 @@ from typing import Any
 
 import anyio
 
+from msgflux.basics.internal import count, number
+from msgflux.bridge.internal import Mode
 from msgflux.errors import UsageError
-from msgflux.nn._arguments import count, number
 from msgflux.nn.flow._base import Flow, Wrapper, call_step
 from msgflux.nn.flow._lambda import as_branches, as_step
 from msgflux.nn.flow._tasks import Failures
-from msgflux.runtime._call import annotate
-from msgflux.runtime._events import attempt
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._modes import Mode
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import attempt, recorded_timing
 
 _Errors = type[BaseException] | tuple[type[BaseException], ...]
 

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable
 from typing import Any
 
+from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
 from msgflux.nn._invoke import invoke, run_noted
 from msgflux.nn._module import Module
-from msgflux.runtime._call import StandIn, call_cell
-from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._modes import ASYNC, SYNC, Mode, drive
+from msgflux.runtime.internal import StandIn, call_cell, current_scope, process
 
 
 class Flow(Module):

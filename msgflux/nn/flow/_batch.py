@@ -11,16 +11,22 @@ from typing import Any
 
 import anyio
 
-from msgflux.autodiff._scope import current_scope, no_grad
+from msgflux.autodiff import no_grad
+from msgflux.autodiff.internal import grad_scope
+from msgflux.basics.internal import count, number
+from msgflux.bridge.internal import (
+    Loop,
+    Outcome,
+    Queueing,
+    cancellation,
+    is_cancellation,
+    this_loop,
+)
 from msgflux.errors import ArgumentError
-from msgflux.nn._arguments import count, number
 from msgflux.nn.flow._base import Shared
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime._call import annotate, is_cancellation
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._loops import Loop, cancellation, this_loop
-from msgflux.runtime._outcome import Outcome
-from msgflux.runtime._queueing import Queueing
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import recorded_timing
 
 _Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
 _NO_LISTS = (str, bytes, Mapping, Set)  # a set's order would give callers each other's results
@@ -76,7 +82,7 @@ class Batch(Shared):
     async def aforward(self, item: Any, /) -> Any:
         """This item's result."""
         outcome: Outcome[Any] = Outcome()
-        scope = current_scope.get()
+        scope = grad_scope.get()
         if scope.recording is not None or scope.tracing or recorded_timing() is not None:
             await self._serve({outcome: item})
             return outcome.unwrap()

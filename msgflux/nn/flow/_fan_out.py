@@ -12,16 +12,14 @@ from typing import Any
 
 import anyio
 
+from msgflux.basics.internal import count
+from msgflux.bridge.internal import ASYNC, Jobs, Outcome
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
 from msgflux.nn.flow._lambda import as_branches, as_step, bare_blocking
 from msgflux.nn.flow._tasks import Tasks
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._jobs import Jobs
-from msgflux.runtime._modes import ASYNC
-from msgflux.runtime._outcome import Outcome
+from msgflux.runtime.internal import recorded_timing
 
 _END = object()
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
 
+from msgflux.basics.internal import is_async, name_of, positional_names
+from msgflux.bridge.internal import Mode
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import Flow
-from msgflux.runtime._callables import is_async, name_of, positional_names
-from msgflux.runtime._context import current_scope, process
-from msgflux.runtime._modes import Mode
+from msgflux.runtime.internal import current_scope, process
 
 
 class Lambda(Flow):
@@ -26,8 +26,8 @@ class Lambda(Flow):
         self, f: Callable[..., Any], *, external: bool = False, blocking: bool = True
     ) -> None:
         if not callable(f):
-            mend = " To pass several, write *steps." if isinstance(f, list | tuple) else ""
-            raise UsageError(f"A step is a module or a function, not {type(f).__name__}.{mend}")
+            fix = " To pass several, write *steps." if isinstance(f, list | tuple) else ""
+            raise UsageError(f"A step is a module or a function, not {type(f).__name__}.{fix}")
         if isinstance(f, type) and issubclass(f, Module):
             raise UsageError(f"A step is an instance, not a class. Write {f.__name__}(...).")
         if inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f):

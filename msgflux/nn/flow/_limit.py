@@ -9,22 +9,18 @@ from typing import Any
 
 import anyio
 
+from msgflux.basics.internal import count, positive
+from msgflux.bridge.internal import Hold, Mode, Permits, Queueing, Ticket, guard, reset_after_fork
 from msgflux.errors import ArgumentError, OverloadedError
-from msgflux.nn._arguments import count, positive
 from msgflux.nn.flow._base import Flow, Shared, call_step
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime._call import annotate
-from msgflux.runtime._fork import reset_after_fork
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._modes import Mode
-from msgflux.runtime._permits import Permits, Ticket, guard
-from msgflux.runtime._queueing import Queueing
-from msgflux.runtime._slots import Hold
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import recorded_timing
 
 _SLACK = 0.01  # seconds of oversleeping that later callers may make up for
 
 
-class _Door:
+class _Admission:
     """Callers take a permit, and then pass one at a time, an interval apart."""
 
     def __init__(self, concurrency: float, interval: float, max_waiting: float) -> None:
@@ -85,7 +81,7 @@ class Limit(Flow, Shared):
         max_waiting: How many callers may wait. One more gets `OverloadedError` at once.
     """
 
-    _state: _Door
+    _state: _Admission
 
     def __init__(
         self,
@@ -104,8 +100,8 @@ class Limit(Flow, Shared):
         )
         self._state = self._new_state()
 
-    def _new_state(self) -> _Door:
-        return _Door(self._concurrency, 1 / self._per_second, self._max_waiting)
+    def _new_state(self) -> _Admission:
+        return _Admission(self._concurrency, 1 / self._per_second, self._max_waiting)
 
     async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         timing, door = recorded_timing(), self._state

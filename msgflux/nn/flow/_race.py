@@ -6,16 +6,14 @@ from typing import Any
 
 import anyio
 
-from msgflux.nn._arguments import number
+from msgflux.basics.internal import number
+from msgflux.bridge.internal import ASYNC, this_loop
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
 from msgflux.nn.flow._lambda import as_branches
 from msgflux.nn.flow._tasks import Failures, Tasks
-from msgflux.runtime._call import annotate
-from msgflux.runtime._events import attempt
-from msgflux.runtime._intercept import recorded_timing
-from msgflux.runtime._loops import this_loop
-from msgflux.runtime._modes import ASYNC
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import attempt, recorded_timing
 
 
 class Race(Module):

@@ -8,7 +8,9 @@ from typing import Any, NoReturn, Self
 
 import anyio
 
-from msgflux.runtime._call import annotate, is_cancellation, message_of
+from msgflux.basics.internal import message_of
+from msgflux.bridge.internal import is_cancellation
+from msgflux.runtime import annotate
 
 
 class Failures:

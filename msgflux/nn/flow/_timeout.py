@@ -6,12 +6,12 @@ from typing import Any
 
 import anyio
 
+from msgflux.basics.internal import positive
 from msgflux.errors import DeadlineError
-from msgflux.nn._arguments import positive
 from msgflux.nn.flow._base import Wrapper
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime._call import annotate
-from msgflux.runtime._intercept import recorded_timing
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import recorded_timing
 
 
 class Timeout(Wrapper):

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._families import Elementwise
-from msgflux.autodiff._tensor import Tensor
-from msgflux.autodiff._ufuncs import Unary
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Elementwise, Unary
 from msgflux.nn.functional._operands import as_float
 
 _FEW = 2048  # elements

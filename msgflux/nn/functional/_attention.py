@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._gate import place
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import as_tensor, place
+from msgflux.basics.internal import number
 from msgflux.errors import ShapeError, UsageError
-from msgflux.nn._arguments import number
 from msgflux.nn.functional._dropout import drop
 from msgflux.nn.functional._operands import as_float, check_broadcasts, in_dtype_of
 from msgflux.nn.functional._softmax import masked_softmax

@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._families import Constant, Fused
-from msgflux.autodiff._gate import apply
-from msgflux.autodiff._scope import current_scope
-from msgflux.autodiff._tensor import Tensor, wrap
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Constant, Fused, apply, grad_scope, wrap
 from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
 
 Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
@@ -23,7 +21,7 @@ FEW_CLASSES = 32  # in rows so short, NumPy spends more on finding elements than
 
 
 def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
-    if type(x._data) is np.ndarray and current_scope.get().stage is None:
+    if type(x._data) is np.ndarray and grad_scope.get().stage is None:
         scores = wrap(_log_shares_of_rows(x._data), None)  # all that the gate would do
     else:
         scores = _scores(x)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._families import Constant
-from msgflux.autodiff._random import Seed
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Constant, Seed
 
 
 def _draw(seed: Any, shape: tuple[int, ...], dtype: Any, p: float) -> Any:

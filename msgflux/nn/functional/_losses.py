@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._gate import place
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import place
+from msgflux.basics.internal import choice, number
 from msgflux.errors import ShapeError
-from msgflux.nn._arguments import choice, number
 from msgflux.nn._indices import indices_below
 from msgflux.nn.functional._activations import softplus
 from msgflux.nn.functional._cross_entropy import fused_cross_entropy

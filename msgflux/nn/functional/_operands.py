@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._gate import place
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import as_tensor, place
 from msgflux.errors import ShapeError
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._families import Fused
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Fused
 from msgflux.nn.functional._operands import as_float
 
 

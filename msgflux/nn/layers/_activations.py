@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
 from msgflux.nn._module import Module
 from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
 

@@ -2,8 +2,9 @@
 
 from numpy.typing import ArrayLike
 
-from msgflux.autodiff._tensor import Tensor, as_tensor
-from msgflux.nn._arguments import number
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import as_tensor
+from msgflux.basics.internal import number
 from msgflux.nn._module import Module
 from msgflux.nn.functional._dropout import drop
 

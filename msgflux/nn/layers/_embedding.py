@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from msgflux.autodiff._families import Constant
-from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
-from msgflux.autodiff._random import generator
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import ARRAY, Constant, generator, scatter_add, sum_rows
+from msgflux.basics.internal import choice, count
 from msgflux.errors import ArgumentError, ShapeError
-from msgflux.nn._arguments import choice, count
 from msgflux.nn._indices import indices_below
 from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter

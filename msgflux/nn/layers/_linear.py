@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from msgflux.autodiff._families import Fused, dtype_of, total
-from msgflux.autodiff._families import Linear as LinearOperator
-from msgflux.autodiff._gate import NO_PARAMS, apply, place
-from msgflux.autodiff._random import generator
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import NO_PARAMS, Fused, apply, dtype_of, generator, place, total
+from msgflux.autodiff.internal import Linear as LinearOperator
+from msgflux.basics.internal import count
 from msgflux.errors import ShapeError
-from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 

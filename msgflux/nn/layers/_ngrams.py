@@ -9,8 +9,8 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from msgflux.basics.internal import count
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.nn._arguments import count
 from msgflux.nn._module import Module
 
 _Range = tuple[int, int] | None

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from msgflux.autodiff._families import Fused
-from msgflux.autodiff._gate import place
-from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Fused, place
+from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, ShapeError
-from msgflux.nn._arguments import count, number
 from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 from msgflux.nn.functional._operands import as_float

@@ -1,0 +1,24 @@
+"""What other packages use of `basics`, and users do not."""
+
+from msgflux.basics._arguments import choice, count, number, positive
+from msgflux.basics._callables import is_async, name_of, positional_names
+from msgflux.basics._files import atomic_create, atomic_write
+from msgflux.basics._paths import join_path, relative
+from msgflux.basics._text import message_of, printable, shorten
+
+__all__ = [
+    "atomic_create",
+    "atomic_write",
+    "choice",
+    "count",
+    "is_async",
+    "join_path",
+    "message_of",
+    "name_of",
+    "number",
+    "positional_names",
+    "positive",
+    "printable",
+    "relative",
+    "shorten",
+]

@@ -1,0 +1,115 @@
+"""Async code called from blocking code."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from msgflux.bridge._loops import (
+    Loop,
+    background_loop,
+    cancellation,
+    is_cancellation,
+    refuse_to_stall,
+)
+from msgflux.bridge._outcome import Outcome
+from msgflux.bridge._thread_calls import current_thread_call
+
+T = TypeVar("T")
+
+
+class LoopCall(Generic[T]):
+    """An async call that a thread has sent to a loop, and waits for."""
+
+    def __init__(self, function: Callable[[], Awaitable[T]], loop: Loop) -> None:
+        self._function = function
+        self._loop = loop
+        self._outcome: Outcome[T] = Outcome()
+        self._done = threading.Event()
+        self._cancel: Callable[[], object] | None = None
+
+    def wait(self, timeout: float | None = None) -> T:
+        context = copy_context()
+        if not self._loop.call_soon(lambda: self._start(context)):
+            self._give_up()
+        try:
+            if not self._done.wait(timeout):
+                self._give_up()
+        except BaseException:  # Ctrl-C
+            self._loop.call_soon(self.cancel)
+            raise
+        return self._outcome.unwrap()
+
+    def cancel(self) -> None:
+        """Called on the loop's thread."""
+        (self._cancel or self._give_up)()
+
+    def _start(self, context: Any) -> None:
+        try:
+            self._loop.spawn(self._run, context)
+        except RuntimeError:  # trio is shutting down
+            self._give_up()
+
+    async def _run(self) -> None:
+        if self._done.is_set():
+            return
+        try:
+            with anyio.CancelScope() as scope:
+                # As each library's own code expects: asyncio's may await in its `finally`.
+                task = scope if self._loop.is_trio else sys.modules["asyncio"].current_task()
+                self._cancel = task.cancel
+                self._outcome.value = await self._function()
+                self._done.set()
+        except BaseException as error:
+            if is_cancellation(error):
+                self._give_up()
+            else:
+                self._outcome.error = error
+                self._done.set()
+        else:
+            self._give_up()
+        finally:
+            self._cancel = None
+
+    def _give_up(self) -> None:
+        if not self._done.is_set():
+            self._outcome.error = cancellation()
+            self._done.set()
+
+
+def run_on_loop(function: Callable[[], Awaitable[T]], what: str) -> T:
+    """Run async code from blocking code, in a copy of this context, and wait for it.
+
+    A fallback thread uses its caller's loop, and any other thread the background loop.
+    `what` names the waiter in the error that a thread with a running loop gets.
+    """
+    refuse_to_stall(what)
+    job = current_thread_call()
+    if job is None or job.finished:
+        return LoopCall(function, background_loop()).wait()
+    errand = LoopCall(function, job.loop)
+    job.errands.add(errand)
+    try:
+        if job.cancelled:
+            raise cancellation()
+        return errand.wait()
+    finally:
+        job.errands.discard(errand)
+
+
+def run_despite_cancellation(
+    function: Callable[[], Awaitable[Any]], what: str, timeout: float
+) -> None:
+    """`run_on_loop`, for cleaning up. The caller's loop may be ending, hence the timeout."""
+    refuse_to_stall(what)
+    job = current_thread_call()
+    try:
+        LoopCall(function, background_loop() if job is None else job.loop).wait(timeout)
+    except BaseException as error:
+        if not is_cancellation(error):
+            raise

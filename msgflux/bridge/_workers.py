@@ -1,0 +1,94 @@
+"""Threads that are kept for the next call. The thread limit is enforced before they are asked.
+
+A hop through anyio's pool costs three turns of the loop and a limiter that is not needed here.
+Its threads, like those of `concurrent.futures`, also keep a process from exiting while one of
+them hangs.
+
+Waking a thread costs more than many a call does. So one is woken at a time, and it wakes the next
+before it starts to work. Quick calls are then done by few threads, and slow ones get one each.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from queue import Empty, SimpleQueue
+
+from msgflux.bridge._fork import reset_after_fork
+
+_IDLE_SECONDS = 10
+
+_Work = tuple[Callable[[], object], Callable[[], object]]
+_Bell = SimpleQueue[None]
+
+
+class _Workers:
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._queue: deque[_Work] = deque()
+        self._idle: list[_Bell] = []  # newest last, so that the rest can retire
+        self._coming = False  # whether a thread is on its way. A race only wakes one too many
+
+    def submit(self, work: Callable[[], object], then: Callable[[], object]) -> None:
+        """Neither may raise. By the time `then` is called, the thread can be given more work."""
+        self._queue.append((work, then))
+        self._summon()
+
+    def _summon(self) -> None:
+        if self._coming:
+            return
+        try:
+            self._coming = True
+            try:
+                self._idle.pop().put(None)
+            except IndexError:
+                run = Context().run
+                threading.Thread(None, run, "msgflux worker", (self._serve,), daemon=True).start()
+        except BaseException:
+            self._coming = False
+            raise
+
+    def _serve(self) -> None:
+        bell = _Bell()
+        while True:
+            self._coming = False
+            taken = self._take(bell)
+            while taken is not None:
+                work, then = taken
+                del taken
+                work()
+                del work
+                taken = self._take(bell)
+                then()
+                del then
+            if not self._rest(bell):
+                return
+
+    def _take(self, bell: _Bell) -> _Work | None:
+        try:
+            taken = self._queue.popleft()
+        except IndexError:
+            self._idle.append(bell)
+            return None
+        if self._queue:
+            with suppress(RuntimeError):  # no more threads are to be had; this one will come back
+                self._summon()
+        return taken
+
+    def _rest(self, bell: _Bell) -> bool:
+        """False if the thread is no longer needed."""
+        try:
+            bell.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with suppress(ValueError):  # or else the bell is about to ring
+                self._idle.remove(bell)
+                return False
+            bell.get()
+        return True
+
+
+workers = _Workers()

@@ -1,0 +1,285 @@
+"""One trace, as generated code that is a single node on a tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msgflux.autodiff import RecordedGraph, Tensor
+from msgflux.autodiff.internal import (
+    NO_PARAMS,
+    UNTRACKED,
+    GradScope,
+    GraphOperator,
+    Pending,
+    Seed,
+    Source,
+    Trace,
+    any_tensor,
+    apply,
+    as_tensor,
+    grad_scope,
+    needed_for,
+    resolve,
+    result_of,
+    wrap,
+)
+from msgflux.compiler._passes import gradient_origins, merge_repeats
+from msgflux.compiler._reverse import Reverse, reverse
+from msgflux.compiler._source import Code, Kernels, Writer, as_tuple, generate
+from msgflux.errors import MsgfluxError
+
+_MAX_VARIANTS = 16
+
+
+class _Forward(NamedTuple):
+    """It gives the outputs, and then the values that backward reads, whose keys are `saved`."""
+
+    code: Code
+    saved: tuple[Hashable, ...]
+
+
+class Program:
+    """Its operands are the call's arrays, then the tensors that it captured, then random seeds.
+
+    Args:
+        name: For the node.
+        trace: An abstract one that has ended.
+        inputs: The keys of its placeholders.
+        outputs: The keys of its results.
+        borrowed: For each input, whether it comes as an array, which its owner may change.
+        kernels: As for `generate`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        trace: Trace,
+        inputs: Sequence[Hashable],
+        outputs: Sequence[Hashable],
+        borrowed: Sequence[bool],
+        kernels: Kernels,
+    ) -> None:
+        self.name, self._borrowed, self._kernels = name, borrowed, kernels
+        checks = [o.output_keys[0] for o in trace.operations if o.primitive.name == "check_indices"]
+        needed = needed_for([*outputs, *checks], trace.operations)
+        used = {*outputs, *(key for operation in needed for key in operation.input_keys)}
+        seeds, captured = {}, {}
+        for key, tensor in list(trace.captured.items()):
+            if type(tensor) is Seed:  # also an unused one, which moves the stream along
+                seeds[key] = tensor
+            elif key in used and type(tensor) is Tensor and tensor._source is None:
+                trace.values[key] = resolve(tensor._data)
+            elif key in used:
+                captured[key] = tensor
+        trace.captured = {}
+        trace.operations, renamed = merge_repeats(needed, trace.values)
+        outputs = [renamed.get(key, key) for key in outputs]
+        self._checks = [renamed.get(key, key) for key in checks]
+        self.graph = graph = RecordedGraph._from_trace(
+            trace, [*inputs, *captured, *seeds], [*outputs, *self._checks]
+        )
+        graph.output_keys = tuple(outputs)
+        self.first_seeds = list(seeds.values())  # drawn by the trace, on behalf of its call
+        self._captured = list(captured.values())
+        self._origins = gradient_origins(graph.operations, graph.input_keys, graph._specs)
+        self._reach = [self._origins.get(key, 0) for key in outputs]
+        self._reached = 0
+        for bits in self._reach:
+            self._reached |= bits
+        self.bits = [1 << index for index in range(len(graph.input_keys))]
+        self._forwards: dict[int, _Forward] = {}
+        self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
+
+    def record(self, inputs: Sequence[Any], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
+        """Run it through the gate, so that any tape sees it."""
+        scope = grad_scope.get()
+        plain = scope.stage is None and scope.recording is not None and not self.first_seeds
+        if plain and len(self._reach) == 1 and (output := self._record_plainly(inputs, scope)):
+            return output
+        if seeds is None:
+            seeds = [Seed() for _ in self.first_seeds]
+        operands = [*map(as_tensor, inputs), *self._captured, *seeds]
+        moving = 0
+        for index, operand in enumerate(operands):
+            if operand._source is not None:
+                if self._reached >> index & 1:
+                    moving |= 1 << index
+                else:
+                    operands[index] = operand.detach()
+        invocation = _Invocation(self, 0 if scope.recording is None else moving)
+        result = apply(invocation, operands, NO_PARAMS)
+        return [
+            output if bits & moving else as_tensor(output).detach()
+            for output, bits in zip(
+                (result,) if invocation.outputs == 1 else result, self._reach, strict=True
+            )
+        ]
+
+    def _record_plainly(self, inputs: Sequence[Any], scope: GradScope) -> list[Tensor]:
+        """The usual step of training, in one loop. If it is not that after all, no outputs."""
+        values: list[Any] = []
+        sources: list[Source | None] = []
+        moving, bit = 0, 1
+        for operand in (*inputs, *self._captured):
+            if not isinstance(operand, Tensor):
+                value, source = np.array(operand), None  # the signature vouches for its dtype
+            elif type(value := operand._data) is Pending:
+                return []
+            elif (source := operand._source if self._reached & bit else None) is not None:
+                moving |= bit
+            values.append(value)
+            sources.append(source)
+            bit <<= 1
+        invocation = _Invocation(self, moving)
+        output = invocation._forward(*values)
+        return [
+            result_of(invocation, values, NO_PARAMS, sources if moving else None, output, scope)
+        ]
+
+    @cached_property
+    def run(self) -> Callable[..., Sequence[Tensor]]:
+        """`run(paused, *inputs)` does what `record` would where nothing records or defers."""
+        writer = Writer(resolve=resolve, wrap=wrap, Seed=Seed, UNTRACKED=UNTRACKED)
+        names = [f"x{index}" for index in range(len(self._borrowed))]
+        arrays = [name for name, borrowed in zip(names, self._borrowed, strict=True) if borrowed]
+        if any(operation.primitive._foreign for operation in self.graph.operations):
+            writer.lines += [f"{name} = {name}.copy()" for name in arrays]  # it may keep them
+        values = [name if name in arrays else f"resolve({name}._data)" for name in names]
+        for tensor in self._captured:
+            data = f"{writer.refer(tensor)}._data"
+            values.append(f"resolve({data})" if type(tensor._data) is Pending else data)
+        values += ["Seed()._data"] * len(self.first_seeds)
+        outputs = [f"y{slot}" for slot in range(len(self._reach))]
+        forward = writer.refer(self.forward(0).code.function)
+        writer.lines.append(f"{as_tuple(outputs)} = {forward}({', '.join(values)})")
+
+        operands, results = [*names, *map(writer.refer, self._captured)], []
+        for y, bits in zip(outputs, self._reach, strict=True):
+            if arrays:
+                shared = " or ".join([f"{y}.base is not None", *(f"{y} is {x}" for x in arrays)])
+                writer.lines.append(f"if {shared}: {y} = {y}.copy('K')")
+            sources = [x for n, x in enumerate(operands) if bits >> n & 1 and x not in arrays]
+            tracked = " or ".join(f"{x}._source" for x in sources) or "False"
+            results.append(f"wrap({y}, UNTRACKED if not paused and ({tracked}) else None)")
+        writer.lines.append(f"return {as_tuple(results)}")
+        return writer.define("run", ["paused", *names]).function
+
+    def source(self) -> str:
+        """Both passes, as they are when every floating operand needs a gradient."""
+        moving = self._reached
+        code = self.backward(moving, moving, self._slots(moving)) if moving else None
+        return self.forward(moving).code.text + ("" if code is None else f"\n{code.text}")
+
+    def forward(self, moving: int) -> _Forward:
+        """The forward pass that prepares for the gradients of the operands with these bits."""
+        found = self._forwards.get(moving)
+        if found is None:
+            graph, slots = self.graph, self._slots(moving)
+            traced = self._reverse(moving, slots) if moving else None
+            read = {k for one in traced.operations for k in one.input_keys} if traced else set()
+            # Users' code may not give the same again, so a fallback must not run it twice.
+            saved = tuple(
+                key
+                for operation in graph.operations
+                if not read.isdisjoint(operation.output_keys)
+                or (moving and operation.primitive._foreign)
+                for key in operation.output_keys
+            )
+            outputs = [*graph.output_keys, *saved]
+            code = generate(
+                "forward",
+                graph.operations,
+                graph._specs,
+                graph.input_keys,
+                outputs,
+                self._kernels,
+                self._checks,
+            )
+            found = _keep(self._forwards, moving, _Forward(code, saved))
+            if moving:
+                _keep(self._backwards, (moving, moving, slots), self._written(traced, saved))
+        return found
+
+    def backward(self, moving: int, wanted: int, slots: tuple[int, ...]) -> Code | None:
+        """From operands, saved values and seeds to cotangents. `None` if it cannot be traced."""
+        saved = self.forward(moving).saved
+        try:
+            return self._backwards[moving, wanted, slots]
+        except KeyError:
+            code = self._written(self._reverse(wanted, slots), saved)
+            return _keep(self._backwards, (moving, wanted, slots), code)  # type: ignore[no-any-return]
+
+    def _slots(self, moving: int) -> tuple[int, ...]:
+        return tuple(slot for slot, bits in enumerate(self._reach) if bits & moving)
+
+    def _reverse(self, wanted: int, slots: Sequence[int]) -> Reverse | None:
+        try:
+            return reverse(self.graph, self._origins, wanted, slots)
+        except MsgfluxError:  # a rule needs values, or refuses: it gets its turn in backward
+            return None
+
+    def _written(self, traced: Reverse | None, saved: Sequence[Hashable]) -> Code | None:
+        if traced is None:
+            return None
+        operations = [*self.graph.operations, *traced.operations]
+        inputs = [*self.graph.input_keys, *saved, *traced.seeds]
+        return generate(
+            "backward", operations, traced.values, inputs, traced.cotangents, self._kernels
+        )
+
+
+def _keep(variants: dict[Any, Any], key: Hashable, value: Any) -> Any:
+    if len(variants) >= _MAX_VARIANTS:
+        variants.clear()
+    variants[key] = value
+    return value
+
+
+class _Invocation(GraphOperator):
+    """One call of a program. It holds what its forward pass saved, for as long as its node."""
+
+    _foreign = False  # its operands are all tensors, so the gate has nothing to copy
+
+    def __init__(self, program: Program, moving: int) -> None:
+        self.name, self.graph = program.name, program.graph
+        self.keys, self.outputs = self.graph.input_keys, len(self.graph.output_keys)
+        self._program, self._moving = program, moving
+        self._pass = program.forward(moving)
+        self._saved: Sequence[Any] = ()
+
+    @property
+    def retained(self) -> Mapping[Hashable, Any]:  # type: ignore[override]
+        return dict(zip(self._pass.saved, self._saved, strict=False))
+
+    def _forward(self, *values: Any) -> Any:
+        results = self._pass.code.function(*values)
+        self._saved = results[self.outputs :]
+        return results[0] if self.outputs == 1 else results[: self.outputs]
+
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[Any],
+        /,
+        **params: Any,
+    ) -> Sequence[Any]:
+        slots: tuple[int, ...]
+        given: Sequence[Any]
+        if self.outputs == 1:
+            slots, given, lifted = (0,), (cotangent,), isinstance(cotangent, Tensor)
+        else:
+            slots = tuple([slot for slot, one in enumerate(cotangent) if one is not None])
+            given, lifted = [cotangent[slot] for slot in slots], any_tensor(cotangent)
+        if not lifted:
+            bits = sum(compress(self._program.bits, wanted))
+            code = self._program.backward(self._moving, bits, slots)
+            if code is not None:
+                return code.function(*values, *self._saved, *given)  # type: ignore[no-any-return]
+        return super()._pull(cotangent, output, values, wanted)

@@ -1,0 +1,139 @@
+"""The module that calls an embedding model."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import httpx
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import SecretStr
+
+from msgflux.basics.internal import count
+from msgflux.errors import UsageError
+from msgflux.models._errors import Malformed
+from msgflux.models._service import FAILURES, ServedModel, Service, request_fields
+from msgflux.models._wire import encode, tokens, typed
+from msgflux.runtime import annotate
+
+_Vectors = NDArray[np.float32]
+
+
+class EmbeddingModel(ServedModel):
+    """Turns texts into vectors, on any OpenAI-compatible server.
+
+    The arguments that are not listed here are those of `ChatModel`.
+
+    Args:
+        model: The name by which the server knows the model.
+        dimensions: The length of the vectors, for models that can shorten them.
+        batch_size: The most texts in one request. More are sent in several, one after another.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | SecretStr | None = None,
+        dimensions: int | None = None,
+        batch_size: int = 100,
+        extra_body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, Any] | None = None,
+        timeout: float | None = 600,
+        max_retries: int = 2,
+        backoff: float = 0.5,
+        max_connections: int = 100,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        service = Service(
+            model,
+            "embeddings",
+            base_url=base_url,
+            api_key=api_key,
+            headers=headers,
+            timeout=timeout,
+            max_retries=max_retries,
+            backoff=backoff,
+            max_connections=max_connections,
+            transport=transport,
+        )
+        super().__init__(service)
+        self._batch_size = count("batch_size", batch_size)
+        settings = {
+            "model": model,
+            "encoding_format": "base64",  # a quarter of the size; lists of numbers are read too
+            "dimensions": None if dimensions is None else count("dimensions", dimensions),
+        }
+        self._fields = request_fields(settings, extra_body, "input")
+
+    async def aforward(self, texts: str | Iterable[str]) -> _Vectors:
+        """A float32 array with a row for each text, or one vector for a single string.
+
+        Raises:
+            ContextOverflowError: If a text is too long for the model.
+            ModelError: If the server does not give a vector for each text.
+        """
+        annotate(**self._span("embeddings"))
+        listed = _listed(texts)
+        if not listed:
+            return np.empty((0, self._fields.get("dimensions", 0)), np.float32)
+        rows: list[_Vectors] = []
+        spent = 0
+        for start in range(0, len(listed), self._batch_size):
+            batch = listed[start : start + self._batch_size]
+            body = await self._service.retrying(partial(self._extend, rows, batch))
+            if isinstance(body.get("model"), str):
+                annotate(**{"gen_ai.response.model": body["model"]})
+            if isinstance(body.get("usage"), dict):
+                spent += tokens(body["usage"], "prompt_tokens")
+                annotate(**{"gen_ai.usage.input_tokens": spent})
+        vectors = np.stack(rows)
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors
+
+    async def _extend(self, rows: list[_Vectors], batch: list[str]) -> dict[str, Any]:
+        """Add a batch's vectors to the rows, and return the answer that held them."""
+        try:
+            body = await self._service.ask(encode({**self._fields, "input": batch}))
+            new = _vectors(body, len(batch))
+            if len({len(row) for row in new + rows[:1]}) > 1:
+                raise Malformed("its vectors differ in length")
+        except FAILURES as error:
+            raise self._service.explain(error) from None
+        rows += new
+        return body
+
+
+def _listed(texts: str | Iterable[str]) -> list[str]:
+    listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else list(texts)
+    for text in listed:
+        if not isinstance(text, str):
+            raise UsageError(f"Only strings can be embedded, not {type(text).__name__}.")
+    return listed
+
+
+def _vectors(body: dict[str, Any], expected: int) -> list[_Vectors]:
+    items = [typed(item, dict, "an embedding") for item in typed(body.get("data"), list, "data")]
+    if len(items) != expected:
+        raise Malformed(f"it has {len(items)} vectors for {expected} texts")
+    indices = [typed(item.get("index"), int, "an index") for item in items]
+    if any(indices):  # some servers leave them all out
+        if sorted(indices) != list(range(expected)):
+            raise Malformed("its indices do not match the texts")
+        items.sort(key=lambda item: item.get("index") or 0)
+    return [_vector(item.get("embedding")) for item in items]
+
+
+def _vector(embedding: Any) -> _Vectors:
+    try:
+        if isinstance(embedding, str):
+            embedding = np.frombuffer(base64.b64decode(embedding, validate=True), "<f4")
+        vector = np.asarray(embedding, np.float32)
+    except (TypeError, ValueError):
+        raise Malformed("an embedding is not made of numbers") from None
+    if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():
+        raise Malformed("an embedding is not one vector of finite numbers")
+    return vector

@@ -1,0 +1,164 @@
+"""Builds a reply from a chat completion, whole or in chunks."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from typing import Any
+
+from msgflux.models._errors import Malformed, Reported
+from msgflux.models._messages import Message, Reply, ToolCall, Usage
+from msgflux.models._wire import tokens, typed
+
+_MESSAGE_FIELDS = {"role", "content", "tool_calls"}
+_CALL_FIELDS = {"id", "index", "type", "function"}
+_FUNCTION_FIELDS = {"name", "arguments"}
+_PROSE = {"refusal", "reasoning", "reasoning_content", "thinking"}
+
+_Pieces = dict[str, list[Any]]
+
+
+def _collect(pieces: _Pieces, fields: dict[str, Any], known: set[str]) -> None:
+    for name, value in fields.items():
+        if name not in known and value is not None and value != []:
+            pieces.setdefault(name, []).append(value)
+
+
+def _joined(pieces: _Pieces) -> dict[str, Any]:
+    return {name: _join(name, values) for name, values in pieces.items()}
+
+
+def _join(name: str, values: list[Any]) -> Any:
+    """What a field that came in pieces would have been in a whole answer."""
+    last = values[-1]
+    if len(values) == 1 or any(type(value) is not type(last) for value in values):
+        return last
+    if name not in _PROSE and all(value == last for value in values):
+        return last  # a label, repeated in every chunk
+    if isinstance(last, str):
+        return "".join(values)
+    if isinstance(last, list):
+        return [item for value in values for item in value]
+    if isinstance(last, dict):
+        pieces: _Pieces = {}
+        for value in values:
+            _collect(pieces, value, set())
+        return _joined(pieces)
+    return last
+
+
+class _Call:
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.name = ""
+        self.arguments: list[str] = []
+        self.extra: _Pieces = {}
+
+    def add(self, fragment: dict[str, Any], function: dict[str, Any]) -> None:
+        name = typed(function.get("name"), str, "a tool's name")
+        if name != self.name:  # some servers repeat it
+            self.name += name
+        if (arguments := function.get("arguments")) is not None:
+            self.arguments.append(arguments if type(arguments) is str else json.dumps(arguments))
+        _collect(self.extra, fragment, _CALL_FIELDS)
+        if others := {key: function[key] for key in function.keys() - _FUNCTION_FIELDS}:
+            self.extra.setdefault("function", []).append(others)
+
+    def ends_before(self, function: dict[str, Any]) -> bool:
+        """Whether this call is whole and `function` begins another, which no id or index says."""
+        name = function.get("name")
+        if not name or (name == self.name and not str(function.get("arguments") or "").strip()):
+            return False
+        try:
+            return isinstance(json.loads("".join(self.arguments)), dict)
+        except (ValueError, RecursionError):
+            return False
+
+
+class ReplyBuilder:
+    """What has arrived of one reply."""
+
+    def __init__(self) -> None:
+        self.finish_reason = ""
+        self.usage: Usage | None = None
+        self.id: Any = None
+        self.model: Any = None
+        self._text: list[str] = []
+        self._extra: _Pieces = {}
+        self._calls: list[_Call] = []
+        self._by_id: dict[str, _Call] = {}
+        self._by_index: dict[int, _Call] = {}
+
+    def add(self, body: dict[str, Any], *, whole: bool = False) -> str:
+        """Take in a chunk or a whole completion, and return its text."""
+        self.id, self.model = body.get("id") or self.id, body.get("model") or self.model
+        if usage := typed(body.get("usage"), dict, "usage"):
+            self.usage = Usage(
+                input_tokens=tokens(usage, "prompt_tokens"),
+                output_tokens=tokens(usage, "completion_tokens"),
+            )
+        choices = typed(body.get("choices"), list, "choices")
+        choice = typed(choices[0], dict, "a choice") if choices else {}
+        message = choice.get("message" if whole else "delta")
+        text = self._add_message(typed(message, dict, "the message"), whole)
+        reason = typed(choice.get("finish_reason"), str, "the finish reason")
+        if choice.get("error") or reason == "error":
+            raise Reported(choice.get("error") or "it stopped with the finish reason 'error'")
+        if whole and message is None and not reason:
+            raise Malformed("it has no message")
+        self.finish_reason = reason or self.finish_reason or ("stop" if whole else "")
+        return text
+
+    def _add_message(self, message: dict[str, Any], whole: bool) -> str:
+        content = message.get("content")
+        if isinstance(content, list):
+            parts = [typed(part, dict, "a part of the content") for part in content]
+            content = "".join(typed(part.get("text"), str, "a part's text") for part in parts)
+        text: str = typed(content, str, "the content")
+        if content is not None:
+            self._text.append(text)
+        for fragment in typed(message.get("tool_calls"), list, "tool_calls"):
+            fragment = typed(fragment, dict, "a tool call")
+            function = typed(fragment.get("function"), dict, "a tool call's function")
+            self._call_for(fragment, function, whole).add(fragment, function)
+        _collect(self._extra, message, _MESSAGE_FIELDS)
+        return text
+
+    def _call_for(self, fragment: dict[str, Any], function: dict[str, Any], whole: bool) -> _Call:
+        """A new id starts a call. Otherwise the index chooses, or else the last goes on."""
+        id, index = str(fragment.get("id") or ""), fragment.get("index")
+        if isinstance(index, int):
+            call = self._by_index.get(index)
+        else:
+            call = self._calls[-1] if self._calls else None
+        if id and (call is None or call.id != id):
+            call = self._by_id.get(id)
+        if whole or call is None or call.ends_before(function):
+            call = self._by_id[id] = _Call(id)
+            self._calls.append(call)
+        if isinstance(index, int):
+            self._by_index[index] = call
+        return call
+
+    def partial(self) -> Reply | None:
+        return self.reply("error") if any(self._text) or self._calls or self._extra else None
+
+    def reply(self, reason: str) -> Reply:
+        if self._calls and reason == "stop":
+            reason = "tool_calls"
+        nothing = "" if reason in ("length", "error") else "{}"  # cut off, or none needed
+        calls: dict[str, ToolCall] = {}
+        for call in self._calls:
+            id = call.id if call.id and call.id not in calls else f"call_{secrets.token_hex(12)}"
+            arguments = "".join(call.arguments) or nothing
+            calls[id] = ToolCall(
+                id=id, name=call.name, arguments=arguments, extra=_joined(call.extra)
+            )
+        text = "".join(self._text)
+        message = Message(
+            role="assistant",
+            content=text if text or not calls else None,
+            tool_calls=tuple(calls.values()),
+            extra=_joined(self._extra),
+        )
+        return Reply(message=message, usage=self.usage or Usage(), finish_reason=reason)

@@ -1,0 +1,257 @@
+"""An OpenAI-compatible server: its address and key, its failures, and the retries."""
+
+from __future__ import annotations
+
+import copy
+import os
+import random
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import anyio
+import httpx
+from pydantic import SecretStr
+
+from msgflux.basics.internal import count, number
+from msgflux.errors import ArgumentError, UsageError
+from msgflux.http import (
+    HTTP,
+    DecodingError,
+    RequestTimeoutError,
+    ResponseTooLargeError,
+    StatusError,
+    TransportError,
+)
+from msgflux.http.internal import AGAIN, Connected, Exchange
+from msgflux.models._errors import (
+    Complaint,
+    ContextOverflowError,
+    Malformed,
+    ModelConnectionError,
+    ModelError,
+    ModelTimeoutError,
+    Reported,
+)
+from msgflux.models._wire import decode, encode
+from msgflux.runtime import annotate
+from msgflux.values.internal import Secret, without_secrets
+
+T = TypeVar("T")
+
+_OPENAI = "api.openai.com"
+_LARGEST_ANSWER = 256 * 2**20
+_LONGEST_BACKOFF = 8.0
+_LONGEST_WAIT = 60.0  # if a server asks for more, the caller had better know at once
+_LONGEST_QUOTE = 500
+_CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
+_GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
+_jitter = random.SystemRandom()
+
+FAILURES = (
+    *(StatusError, TransportError, RequestTimeoutError, ResponseTooLargeError, DecodingError),
+    *(Reported, Malformed),
+)
+
+
+class Service:
+    """Sends one model's requests."""
+
+    def __init__(
+        self,
+        model: str,
+        path: str,
+        *,
+        base_url: str | None,
+        api_key: str | SecretStr | None,
+        headers: Mapping[str, Any] | None,
+        max_retries: int,
+        backoff: float,
+        **options: Any,
+    ) -> None:
+        if not isinstance(model, str) or not model:
+            raise ArgumentError("model must be the name by which the server knows the model.")
+        if headers is not None and not isinstance(headers, Mapping):
+            raise UsageError(f"headers= takes a dict, not {type(headers).__name__}.")
+        if base_url is None:
+            base_url = os.environ.get("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
+        self.model, self._path = model, path
+        self._max_retries = count("max_retries", max_retries, 0)
+        self._backoff = number("backoff", backoff)
+        self._key = _key(api_key)
+        own: dict[str, Any] = {"Content-Type": "application/json"}
+        if self._key.text:
+            own["Authorization"] = Secret(f"Bearer {self._key.text}")
+        self.http = HTTP(
+            base_url,
+            headers={**own, **(headers or {})},
+            max_response_bytes=_LARGEST_ANSWER,
+            **options,
+        )
+        self._keyless = "authorization" not in self.http._endpoint._headers
+
+    def __str__(self) -> str:
+        return f"The model {self.model!r} at {self.http._endpoint}"
+
+    def post(self, content: bytes) -> Exchange:
+        if self._keyless and self.http._endpoint.host == _OPENAI:
+            raise ModelError(
+                f"{self} needs an API key. {_GIVE_KEY} For another server, pass base_url=, or "
+                "set OPENAI_BASE_URL."
+            )
+        return self.http._stream("POST", self._path, content=content)
+
+    async def ask(self, content: bytes) -> dict[str, Any]:
+        """Send one request, and read its whole answer."""
+        response = await self.post(content).fetch()
+        self.accept(response)
+        return decode(response.content)
+
+    def accept(self, response: httpx.Response) -> None:
+        if response.status_code >= 300:
+            raise ModelError(
+                f"{self} answered with a redirect ({response.status_code}), which is not "
+                f"followed. {_CHECK_URL}, and whether it should begin with https.",
+                status=response.status_code,
+            )
+
+    async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `attempt` while it raises a retryable `ModelError`, within the bounds."""
+        failures = 0
+        while True:
+            try:
+                return await attempt()
+            except ModelError as error:
+                if not (error.retryable and self._max_retries):
+                    raise
+                failures += 1
+                asked = error.retry_after or 0
+                if failures > self._max_retries or asked > _LONGEST_WAIT:
+                    error.retryable = False  # or an outer Retry would multiply the attempts
+                    wait = f" The server asks for a wait of {asked:.0f} s." if asked >= 1 else ""
+                    error.args = (f"{error}{wait} Gave up after attempt {failures}.",)
+                    raise
+            annotate(**{"http.request.resend_count": failures})
+            pause = min(self._backoff * 2 ** min(failures - 1, 32), _LONGEST_BACKOFF)
+            await anyio.sleep(max(pause * _jitter.uniform(0.5, 1.5), asked))
+
+    def explain(self, error: Exception) -> ModelError:
+        """One of `FAILURES`, as the caller should see it."""
+        if isinstance(error, StatusError):
+            response = error.response
+            refusal = self._refusal(Complaint.from_body(response.content), response.status_code)
+            refusal.retry_after = error.retry_after
+            return refusal
+        if isinstance(error, Reported):
+            complaint = Complaint.from_json(error.args[0])
+            return self._refusal(complaint, complaint.status)
+        if isinstance(error, TransportError | RequestTimeoutError):
+            kind = ModelConnectionError if isinstance(error, TransportError) else ModelTimeoutError
+            text = str(error).replace(AGAIN, "Check the server's log and any proxy.")
+            return kind(f"The model {self.model!r} failed: {text}", retryable=error.retryable)
+        if isinstance(error, ResponseTooLargeError):
+            return ModelError(f"{self} sent over {_LARGEST_ANSWER:,} bytes. Ask for less.")
+        if isinstance(error, DecodingError):
+            return ModelError(str(error))
+        return ModelError(
+            f"{self} gave an answer that is not the OpenAI API's: {error}. {_CHECK_URL}."
+        )
+
+    def _refusal(self, complaint: Complaint, status: int | None) -> ModelError:
+        code = complaint.code and self._quote(complaint.code)
+        # With a 401, servers quote the key in part, which no search for the whole would find.
+        said = "" if status == 401 else self._quote(complaint.text)
+        said = f": {said.rstrip('.')}." if said else "."
+        if complaint.is_overflow(status):
+            return ContextOverflowError(
+                f"{self} cannot fit the input in its context{said} Send less text, ask for fewer "
+                "output tokens, or use a model with a larger context.",
+                status=status,
+                code=code,
+            )
+        passing = complaint.may_pass(status)
+        title = f"{status} {httpx.codes.get_reason_phrase(status)}" if status else "an error"
+        return ModelError(
+            f"{self} answered with {title.strip()}{said} {self._fix(status, passing)}",
+            status=status,
+            code=code,
+            retryable=passing,
+        )
+
+    def _fix(self, status: int | None, passing: bool) -> str:
+        if status in (401, 403):
+            if self._keyless:
+                return f"No API key was sent. {_GIVE_KEY}"
+            return "Check that api_key or OPENAI_API_KEY is a key for this server and model."
+        if status in (404, 405):
+            return f"{_CHECK_URL}, and the model's name."
+        if status == 429:
+            return "Check your quota, or send less with nn.Limit."
+        if passing or status is None:
+            return "Try later, or add another model with nn.Fallback."
+        return "Check the input and the model's settings."
+
+    def _quote(self, text: str) -> str:
+        """The server's words, on one short line and without the key."""
+        text = without_secrets(text)
+        if self._key.text:  # one too short to be sought everywhere
+            text = re.sub(rf"(?<!\w){re.escape(self._key.text)}(?!\w)", "[redacted]", text)
+        text = " ".join(text.split())
+        shown = "".join(filter(str.isprintable, text[:_LONGEST_QUOTE]))
+        return f"{shown}…" if len(text) > _LONGEST_QUOTE else shown
+
+
+def _key(given: str | SecretStr | None) -> Secret:
+    if given is None:
+        given = os.environ.get("OPENAI_API_KEY", "")
+    elif isinstance(given, SecretStr):
+        given = given.get_secret_value()
+    elif not isinstance(given, str):
+        raise UsageError(f"api_key must be a string or a SecretStr, not {type(given).__name__}.")
+    given = given.strip()  # a key read from a file ends in a newline
+    if not (given.isascii() and given.isprintable()):
+        raise ArgumentError(
+            "The API key has a line break or a character that is not ASCII. "
+            "Check api_key or OPENAI_API_KEY."
+        )
+    return Secret(given)
+
+
+def request_fields(
+    settings: Mapping[str, Any], extra_body: Mapping[str, Any] | None, *reserved: str
+) -> dict[str, Any]:
+    """What goes in every request: `extra_body` over the settings, less whatever is `None`."""
+    if extra_body is not None and not isinstance(extra_body, Mapping):
+        raise UsageError(f"extra_body= takes a dict, not {type(extra_body).__name__}.")
+    merged = {**settings, **(extra_body or {})}
+    for name in reserved:
+        if name in merged:
+            raise ArgumentError(f"extra_body cannot set {name!r}, which each call decides.")
+    fields = {name: value for name, value in merged.items() if value is not None}
+    encode(fields)
+    return copy.deepcopy(fields)
+
+
+class ServedModel(Connected):
+    """What the chat and embedding models share."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pool = service.http._pool
+
+    @property
+    def model(self) -> str:
+        """The name by which the server knows the model."""
+        return self._service.model
+
+    def _span(self, operation: str) -> dict[str, Any]:
+        return {
+            "otel.name": f"{operation} {self.model}",
+            "otel.kind": "client",
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": "openai",  # the API spoken; server.address tells the host
+            "gen_ai.request.model": self.model,
+        }
+
+    def extra_repr(self) -> str:
+        return f"{self.model!r}, base_url={str(self._service.http._endpoint)!r}"

@@ -1,0 +1,121 @@
+"""The JSON of the OpenAI API: messages, tools and schemas going out, and answers coming in."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgflux.errors import ArgumentError, UsageError
+from msgflux.models._errors import Malformed, Reported
+from msgflux.models._messages import Message, ToolCall, ToolSpec
+from msgflux.models._strict import strict_schema
+
+Messages = str | Message | Iterable[Message | Mapping[str, Any]]
+
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def encode(body: Mapping[str, Any]) -> bytes:
+    try:
+        return _encode(body).encode()
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"The request cannot be written as JSON ({error}). Use only plain values in "
+            "messages, schemas and extra_body."
+        ) from None
+
+
+def decode(data: bytes) -> dict[str, Any]:
+    """An answer or one event of it, unless it is an error."""
+    try:
+        body = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+    except (ValueError, RecursionError):
+        raise Malformed("it is not JSON") from None
+    first = body[0] if isinstance(body, list) and body else body
+    if isinstance(first, dict) and (first.get("error") or first.get("object") == "error"):
+        raise Reported(first)
+    if not isinstance(body, dict):
+        raise Malformed("it is not a JSON object")
+    return body
+
+
+def typed(value: Any, kind: type, what: str) -> Any:
+    """The value, or an empty one for null."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise Malformed(f"{what} has the wrong type")
+    return value
+
+
+def tokens(usage: dict[str, Any], name: str) -> int:
+    value = usage.get(name)
+    return value if type(value) is int else 0
+
+
+def listed(messages: Messages) -> list[Message | Mapping[str, Any]]:
+    """What a model was given, as a list that is not empty."""
+    if isinstance(messages, str):
+        return [Message(role="user", content=messages)]
+    single = isinstance(messages, Message | Mapping) or not isinstance(messages, Iterable)
+    found: list[Any] = [messages] if single else list(messages)
+    if not found:
+        raise ArgumentError("A model needs at least one message.")
+    for one in found:
+        if not (isinstance(one, Message) or (isinstance(one, Mapping) and "role" in one)):
+            raise UsageError(
+                'A message is a Message, or a dict such as {"role": "user", "content": "Hello"}, '
+                f"not this {type(one).__name__}."
+            )
+    return found
+
+
+def write_messages(messages: Messages) -> list[dict[str, Any]]:
+    return [_message(one) if isinstance(one, Message) else dict(one) for one in listed(messages)]
+
+
+def _message(message: Message) -> dict[str, Any]:
+    written = {**message.extra, "role": message.role, "content": message.content}
+    if message.tool_calls:
+        written["tool_calls"] = [_call(call) for call in message.tool_calls]
+    elif message.content is None:
+        written["content"] = ""  # null is refused, except beside tool calls
+    if message.tool_call_id is not None:
+        written["tool_call_id"] = message.tool_call_id
+    return written
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    function = {**call.extra.get("function", {}), "name": call.name, "arguments": call.arguments}
+    return {**call.extra, "id": call.id, "type": "function", "function": function}
+
+
+def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Any]:
+    if not isinstance(tool, ToolSpec):
+        raise UsageError(
+            f"A model's tools are ToolSpecs, not {type(tool).__name__}. To have functions run, "
+            "give them to an Agent."
+        )
+    function = {"name": tool.name, **_schema("parameters", tool.parameters, strict)}
+    if tool.description:
+        function["description"] = tool.description
+    return {"type": "function", "function": function}
+
+
+def write_format(schema: dict[str, Any], strict: bool) -> dict[str, Any]:
+    if not isinstance(schema, dict):
+        raise UsageError(
+            f"output_schema is a JSON schema as a dict, not {type(schema).__name__}. For a "
+            "pydantic model, pass its model_json_schema()."
+        )
+    name = _NOT_IN_NAMES.sub("_", str(schema.get("title") or "output"))[:64]
+    described = {"name": name, **_schema("schema", schema, strict)}
+    return {"type": "json_schema", "json_schema": described}
+
+
+def _schema(field: str, schema: dict[str, Any], strict: bool) -> dict[str, Any]:
+    rewritten = strict_schema(schema) if strict else None
+    return {field: schema} if rewritten is None else {field: rewritten, "strict": True}

@@ -1,0 +1,186 @@
+"""What a tape keeps of one call."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgflux.basics.internal import message_of, shorten
+from msgflux.errors import TapeError
+from msgflux.runtime.internal import Status, is_internal
+from msgflux.values import Spec
+from msgflux.values.internal import Decoder, Policy
+
+Role = Literal["external", "wrapper"] | None  # what a replay must know of the module
+
+_FRAMES = 10
+_MESSAGE = 2_000
+
+
+class ErrorSummary(NamedTuple):
+    """An exception without its live traceback, which would keep the call's values alive.
+
+    Attributes:
+        type: The name of its class.
+        message: Its text, redacted and shortened, or `None` where messages are left out.
+        frames: The last lines that it passed, as `file:line in function`, innermost last.
+    """
+
+    type: str
+    message: str | None
+    frames: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def summarise(error: BaseException, policy: Policy | None) -> ErrorSummary:
+    """With no policy, the message is left out."""
+    import traceback  # only when needed, to keep importing msgflux cheap
+
+    lines = deque(
+        (
+            (frame.f_code, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if not is_internal(frame)
+        ),
+        _FRAMES,
+    )
+    frames = tuple(f"{code.co_filename}:{line} in {code.co_name}" for code, line in lines)
+    message = None if policy is None else shorten(policy.scrub(message_of(error)), _MESSAGE)
+    return ErrorSummary(type(error).__name__, message, frames)
+
+
+class Values:
+    """The snapshots of one call, by name: `args`, `kwargs`, `events`, and `output` or `error`."""
+
+    __slots__ = ("classes", "data")
+
+    def __init__(self, data: dict[str, Any], classes: Mapping[str, type]) -> None:
+        self.data = data
+        self.classes = classes
+
+
+class Entry:
+    """One invocation. Tapes make these.
+
+    Attributes:
+        id: The call's id.
+        parent_id: That of the call that made it, or `None` if that is not on this tape.
+        module_id: The same for all calls of one instance. `None` for a `traced` block.
+        name: The module's name.
+        path: Its name in `named_modules()` of the outermost module called within this tape.
+        inputs: One spec for each argument.
+        outputs: One for the result, or for each member of a returned tuple.
+        params: The names of the module's own parameters.
+        status: `"ok"`, `"error"` or `"cancelled"`; `"running"` until then.
+        error: What went wrong, or `None`.
+        start_ns: Nanoseconds since the epoch.
+        duration_ns: From before the pre-hooks to after the post-hooks.
+        attributes: What `annotate` and the flow modules added.
+        grad_norm: The L2 norm of the gradient that the last backward pass brought to this call's
+            output, or `None` if none reached it.
+        backward_ns: The time that pass spent on this call and on those inside it, or `None`.
+    """
+
+    __slots__ = (
+        "_role",
+        "_values",
+        "attributes",
+        "backward_ns",
+        "duration_ns",
+        "error",
+        "grad_norm",
+        "id",
+        "inputs",
+        "module_id",
+        "name",
+        "outputs",
+        "params",
+        "parent_id",
+        "path",
+        "start_ns",
+        "status",
+    )
+
+    def __init__(
+        self,
+        id: int,
+        parent_id: int | None,
+        module_id: int | None,
+        name: str,
+        path: str,
+        inputs: tuple[Spec, ...],
+        params: tuple[str, ...],
+        start_ns: int,
+        role: Role,
+    ) -> None:
+        self.id = id
+        self.parent_id = parent_id
+        self.module_id = module_id
+        self.name = name
+        self.path = path
+        self.inputs = inputs
+        self.params = params
+        self.start_ns = start_ns
+        self.outputs: tuple[Spec, ...] = ()
+        self.status: Status = "running"
+        self.error: ErrorSummary | None = None
+        self.duration_ns = 0
+        self.attributes: dict[str, Any] = {}
+        self.grad_norm: float | None = None
+        self.backward_ns: int | None = None
+        self._role = role
+        self._values: Values | None = None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments, as they were when the call began. Needs `values=True`."""
+        return tuple(self._read("args"))
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments, as they were when the call began. Needs `values=True`."""
+        return dict(self._read("kwargs"))
+
+    @property
+    def output(self) -> Any:
+        """The result, as it was when the call ended, or `None`. Needs `values=True`."""
+        return self._read("output")
+
+    def _read(self, name: str) -> Any:
+        if self._values is None:
+            raise TapeError(f"This tape kept no {name}, only specs. Record with values=True.")
+        return Decoder(self._values.classes)(self._values.data.get(name))
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.id} {self.name} path={self.path!r} {self.status}>"
+
+
+def children_of(entries: Sequence[Entry]) -> dict[int | None, list[Entry]]:
+    children: dict[int | None, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        children[entry.parent_id].append(entry)
+    return children
+
+
+def values_of(entry: Entry) -> dict[str, Any]:
+    return {"args": [], "kwargs": []} if entry._values is None else entry._values.data
+
+
+def arguments_of(entry: Entry) -> list[tuple[str, Any]]:
+    """The snapshot of each argument, with its name."""
+    data = entry._values.data if entry._values else {}
+    names = [spec.name for spec in entry.inputs]
+    positional = [
+        (names[index] if index < len(names) else f"args[{index}]", value)
+        for index, value in enumerate(data.get("args", ()))
+    ]
+    return [*positional, *((name, value) for name, value in data.get("kwargs", ()))]
+
+
+def named_values(entry: Entry) -> list[tuple[str, Any]]:
+    """The arguments, and then the output if there was one."""
+    data = entry._values.data if entry._values else {}
+    return [*arguments_of(entry), *([("output", data["output"])] if "output" in data else [])]

@@ -1,0 +1,184 @@
+"""Reads a tape file, which may be damaged or may be no tape at all."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import os
+import warnings
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from msgflux.errors import TapeError
+from msgflux.records._entry import Entry, ErrorSummary, Values
+from msgflux.records._log import CallLog
+from msgflux.records._write import FORMAT, MAX_FILE, MAX_FILE_ENTRIES, MAX_LINE, VERSION
+from msgflux.values import Spec
+from msgflux.values.internal import Decoder
+
+MAX_NESTING = 256
+_MAX_LINES = 3 * MAX_FILE_ENTRIES  # blank ones too
+_NO_TAPE = "it is no msgflux tape. Give a file that Tape.save or the flight recorder wrote"
+_decode = Decoder({})
+
+
+class _NotJson(TapeError):
+    pass
+
+
+def read_into(tape: CallLog, path: str | os.PathLike[str], *, header_only: bool = False) -> None:
+    with open(path, "rb") as file:
+        reader = _Reader(file)
+        try:
+            expected = reader.header(tape)
+            if not header_only:
+                reader.entries(tape, expected)
+        except TapeError as error:
+            where = f", line {reader.number}" if reader.number > 1 else ""
+            raise TapeError(f"Cannot read {os.fspath(path)}{where}: {error}") from None
+    if not header_only and len(tape.entries) < expected:
+        lost = expected - len(tape.entries)
+        tape.dropped += lost
+        warnings.warn(
+            f"{os.fspath(path)} is cut short: {lost} of its {expected} entries are lost.",
+            stacklevel=3,
+        )
+
+
+class _Reader:
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.number = 0
+        self._file = file
+        self._lines = self._read_lines()
+
+    def header(self, tape: CallLog) -> int:
+        """Fill in the tape's own fields, and give the number of entries that should follow."""
+        if (line := next(self._lines, None)) is None:
+            raise TapeError("it is empty. Save or copy the tape again.")
+        try:
+            fields = _parse(line)
+        except _NotJson:
+            fields = None
+        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+            raise TapeError(f"{_NO_TAPE}, with one JSON object on each line.")
+        version = fields.get("version")
+        if type(version) is not int or version < 1:
+            raise TapeError("its version is missing or damaged.")
+        if version > VERSION:
+            raise TapeError(
+                f"it has version {version}, but this msgflux reads only {VERSION}. Upgrade msgflux."
+            )
+        from msgflux.records._schema import Header, checked  # late, since it imports pydantic
+
+        header = checked(Header, fields)
+        if header.entries > MAX_FILE_ENTRIES:
+            raise TapeError(
+                f"it has more than the {MAX_FILE_ENTRIES:,} entries that a file may hold."
+            )
+        tape.id, tape.metadata = header.id, _facts(header.metadata)
+        tape.dropped, tape.values = header.dropped, header.values
+        return header.entries
+
+    def entries(self, log: CallLog, expected: int) -> None:
+        for line in self._lines:
+            if len(log.entries) == expected:
+                raise TapeError(f"more follows its {expected} entries. Keep one tape in each file.")
+            try:
+                entry = _entry(_parse(line))
+            except _NotJson:
+                number = self.number
+                if next(self._lines, None) is None:
+                    return  # the last line is torn
+                self.number = number
+                raise
+            if entry.id in log.by_id:
+                raise TapeError(f"the id {entry.id} is used twice.")
+            if entry.parent_id is not None and entry.parent_id not in log.by_id:
+                raise TapeError(f"the parent {entry.parent_id} is not among the entries before it.")
+            log.entries.append(entry)
+            log.by_id[entry.id] = entry
+
+    def _read_lines(self) -> Iterator[str]:
+        """The lines that are not blank."""
+        if os.fstat(self._file.fileno()).st_size > MAX_FILE:
+            raise TapeError(f"it is larger than the {MAX_FILE >> 20} MiB that a file may hold.")
+        size = 0
+        try:
+            with self._as_text() as text:
+                while line := text.readline(MAX_LINE + 1):
+                    self.number += 1
+                    size += len(line)
+                    if len(line) > MAX_LINE:
+                        raise TapeError(f"a line is longer than the limit of {MAX_LINE >> 20} MiB.")
+                    if size > MAX_FILE or self.number > _MAX_LINES:
+                        raise TapeError(
+                            f"it is over the limit of {MAX_FILE >> 20} MiB or {_MAX_LINES:,} lines."
+                        )
+                    if line := line.strip():
+                        yield line
+        except EOFError:  # compressed data that ends early
+            return
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise TapeError(f"its compression is damaged ({error}). Copy it again.") from None
+        except UnicodeError:
+            raise TapeError("it is not UTF-8 text." if self.number else f"{_NO_TAPE}.") from None
+
+    def _as_text(self) -> IO[str]:
+        binary: Any = self._file
+        if binary.peek(2).startswith(b"\x1f\x8b"):
+            binary = gzip.GzipFile(fileobj=binary)
+        # PowerShell's `>` writes UTF-16.
+        wide = binary.peek(2).startswith((b"\xff\xfe", b"\xfe\xff"))
+        return io.TextIOWrapper(binary, "utf-16" if wide else "utf-8-sig")
+
+
+def _parse(line: str) -> Any:
+    too_deep = TapeError(f"it is nested deeper than the limit of {MAX_NESTING}.")
+    try:
+        data = json.loads(line)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise _NotJson(f"it is not JSON ({error}). Copy the file again.") from None
+    if line.count("[") + line.count("{") > MAX_NESTING:
+        level: list[Any] = [[data]]
+        for _ in range(MAX_NESTING + 1):
+            members = (item.values() if type(item) is dict else item for item in level)
+            level = [item for group in members for item in group if type(item) in (list, dict)]
+        if level:
+            raise too_deep from None
+    return data
+
+
+def _facts(data: dict[str, Any]) -> dict[str, Any]:
+    return {key: _decode(value) for key, value in data.items()}
+
+
+def _entry(fields: Any) -> Entry:
+    from msgflux.records._schema import EntryLine, checked  # late, since it imports pydantic
+
+    line = checked(EntryLine, fields)
+    inputs = tuple(map(Spec._make, line.inputs))
+    entry = Entry(
+        line.id,
+        line.parent_id,
+        line.module_id,
+        line.name,
+        line.path,
+        inputs,
+        line.params,
+        line.start_ns,
+        line.role,
+    )
+    entry.outputs = tuple(map(Spec._make, line.outputs))
+    entry.status, entry.duration_ns = line.status, line.duration_ns
+    entry.attributes = _facts(line.attributes)
+    entry.grad_norm = None if line.grad_norm is None else float(line.grad_norm)
+    entry.backward_ns = line.backward_ns
+    if line.error is not None:
+        entry.error = ErrorSummary(line.error.type, line.error.message, line.error.frames)
+    if line.values is not None:
+        entry._values = Values(fields["values"], {})
+    return entry

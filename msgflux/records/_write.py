@@ -1,0 +1,105 @@
+"""Writes a tape file."""
+
+from __future__ import annotations
+
+import functools
+import gzip
+import json
+import math
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgflux.basics.internal import atomic_write
+from msgflux.errors import TapeError
+from msgflux.records._entry import Entry
+from msgflux.records._log import CallLog
+from msgflux.values.internal import Policy, encode
+
+FORMAT, VERSION = "msgflux.tape", 1
+MAX_LINE = 64 * 2**20
+MAX_FILE = 512 * 2**20
+MAX_FILE_ENTRIES = 1_000_000
+
+_dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_REQUIRED = (
+    *("id", "parent_id", "module_id", "name", "path", "status", "start_ns", "duration_ns"),
+    *("inputs", "outputs"),
+)
+_required_of = operator.attrgetter(*_REQUIRED)
+_TOO_LARGE = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
+
+
+def write_file(tape: CallLog, path: str | os.PathLike[str]) -> None:
+    with atomic_write(path) as file:
+        if not os.fspath(path).lower().endswith(".gz"):
+            file.writelines(file_lines(tape))
+            return
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+            for line in file_lines(tape):
+                packed.write(line)
+
+
+def file_lines(tape: CallLog) -> Iterator[bytes]:
+    """Refuses whatever the reader would refuse, so that every file written can be opened."""
+    entries, policy = list(tape.entries), tape.policy
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "id": tape.id,
+        "entries": len(entries),
+        "dropped": tape.dropped,
+        "values": tape.values,
+        "metadata": _facts(tape.metadata, policy),
+    }
+    size = 0
+    for fields in (header, *_scrubbed(entries, policy)):
+        line = _dumps(fields)
+        if len(line) >= MAX_LINE and isinstance(fields.get("values"), dict):
+            fields["values"] = {"args": [_TOO_LARGE], "kwargs": [], "output": _TOO_LARGE}
+            line = _dumps(fields)
+        size += len(line) + 1
+        if len(line) >= MAX_LINE or size > MAX_FILE or len(entries) > MAX_FILE_ENTRIES:
+            raise TapeError(
+                f"The tape is too large to save: a file holds {MAX_FILE_ENTRIES:,} entries and "
+                f"{MAX_FILE >> 20} MiB at most. Record less of the run, or leave values off."
+            )
+        yield line.encode("ascii") + b"\n"
+
+
+def _scrubbed(entries: Iterable[Entry], policy: Policy) -> Iterator[dict[str, Any]]:
+    """Each entry's fields. A name may be made from data, such as a URL, and paths repeat it."""
+    scrub = functools.cache(policy.scrub)
+    changed: dict[int | None, tuple[str, str]] = {}
+    for entry in entries:
+        path = entry.path
+        # The caller's part first, or the end of the path would be taken for more of its secret.
+        if (above := changed.get(entry.parent_id)) and path.startswith(above[0]):
+            path = above[1] + path.removeprefix(above[0])
+        if (path := scrub(path)) != entry.path:
+            changed[entry.id] = entry.path, path
+        fields = _fields(entry, policy) | {"name": scrub(entry.name), "path": path}
+        fields["inputs"] = [(scrub(name), *rest) for name, *rest in entry.inputs]
+        if entry.params:
+            fields["params"] = list(map(scrub, entry.params))
+        yield fields
+
+
+def _fields(entry: Entry, policy: Policy) -> dict[str, Any]:
+    norm = entry.grad_norm
+    optional = {
+        "role": entry._role,
+        "params": entry.params or None,
+        "error": entry.error and entry.error._asdict(),
+        "attributes": _facts(entry.attributes, policy) if entry.attributes else None,
+        "grad_norm": norm if norm is None or math.isfinite(norm) else str(norm),
+        "backward_ns": entry.backward_ns,
+        "values": entry._values and entry._values.data,
+    }
+    fields = dict(zip(_REQUIRED, _required_of(entry), strict=True))
+    return fields | {name: value for name, value in optional.items() if value is not None}
+
+
+def _facts(facts: Mapping[Any, Any], policy: Policy) -> dict[str, Any]:
+    return {policy.scrub(str(key)): encode(value, policy, key=key) for key, value in facts.items()}

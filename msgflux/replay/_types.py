@@ -1,0 +1,129 @@
+"""Finds the classes of recorded values in today's code. The tape itself can name, not import."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgflux.errors import TapeError
+from msgflux.nn import Module
+from msgflux.values.internal import Decoder, class_name
+
+
+class Rebuilder(Decoder):
+    """A decoder that looks through modules' annotations for a class that it does not have."""
+
+    def __init__(
+        self, classes: Mapping[str, type], types: Iterable[Any], root: Module | None
+    ) -> None:
+        self._known = dict(classes)
+        self._seen: set[int] = set()
+        self._lenient = False
+        self.unsearched = [] if root is None else [root]
+        super().__init__(self._known)
+        self._add(list(types))
+
+    def _class(self, name: str) -> type | None:
+        while name not in self._known and self.unsearched:
+            self._add(
+                [hint for module in self.unsearched.pop().modules() for hint in _hints_in(module)]
+            )
+        if name in self._known:
+            return self._known[name]
+        # The module that one process calls `app` is another's `__main__`.
+        alike = [cls for cls in self._known.values() if cls.__qualname__ == name.partition(":")[2]]
+        return alike[0] if len(alike) == 1 else None
+
+    def _unknown(self, name: str, fields: dict[str, Any]) -> Any:
+        if self._lenient:
+            return super()._unknown(name, fields)
+        short = name.partition(":")[2].rpartition(".")[2]
+        raise TapeError(
+            f"The tape holds an instance of {name}, but no annotation of the module names that "
+            f"class. Annotate the method that takes or returns it, or pass types=[{short}]."
+        )
+
+    def _value(self, data: Any) -> Any:
+        if self._lenient or type(data) is not dict or data.get("$") != "exception":
+            return super()._value(data)
+        self._lenient = True  # few will look at what an error holds
+        try:
+            return super()._value(data)
+        finally:
+            self._lenient = False
+
+    def _add(self, hints: list[Any]) -> None:
+        while hints:
+            hint = hints.pop()
+            hints += typing.get_args(hint)
+            hint = typing.get_origin(hint) or hint
+            if isinstance(hint, enum.Enum):  # in a Literal
+                hint = type(hint)
+            if isinstance(hint, list):  # a Callable's parameters
+                hints += hint
+            elif id(hint) in self._seen:
+                continue
+            elif type(hint).__name__ == "TypeAliasType":
+                self._seen.add(id(hint))
+                hints.append(hint.__value__)
+            elif isinstance(hint, type) and _has_fields(hint):
+                self._seen.add(id(hint))
+                self._known.setdefault(class_name(hint), hint)
+                hints += [*_field_hints(hint), *type.__subclasses__(hint)]
+
+
+def _has_fields(cls: type) -> bool:
+    if cls.__module__ in ("enum", "pydantic.main"):  # their subclasses are not ours to choose from
+        return False
+    return (
+        (issubclass(cls, enum.Enum | BaseException) and cls.__module__ != "builtins")
+        or dataclasses.is_dataclass(cls)
+        or typing.is_typeddict(cls)
+        or hasattr(cls, "_fields")
+        or hasattr(cls, "model_fields")
+    )
+
+
+def _field_hints(cls: Any) -> Iterable[Any]:
+    if hasattr(cls, "model_fields"):
+        return [field.annotation for field in cls.model_fields.values()]
+    return [hint for base in cls.__mro__ for hint in _annotations(base)]
+
+
+def _hints_in(module: Module) -> Iterator[Any]:
+    """Those of its methods, and of the functions and classes that it holds."""
+    methods = [getattr(type(module), name, None) for name in ("forward", "aforward")]
+    for value in (*methods, *vars(module).values()):
+        while isinstance(value, functools.partial):
+            value = value.func
+        if isinstance(value, type) or typing.get_origin(value) is not None:
+            yield value
+        elif callable(value) and not isinstance(value, Module):
+            function = value if inspect.isroutine(value) else type(value).__call__
+            function = inspect.unwrap(getattr(function, "__func__", function))
+            if inspect.isfunction(function):
+                yield from _annotations(function)
+
+
+@functools.lru_cache(maxsize=1024)
+def _annotations(owner: Any) -> tuple[Any, ...]:
+    """Each that can be resolved. One that names an import for type checkers spoils no other."""
+    namespace = getattr(owner, "__globals__", None) or vars(sys.modules.get(owner.__module__, sys))
+    found = []
+    try:
+        annotations = inspect.get_annotations(owner)
+    except NameError:
+        return ()
+    for annotation in annotations.values():
+        holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
+        try:
+            found.append(typing.get_type_hints(holder, namespace, {})["hint"])
+        except Exception:
+            continue
+    return tuple(found)

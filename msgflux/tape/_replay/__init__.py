@@ -1,1 +1,0 @@
-"""Runs a recorded call again, answering its external calls from the tape."""

@@ -1,0 +1,3 @@
+"""Tapes as text, HTML, differences and statistics."""
+
+__all__: list[str] = []
