@@ -1,11 +1,11 @@
 """What other packages use of `autodiff`, and users do not."""
 
-from msgflux.autodiff._apply import NO_PARAMS, apply, place, result_of
+from msgflux.autodiff._apply import NO_PARAMS, apply, place
 from msgflux.autodiff._backward import backward, gradient
 from msgflux.autodiff._derivative import any_tensor, identity
 from msgflux.autodiff._families import Constant, Elementwise, Fused, Linear, dtype_of, total
 from msgflux.autodiff._nests import leaves_of, map_leaves
-from msgflux.autodiff._node import UNTRACKED, Leaf, Source, next_key
+from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
 from msgflux.autodiff._pending import Pending, Queue, is_placeholder, resolve
@@ -36,7 +36,6 @@ __all__ = [
     "Pending",
     "Queue",
     "Seed",
-    "Source",
     "Trace",
     "Unary",
     "any_tensor",
@@ -60,7 +59,6 @@ __all__ = [
     "place",
     "pull_back",
     "resolve",
-    "result_of",
     "scatter_add",
     "sum_rows",
     "total",

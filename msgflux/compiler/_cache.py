@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from msgflux.autodiff.internal import (
 )
 from msgflux.compiler._guards import SCALARS, Guards
 from msgflux.compiler._passes import fingerprint
-from msgflux.compiler._program import Program
-from msgflux.compiler._source import Kernels, Writer, as_tuple
+from msgflux.compiler._program import Input, Program
 from msgflux.errors import UsageError
 
 MAX_SIGNATURES = 32
@@ -31,83 +30,54 @@ MAX_STATES = 4  # for each signature: training and evaluation, say
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
-_Shortcut = Callable[[_Args], Tensor | None]
 _TENSOR = object()  # marks where a tensor goes in a result
 
 
-class _Plan:
-    """What to do for one signature, while `holds()`. With no program, the function itself runs.
+class _Plan(NamedTuple):
+    """What to do for one signature.
 
-    It keeps the fixed arguments alive, since the signature may hold their ids.
+    Attributes:
+        holds: Whether the state that the trace read is still the same.
+        statics: The fixed arguments. They are kept alive, since the signature may hold their ids.
+        result: The function's result, with `_TENSOR` in the place of each tensor.
+        program: What computes those tensors. With none, the function itself runs.
     """
 
-    def __init__(
-        self,
-        holds: Callable[[], bool],
-        statics: Any = None,
-        result: Any = None,
-        program: Program | None = None,
-    ) -> None:
-        self.holds, self.statics, self.result, self.program = holds, statics, result, program
-        self.shortcut: _Shortcut | None = None
+    holds: Callable[[], bool]
+    statics: object = None
+    result: object = None
+    program: Program | None = None
 
 
-def _shortcut(holds: Callable[[], bool], program: Program, args: _Args) -> _Shortcut:
-    """`Cache.call` for arrays like these, outside gradient tapes. For all else it gives `None`."""
-    writer = Writer(get_scope=grad_scope.get, holds=holds, run=program.run)
-    names = [f"x{index}" for index in range(len(args))]
-    tests = [
-        f"type({x}) is {writer.refer(type(arg))} and {x}.shape == {writer.refer(arg.shape)} "
-        f"and {x}.dtype is {writer.refer(arg.dtype)}"
-        for x, arg in zip(names, args, strict=True)
-    ]
-    writer.lines += [
-        "scope = get_scope()",
-        f"if len(args) == {len(args)} and scope.recording is None and scope.stage is None:",
-        f"    {as_tuple(names)} = args",
-        f"    if {' and '.join([*tests, 'holds()'])}:",
-        f"        return run({', '.join(['scope.paused', *names])})[0]",
-    ]
-    return writer.define("shortcut", ["args"]).function
-
-
-def _is_input(value: Any) -> bool:
+def _is_input(value: object) -> TypeGuard[Input]:
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return value.dtype.kind in "fiub"
     return isinstance(value, Tensor)
 
 
-def _lift(value: Any) -> Any:
+def _lift(value: object) -> object:
     return as_tensor(value) if _is_input(value) else value
 
 
-def _describe(value: Any, inputs: list[Any]) -> Hashable:
-    """What the trace may depend on. The arrays go to `inputs`, in the order of `map_leaves`."""
-    if _is_input(value):
-        inputs.append(value)
-        return value.shape, value.dtype, isinstance(value, Tensor)
-    if isinstance(value, dict):
-        return dict, *[(fingerprint(key), _describe(item, inputs)) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return type(value), *[_describe(item, inputs) for item in value]
-    return fingerprint(value)
-
-
-def _signature(args: _Args, kwargs: _Kwargs) -> tuple[Hashable, Sequence[Any]]:
-    if not kwargs:
-        # The usual call. An array of text or objects is never found this way: see `Cache._plan`.
-        flat: tuple[Any, ...] = ()
-        for value in args:
-            if type(value) is np.ndarray:
-                flat += (value.shape, value.dtype, False)
-            elif isinstance(value, Tensor):
-                flat += (value._data.shape, value._data.dtype, True)
-            else:
-                break
+def _describe(values: Iterable[object], inputs: list[Input]) -> tuple[Hashable, ...]:
+    """What a trace may depend on. The arrays go to `inputs`, in the order of `map_leaves`."""
+    parts: list[Hashable] = []
+    for value in values:
+        if _is_input(value):
+            inputs.append(value)
+            parts.append((value.shape, value.dtype, isinstance(value, Tensor)))
+        elif isinstance(value, dict):
+            parts.append((dict, fingerprint(list(value)), _describe(value.values(), inputs)))
+        elif isinstance(value, list | tuple):
+            parts.append((type(value), _describe(value, inputs)))
         else:
-            return flat, args
-    inputs: list[Any] = []
-    return _describe((args, kwargs), inputs), inputs
+            parts.append(fingerprint(value))
+    return tuple(parts)
+
+
+def _signature(args: _Args, kwargs: _Kwargs) -> tuple[Hashable, list[Input]]:
+    inputs: list[Input] = []
+    return (_describe((*args, *kwargs.values()), inputs), *kwargs), inputs
 
 
 class Cache:
@@ -118,7 +88,6 @@ class Cache:
         name: For nodes and errors.
         watching: Makes the block in which a trace runs. The block gives a `Guards`, and may end the
             trace early, once it has set `eager`.
-        kernels: As for `generate`.
     """
 
     def __init__(
@@ -126,14 +95,11 @@ class Cache:
         function: Callable[..., Any],
         name: str,
         watching: Callable[[], AbstractContextManager[Guards]],
-        kernels: Kernels,
     ) -> None:
         self._function, self._name, self._watching = function, name, watching
-        self._kernels = kernels
         self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
         self._lock = threading.Lock()
         self._misses = 0
-        self.shortcut: _Shortcut = lambda args: None  # for a call like the last one
 
     def call(self, args: _Args, kwargs: _Kwargs) -> Any:
         scope = grad_scope.get()
@@ -155,10 +121,6 @@ class Cache:
             return self._function(*args, **kwargs)
         if scope.recording is None and scope.stage is None and seeds is None:
             outputs = program.run(scope.paused, *inputs)
-            if inputs is args and plan.result is _TENSOR:
-                self.shortcut = plan.shortcut = plan.shortcut or _shortcut(
-                    plan.holds, program, args
-                )
         else:
             outputs = program.record(inputs, seeds)
         if plan.result is _TENSOR:
@@ -173,10 +135,8 @@ class Cache:
         return (next(known, None) or self._plan(signature, inputs, args, kwargs)).program
 
     def _plan(
-        self, signature: Hashable, inputs: Sequence[Any], args: _Args, kwargs: _Kwargs
+        self, signature: Hashable, inputs: Sequence[Input], args: _Args, kwargs: _Kwargs
     ) -> _Plan:
-        if not all(map(_is_input, inputs)):
-            return _Plan(lambda: False)
         plan, watch = self._trace(inputs, args, kwargs)
         kept, holds = plan, plan.holds()
         # Once, another thread may have changed the state. Twice, it is the function that does.
@@ -192,7 +152,7 @@ class Cache:
                     del self._plans[next(iter(self._plans))]
         return plan
 
-    def _trace(self, inputs: Sequence[Any], args: _Args, kwargs: _Kwargs) -> tuple[_Plan, Guards]:
+    def _trace(self, inputs: Sequence[Input], args: _Args, kwargs: _Kwargs) -> tuple[_Plan, Guards]:
         trace, keys = Trace(abstract=True), [next_key() for _ in inputs]
         supply = iter(keys)
         statics = map_leaves(lambda leaf: None if _is_input(leaf) else leaf, (args, kwargs))
@@ -222,5 +182,5 @@ class Cache:
         if watch.eager or not outputs:
             return _Plan(watch.guard(), statics), watch
         borrowed = [not isinstance(value, Tensor) for value in inputs]
-        program = Program(self._name, trace, keys, outputs, borrowed, self._kernels)
+        program = Program(self._name, trace, keys, outputs, borrowed)
         return _Plan(watch.guard(), statics, result, program), watch

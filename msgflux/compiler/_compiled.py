@@ -11,12 +11,10 @@ from msgflux.autodiff.internal import grad_scope
 from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import run_in_thread
 from msgflux.compiler._cache import Cache
-from msgflux.compiler._kernels import kernel_for
 from msgflux.compiler._tracing import needs_its_call, watching
 from msgflux.errors import UsageError
 from msgflux.nn import Lambda, Module
 from msgflux.nn.internal import Shared, as_module, members_of
-from msgflux.runtime.internal import current_scope, process
 
 
 def _blocks(module: Module) -> bool:
@@ -50,22 +48,12 @@ class Compiled(Shared):
         self.name = step.name
 
     def _new_state(self) -> Cache:
-        return Cache(self.step, self.name, watching, kernel_for)
+        return Cache(self.step, self.name, watching)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in ("step", "name"):
             self._state = self._new_state()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run the step, with this module's hooks and observers."""
-        if not (
-            kwargs or self._forward_hooks or current_scope.get().observers or process.observers
-        ):
-            output = self._state.shortcut(args)
-            if output is not None:
-                return output
-        return Module.__call__(self, *args, **kwargs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The step's result."""

@@ -13,11 +13,9 @@ from msgflux.autodiff import RecordedGraph, Tensor
 from msgflux.autodiff.internal import (
     NO_PARAMS,
     UNTRACKED,
-    GradScope,
     GraphOperator,
     Pending,
     Seed,
-    Source,
     Trace,
     any_tensor,
     apply,
@@ -25,13 +23,14 @@ from msgflux.autodiff.internal import (
     grad_scope,
     needed_for,
     resolve,
-    result_of,
     wrap,
 )
 from msgflux.compiler._passes import gradient_origins, merge_repeats
 from msgflux.compiler._reverse import Reverse, reverse
-from msgflux.compiler._source import Code, Kernels, Writer, as_tuple, generate
+from msgflux.compiler._source import Code, Writer, as_tuple, generate
 from msgflux.errors import MsgfluxError
+
+Input = Tensor | np.ndarray[Any, Any] | np.generic
 
 _MAX_VARIANTS = 16
 
@@ -52,7 +51,6 @@ class Program:
         inputs: The keys of its placeholders.
         outputs: The keys of its results.
         borrowed: For each input, whether it comes as an array, which its owner may change.
-        kernels: As for `generate`.
     """
 
     def __init__(
@@ -62,9 +60,8 @@ class Program:
         inputs: Sequence[Hashable],
         outputs: Sequence[Hashable],
         borrowed: Sequence[bool],
-        kernels: Kernels,
     ) -> None:
-        self.name, self._borrowed, self._kernels = name, borrowed, kernels
+        self.name, self._borrowed = name, borrowed
         checks = [o.output_keys[0] for o in trace.operations if o.primitive.name == "check_indices"]
         needed = needed_for([*outputs, *checks], trace.operations)
         used = {*outputs, *(key for operation in needed for key in operation.input_keys)}
@@ -95,12 +92,9 @@ class Program:
         self._forwards: dict[int, _Forward] = {}
         self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
 
-    def record(self, inputs: Sequence[Any], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
+    def record(self, inputs: Sequence[Input], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
         """Run it through the gate, so that any tape sees it."""
         scope = grad_scope.get()
-        plain = scope.stage is None and scope.recording is not None and not self.first_seeds
-        if plain and len(self._reach) == 1 and (output := self._record_plainly(inputs, scope)):
-            return output
         if seeds is None:
             seeds = [Seed() for _ in self.first_seeds]
         operands = [*map(as_tensor, inputs), *self._captured, *seeds]
@@ -118,27 +112,6 @@ class Program:
             for output, bits in zip(
                 (result,) if invocation.outputs == 1 else result, self._reach, strict=True
             )
-        ]
-
-    def _record_plainly(self, inputs: Sequence[Any], scope: GradScope) -> list[Tensor]:
-        """The usual step of training, in one loop. If it is not that after all, no outputs."""
-        values: list[Any] = []
-        sources: list[Source | None] = []
-        moving, bit = 0, 1
-        for operand in (*inputs, *self._captured):
-            if not isinstance(operand, Tensor):
-                value, source = np.array(operand), None  # the signature vouches for its dtype
-            elif type(value := operand._data) is Pending:
-                return []
-            elif (source := operand._source if self._reached & bit else None) is not None:
-                moving |= bit
-            values.append(value)
-            sources.append(source)
-            bit <<= 1
-        invocation = _Invocation(self, moving)
-        output = invocation._forward(*values)
-        return [
-            result_of(invocation, values, NO_PARAMS, sources if moving else None, output, scope)
         ]
 
     @cached_property
@@ -192,13 +165,7 @@ class Program:
             )
             outputs = [*graph.output_keys, *saved]
             code = generate(
-                "forward",
-                graph.operations,
-                graph._specs,
-                graph.input_keys,
-                outputs,
-                self._kernels,
-                self._checks,
+                "forward", graph.operations, graph._specs, graph.input_keys, outputs, self._checks
             )
             found = _keep(self._forwards, moving, _Forward(code, saved))
             if moving:
@@ -228,9 +195,7 @@ class Program:
             return None
         operations = [*self.graph.operations, *traced.operations]
         inputs = [*self.graph.input_keys, *saved, *traced.seeds]
-        return generate(
-            "backward", operations, traced.values, inputs, traced.cotangents, self._kernels
-        )
+        return generate("backward", operations, traced.values, inputs, traced.cotangents)
 
 
 def _keep(variants: dict[Any, Any], key: Hashable, value: Any) -> Any:

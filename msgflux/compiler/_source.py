@@ -25,23 +25,6 @@ class Code(NamedTuple):
     text: str
 
 
-class Kernel(NamedTuple):
-    """What to call in place of an operation's forward function. It takes the operands alone.
-
-    Attributes:
-        function: Unless `is_view`, it gives a new array and keeps nothing of its operands.
-        overwriting: The same, but it may put the result in its first operand.
-        is_view: Whether the result shares an operand's memory.
-    """
-
-    function: Callable[..., Any]
-    overwriting: Callable[..., Any] | None = None
-    is_view: bool = False
-
-
-Kernels = Callable[[Operation, Sequence[Any]], Kernel | None]
-
-
 class Writer:
     """The lines of one function, and the objects that they refer to."""
 
@@ -73,7 +56,6 @@ def generate(
     values: Mapping[Hashable, Any],
     inputs: Sequence[Hashable],
     outputs: Sequence[Hashable | None],
-    kernels: Kernels,
     checks: Sequence[Hashable] = (),
 ) -> Code:
     """A function from arrays to a tuple of arrays. It never writes into one that it was given.
@@ -84,7 +66,6 @@ def generate(
         values: For each key, its constant, or a `Pending` with its shape and dtype.
         inputs: The keys of the arguments. An operation that gives only these is not run.
         outputs: The keys of the results, or `None` for a result that is `None`.
-        kernels: May give a kernel, for an operation and its operands' specs.
         checks: Keys to compute although no result needs them.
     """
     given = set(inputs)
@@ -92,13 +73,12 @@ def generate(
     operations, outputs = _without_copies(needed_for([*outputs, *checks], operations), outputs)
     last_use = {key: step for step, one in enumerate(operations) for key in one.input_keys}
     last_use.update(dict.fromkeys([*inputs, *outputs], -1))
-    chosen = [kernels(one, [values[key] for key in one.input_keys]) for one in operations]
-    private = _private(operations, chosen, values)
+    private = _private(operations, values)
     writer = Writer()
     names: dict[Hashable, str] = {key: f"x{index}" for index, key in enumerate(inputs)}
     arguments = list(names.values())
 
-    for step, (operation, kernel) in enumerate(zip(operations, chosen, strict=True)):
+    for step, operation in enumerate(operations):
         operands = [
             names.get(key) or writer.refer(_constant(values[key], operation, values))
             for key in operation.input_keys
@@ -107,10 +87,7 @@ def generate(
         result = values[operation.output_keys[0]]
         spare = [k for k in spent if k in private and _alike(values[k], result)]
         function = operation.primitive._forward
-        if kernel is not None:
-            may_overwrite = spare and spare[0] == operation.input_keys[0]
-            function = (kernel.overwriting if may_overwrite else None) or kernel.function
-        elif operation.params:
+        if operation.params:
             function = partial(function, **operation.params)
         elif spare and _is_ufunc(operation) and function.signature is None:
             operands.append(f"out={names[spare[0]]}")
@@ -148,16 +125,12 @@ def _is_ufunc(operation: Operation) -> bool:
     return isinstance(forward, np.ufunc) and forward.nout == 1 and not operation.params
 
 
-def _private(
-    operations: Sequence[Operation],
-    kernels: Sequence[Kernel | None],
-    values: Mapping[Hashable, Any],
-) -> set[Hashable]:
-    """The arrays that only ufuncs and kernels make and read. Anything else might keep a view."""
+def _private(operations: Sequence[Operation], values: Mapping[Hashable, Any]) -> set[Hashable]:
+    """The arrays that only ufuncs make and read. Any other function might keep a view."""
     made: set[Hashable] = set()
     shown: set[Hashable] = set()
-    for operation, kernel in zip(operations, kernels, strict=True):
-        if _is_ufunc(operation) if kernel is None else not kernel.is_view:
+    for operation in operations:
+        if _is_ufunc(operation):
             made.update(operation.output_keys)
         else:
             shown.update(operation.input_keys)

@@ -28,8 +28,8 @@ def mlp(p=0.0):
 
 
 def agree(compiled, eager, *args):
-    """Three times: the call that traces, the next and all later ones each take their own road."""
-    for _ in range(3):
+    """Twice, since the first call traces and the second uses the cache."""
+    for _ in range(2):
         assert_allclose(compiled(*args).value(), eager(*args).value(), rtol=1e-6)
 
 
