@@ -7,7 +7,7 @@ import httpx
 from msgflux.http._errors import DecodingError, ResponseTooLargeError, describe
 
 _GZIP = zlib.MAX_WBITS | 16
-_MOST_LAYERS = 4
+_MAX_LAYERS = 4
 
 
 class _Inflater:
@@ -48,7 +48,7 @@ def _deflate_bits(head: bytes) -> int:
 
 
 class Body:
-    """Turns the chunks that arrive into those of the content, and counts both."""
+    """Turns the chunks that arrive into those of the content, and keeps both within the cap."""
 
     def __init__(self, request: httpx.Request, encoding: str, cap: int) -> None:
         self._request = request
@@ -56,10 +56,10 @@ class Body:
         self._names = [name.strip() for name in encoding.lower().split(",")] if encoding else []
         self._layers = [
             _Inflater(name != "deflate")
-            for name in reversed(self._names[: _MOST_LAYERS + 1])
+            for name in reversed(self._names[: _MAX_LAYERS + 1])
             if name in ("gzip", "x-gzip", "deflate")
         ]
-        self.received = 0
+        self._received = 0
 
     def check(self, size: int) -> None:
         if size > self._cap:
@@ -70,9 +70,9 @@ class Body:
             )
 
     def feed(self, data: bytes) -> bytes:
-        self.received += len(data)
-        self.check(self.received)
-        if self._names and (len(self._names) > _MOST_LAYERS or {"br", "zstd"} & {*self._names}):
+        self._received += len(data)
+        self.check(self._received)
+        if self._names and (len(self._names) > _MAX_LAYERS or {"br", "zstd"} & {*self._names}):
             raise self._undecodable("only gzip and deflate are read, in at most four layers")
         for layer in self._layers:
             try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import unquote_plus
 
 import httpx
@@ -14,14 +14,22 @@ from msgflux.errors import ArgumentError, UsageError
 from msgflux.runtime.internal import trace_headers
 from msgflux.values.internal import DEFAULT_POLICY, Secret, without_secrets
 
+
+class _SecretStr(Protocol):
+    """pydantic's class of that name, which is slow to import."""
+
+    def get_secret_value(self) -> str: ...
+
+
+Headers = Mapping[str, str | _SecretStr | Secret]
 # By lower-case name: the name as it was given, and the value.
-_Headers = dict[str, tuple[str, str | Secret]]
+_CheckedHeaders = dict[str, tuple[str, str | Secret]]
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _ABSOLUTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _CREDENTIAL = re.compile(r"(?i)auth|key|token|secret|session|sig(nature)?$")
-_DEFAULTS: _Headers = {
+_DEFAULTS: _CheckedHeaders = {
     "accept": ("Accept", "*/*"),
     "accept-encoding": ("Accept-Encoding", "gzip, deflate"),  # those that inflate within a bound
     "user-agent": ("User-Agent", f"python-httpx/{httpx.__version__}"),
@@ -31,8 +39,8 @@ _DEFAULTS: _Headers = {
 class Endpoint:
     """One origin, a path below it, and the headers and query that go with every request."""
 
-    def __init__(self, base_url: str | httpx.URL, headers: Mapping[str, Any] | None) -> None:
-        url = _parse(_text("base_url", base_url), "base_url")
+    def __init__(self, base_url: str | httpx.URL, headers: Headers | None) -> None:
+        url = _parse(_url_text("base_url", base_url), "base_url")
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
             raise ArgumentError(
                 'base_url needs http:// or https:// and a host, as in "https://example.com/v1".'
@@ -41,16 +49,19 @@ class Endpoint:
         self.host = url.host
         self.port = _origin(url)[2]
         self._base = str(self.url)
+        # While a `Secret` lives, its text is redacted everywhere.
         self._secrets = [Secret(url.password or url.username)] if url.userinfo else []
-        self._query = [self._hold(*pair.partition("=")) for pair in _pairs(url.query.decode())]
+        self._query = [
+            self._query_pair(*pair.partition("=")) for pair in _pairs(url.query.decode())
+        ]
         self._headers = {**_DEFAULTS, **_basic_auth(url)}
         self._headers.update(_checked(headers))
         for key, (name, value) in self._headers.items():
             if isinstance(value, Secret) or _is_credential(name):
-                self._headers[key] = name, Secret(_reveal(value))
-                self._secrets += map(Secret, _parts(key, _reveal(value)))
+                self._headers[key] = name, Secret(_plain_text(value))
+                self._secrets += map(Secret, _secret_parts(key, _plain_text(value)))
 
-    def _hold(self, name: str, equals: str, value: str) -> tuple[str, str | Secret]:
+    def _query_pair(self, name: str, equals: str, value: str) -> tuple[str, str | Secret]:
         if not _is_credential(name):
             return name + equals, value
         self._secrets.append(Secret(unquote_plus(value)))
@@ -59,21 +70,24 @@ class Endpoint:
     def __str__(self) -> str:
         return without_secrets(self._base)
 
+    def sends_header(self, name: str) -> bool:
+        return name.lower() in self._headers
+
     def request(
         self,
         method: str,
         url: str | httpx.URL,
         *,
         params: Any = None,
-        headers: Mapping[str, Any] | None = None,
+        headers: Headers | None = None,
         **body: Any,
     ) -> httpx.Request:
         if not isinstance(method, str) or not _TOKEN.fullmatch(method):
             raise ArgumentError('The method comes first, then the path: api("GET", "/search").')
-        path, _, query = _text("The URL", url).partition("#")[0].partition("?")
+        path, _, query = _url_text("The URL", url).partition("#")[0].partition("?")
         merged = {**self._headers, **_checked(trace_headers())}
         if _ABSOLUTE.match(path):
-            absolute = self._own(_parse(path, "The URL"))
+            absolute = self._same_origin(_parse(path, "The URL"))
             merged.update(_basic_auth(absolute))
             path = str(absolute.copy_with(userinfo=b""))
         else:
@@ -82,7 +96,7 @@ class Endpoint:
         try:
             if query := self._merge_query(query, params):
                 path = f"{path}?{query}"
-            pairs = [(name, _reveal(value)) for name, value in merged.values()]
+            pairs = [(name, _plain_text(value)) for name, value in merged.values()]
             request = httpx.Request(method, _parse(path, "The URL"), headers=pairs, **body)
         except ArgumentError:
             raise
@@ -100,13 +114,13 @@ class Endpoint:
         given = "" if params is None else str(httpx.QueryParams(params))
         if not (query or self._query):
             return given
-        pairs = [name + _reveal(value) for name, value in self._query]
+        pairs = [name + _plain_text(value) for name, value in self._query]
         for later in (_pairs(query), _pairs(given)):
             names = set(map(_name, later))
             pairs = [pair for pair in pairs if _name(pair) not in names] + later
         return "&".join(pairs)
 
-    def _own(self, url: httpx.URL) -> httpx.URL:
+    def _same_origin(self, url: httpx.URL) -> httpx.URL:
         if _origin(url) != _origin(self.url):
             raise ArgumentError(
                 f"{url.scheme}://{url.netloc.decode()} is not the origin of {self}, whose "
@@ -115,7 +129,7 @@ class Endpoint:
         return url
 
 
-def _text(what: str, url: object) -> str:
+def _url_text(what: str, url: object) -> str:
     if not isinstance(url, str | httpx.URL):
         raise UsageError(f"{what} must be a string or an httpx.URL, not {type(url).__name__}.")
     return str(url)
@@ -143,7 +157,7 @@ def _name(pair: str) -> str:
     return unquote_plus(pair.partition("=")[0])
 
 
-def _reveal(value: str | Secret) -> str:
+def _plain_text(value: str | Secret) -> str:
     return value.text if isinstance(value, Secret) else value
 
 
@@ -151,23 +165,23 @@ def _is_credential(name: str) -> bool:
     return DEFAULT_POLICY.hides(name) or _CREDENTIAL.search(name) is not None
 
 
-def _parts(name: str, value: str) -> Iterable[str]:
+def _secret_parts(name: str, value: str) -> Iterable[str]:
     """What a server might repeat of a credential: a cookie's value, or what follows `Bearer`."""
     if name == "cookie":
         return [cookie.partition("=")[2].strip() for cookie in value.split(";")]
     return value.split(None, 1)[1:]
 
 
-def _basic_auth(url: httpx.URL) -> _Headers:
+def _basic_auth(url: httpx.URL) -> _CheckedHeaders:
     if not url.userinfo:
         return {}
     token = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     return {"authorization": ("Authorization", f"Basic {token}")}
 
 
-def _checked(headers: Mapping[str, Any] | None) -> _Headers:
+def _checked(headers: Headers | None) -> _CheckedHeaders:
     """Refuses bad headers here, because httpx's own error would quote the value."""
-    checked: _Headers = {}
+    checked: _CheckedHeaders = {}
     if headers is None:
         return checked
     if not isinstance(headers, Mapping):
@@ -179,7 +193,7 @@ def _checked(headers: Mapping[str, Any] | None) -> _Headers:
             value = Secret(value.get_secret_value())
         if not isinstance(value, str | Secret):
             raise UsageError(f"The header {name} must be a string, not {type(value).__name__}.")
-        text = _reveal(value)
+        text = _plain_text(value)
         if not _HEADER_VALUE.fullmatch(text) or text != text.strip():
             raise ArgumentError(
                 f"The header {name} has a line break, a space at one end, or a character that is "

@@ -9,7 +9,6 @@ import ssl
 import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
-from typing import Any
 
 import httpx
 
@@ -17,7 +16,7 @@ from msgflux.errors import ArgumentError, DeadlineError, MsgfluxError
 from msgflux.values.internal import without_secrets
 
 
-class _Failure(MsgfluxError):
+class _Failure(MsgfluxError, httpx.HTTPError):
     """All state is in `args` and instance attributes, from which pickle and tapes rebuild it."""
 
     retryable: bool
@@ -26,16 +25,17 @@ class _Failure(MsgfluxError):
     def __init__(
         self, message: str, *, request: httpx.Request | None = None, retryable: bool = False
     ) -> None:
-        self.args = (message,)  # the bases' own initialisers do not agree on their arguments
-        self._request = request
+        httpx.HTTPError.__init__(self, message)  # the other bases disagree on their arguments
+        if request is not None:
+            self.request = request
         self.retryable = retryable
         self.retry_after = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (type(self), self.args), vars(self)
 
 
-def _rebuild(cls: type[_Failure], args: tuple[Any, ...]) -> _Failure:
+def _rebuild(cls: type[_Failure], args: tuple[object, ...]) -> _Failure:
     error = cls.__new__(cls)
     error.args = args
     return error
@@ -52,7 +52,7 @@ class StatusError(_Failure, httpx.HTTPStatusError):
 
     def __init__(self, message: str, *, request: httpx.Request, response: httpx.Response) -> None:
         status = response.status_code
-        super().__init__(message, request=request, retryable=status in _PASSING or status >= 500)
+        super().__init__(message, request=request, retryable=is_transient(status))
         self.response = response
         self.retry_after = _retry_after(response.headers)
 
@@ -97,7 +97,6 @@ class RemoteProtocolError(TransportError, httpx.RemoteProtocolError):
     pass
 
 
-_PASSING = (408, 409, 429)
 _CREDENTIALS = "Check the credentials in headers=."
 _STATUS_FIXES = {
     401: _CREDENTIALS,
@@ -106,7 +105,7 @@ _STATUS_FIXES = {
     407: "Check the credentials in the proxy's URL.",
     429: "Send less with nn.Limit, or give it more attempts with nn.Retry.",
 }
-AGAIN = "If the request is safe to repeat, nn.Retry can give it more attempts."
+RETRY_ADVICE = "If the request is safe to repeat, nn.Retry can give it more attempts."
 _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
     httpx.ConnectError: (
         ConnectError,
@@ -118,12 +117,17 @@ _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
         "was refused by the proxy",
         "Check HTTPS_PROXY, ALL_PROXY and NO_PROXY.",
     ),
-    httpx.ReadError: (ReadError, "lost its connection", AGAIN),
-    httpx.WriteError: (WriteError, "lost its connection", AGAIN),
-    httpx.RemoteProtocolError: (RemoteProtocolError, "got no whole, valid answer", AGAIN),
+    httpx.ReadError: (ReadError, "lost its connection", RETRY_ADVICE),
+    httpx.WriteError: (WriteError, "lost its connection", RETRY_ADVICE),
+    httpx.RemoteProtocolError: (RemoteProtocolError, "got no whole, valid answer", RETRY_ADVICE),
 }
 # Protocol errors go on to quote the bytes at fault, which may hold a key or a query.
 _QUOTED_BYTES = re.compile(r":? *(bytearray\(|\bb['\"]).*", re.DOTALL)
+
+
+def is_transient(status: int) -> bool:
+    """Whether the same request may succeed later."""
+    return status in (408, 409, 429) or status >= 500
 
 
 def describe(request: httpx.Request) -> str:
@@ -137,7 +141,7 @@ def status_error(response: httpx.Response) -> StatusError:
     # The server's own words stay out, as they often repeat the key or the query.
     status, request = response.status_code, response.request
     title = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
-    usual = AGAIN if status in _PASSING or status >= 500 else "Check the request."
+    usual = RETRY_ADVICE if is_transient(status) else "Check the request."
     return StatusError(
         f"{describe(request)} was answered with {title}. {_STATUS_FIXES.get(status, usual)} "
         "The server's reason is in error.response.text.",
@@ -155,9 +159,9 @@ def transport_error(error: httpx.TransportError, request: httpx.Request) -> Msgf
     if isinstance(error, httpx.LocalProtocolError):
         return ArgumentError(f"{what} cannot be sent ({detail}). Check its headers and body.")
     if isinstance(error, httpx.TimeoutException):
-        message = f"{what} timed out in its transport ({detail}). {AGAIN}"
+        message = f"{what} timed out in its transport ({detail}). {RETRY_ADVICE}"
         return RequestTimeoutError(message, request=request, retryable=True)
-    kind, happened, fix = _KINDS.get(type(error), (TransportError, "failed", AGAIN))
+    kind, happened, fix = _KINDS.get(type(error), (TransportError, "failed", RETRY_ADVICE))
     distrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     if distrusted:
         fix = "Check the host's name, or name its certificate authority in SSL_CERT_FILE."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Self, TypeVar
 
@@ -13,7 +14,6 @@ import httpx
 
 from msgflux.bridge.internal import Ticket
 from msgflux.http._body import Body
-from msgflux.http._connection import Connection
 from msgflux.http._errors import (
     DecodingError,
     RequestTimeoutError,
@@ -22,7 +22,8 @@ from msgflux.http._errors import (
     status_error,
     transport_error,
 )
-from msgflux.http._pool import Pool, Stack
+from msgflux.http._pool import IdleStack, Pool
+from msgflux.http._transports import PooledTransport
 from msgflux.runtime import annotate
 
 T = TypeVar("T")
@@ -35,11 +36,14 @@ _READING = "reading the answer. Ask for less, or raise timeout"
 class Exchange:
     """Either `await fetch()`, or enter it and iterate over the chunks of the body.
 
+    Entering sends the request, and raises on a 4xx or 5xx status.
+
     No cancel scope spans the block, so it may await and yield freely. The deadline runs on
     meanwhile, and the next read meets it.
 
     Attributes:
-        response: The status and headers, once entered. Its own ways of reading are not for use.
+        response: The status and headers, once entered. Do not read its body: httpx would
+            decompress it with no cap.
     """
 
     response: httpx.Response
@@ -52,19 +56,19 @@ class Exchange:
         self._deadline = anyio.current_time() + timeout
         self._stage = _QUEUED
         self._ticket = Ticket(pool.permits)
-        self._lease: tuple[Stack, Connection] | None = None
+        self._taken: tuple[IdleStack, PooledTransport] | None = None
         self._chunks: AsyncIterator[bytes] | None = None
         self._complete = False
 
     async def fetch(self) -> httpx.Response:
         try:
-            return await self._guarded(self._fetch)
+            return await self._within_deadline(self._fetch)
         finally:
             await self._release()
 
     async def __aenter__(self) -> Self:
         try:
-            await self._guarded(self._open)
+            await self._within_deadline(self._open)
         except BaseException:
             await self._release()
             raise
@@ -77,15 +81,15 @@ class Exchange:
         return self
 
     async def __anext__(self) -> bytes:
-        if chunk := await self._guarded(self._next):
+        if chunk := await self._within_deadline(self._next):
             return chunk
         raise StopAsyncIteration
 
     async def aread(self) -> httpx.Response:
         """The response with its whole body, for an answer that turns out to be no stream."""
-        return await self._guarded(self._read)
+        return await self._within_deadline(self._read)
 
-    async def _guarded(self, step: Callable[[], Awaitable[T]]) -> T:
+    async def _within_deadline(self, step: Callable[[], Awaitable[T]]) -> T:
         """Run a step within the deadline, and raise its failures as ours."""
         try:
             if anyio.current_time() < self._deadline:
@@ -94,6 +98,8 @@ class Exchange:
         except httpx.TransportError as error:
             # Without its cause, which may quote a header.
             raise transport_error(error, self._request) from None
+        except ssl.SSLError as error:  # after the handshake, httpx on asyncio lets these through
+            raise transport_error(httpx.ReadError(str(error)), self._request) from None
         raise RequestTimeoutError(
             f"{describe(self._request)} passed its deadline of {self._timeout:g} s while "
             f"{self._stage}.",
@@ -110,11 +116,11 @@ class Exchange:
         await self._ticket.acquire()
         self._stage, self._started = _SENDING, time.perf_counter()
         if self._pool.transport is None:
-            self._lease = await self._pool.take()
-            response = await self._lease[1].send(request)
+            self._taken = await self._pool.take()
+            response = await self._taken[1].send(request)
         else:
             response = await self._pool.transport.handle_async_request(request)
-        self._stage, self.response, response.request = _READING, response, request
+        self._stage, self.response = _READING, response
         # The caller keeps the response, and must get no hold on a socket that others will use.
         self._on_socket = response.extensions.pop("network_stream", None) is not None
         if response.is_stream_consumed:  # a mock's, which is decompressed already
@@ -126,10 +132,12 @@ class Exchange:
         self._body = Body(request, encoding, self._cap)
         annotate(**{"http.response.status_code": response.status_code})
         if response.status_code >= 400:
+            parts: list[bytes] = []
             # The status says more than a fault in the body that explains it.
-            with suppress(ResponseTooLargeError, DecodingError, httpx.TransportError):
-                await self._read()
-            raise status_error(response)
+            with suppress(ResponseTooLargeError, DecodingError, httpx.TransportError, ssl.SSLError):
+                while chunk := await self._next():
+                    parts.append(chunk)
+            raise status_error(self._response_with(parts))
         length = response.headers.get("content-length", "")
         if length.isdecimal() and request.method != "HEAD" and response.status_code != 304:
             self._body.check(int(length))
@@ -147,18 +155,25 @@ class Exchange:
 
     async def _read(self) -> httpx.Response:
         parts = []
-        try:
-            while chunk := await self._next():
-                parts.append(chunk)
-        finally:
-            # As `aread` leaves them. It cannot be used, for it would decompress with no bound.
-            self.response._content = b"".join(parts)
-            self.response._num_bytes_downloaded = self._body.received
-            self.response.is_stream_consumed = True
-        return self.response
+        while chunk := await self._next():
+            parts.append(chunk)
+        return self._response_with(parts)
+
+    def _response_with(self, parts: list[bytes]) -> httpx.Response:
+        """A closed copy of the response, whose content is these decompressed parts."""
+        response = httpx.Response(
+            self.response.status_code,
+            stream=httpx.ByteStream(b"".join(parts)),
+            request=self._request,
+            extensions=self.response.extensions,
+        )
+        response.read()  # before it has a Content-Encoding, or httpx would decompress again
+        response.headers = self.response.headers
+        response.elapsed = dt.timedelta(seconds=time.perf_counter() - self._started)
+        return response
 
     async def _release(self) -> None:
-        lease, self._lease = self._lease, None
+        taken, self._taken = self._taken, None
         reusable = False
         try:
             if self._chunks is not None:
@@ -167,18 +182,16 @@ class Exchange:
                 reusable = self._complete
         finally:
             try:
-                if lease is not None:
-                    stack, connection = lease
-                    await (stack.put(connection) if reusable else connection.aclose())
+                if taken is not None:
+                    stack, transport = taken
+                    await (stack.push(transport) if reusable else transport.aclose())
             finally:
                 self._ticket.release()
 
     async def _close_response(self, chunks: AsyncIterator[bytes]) -> None:
-        response, self._chunks = self.response, None
-        response.elapsed = dt.timedelta(seconds=time.perf_counter() - self._started)
-        if not response.is_closed:
-            await response.aclose()
-            response.stream = httpx.ByteStream(b"")
+        self._chunks = None
+        if not self.response.is_closed:
+            await self.response.aclose()
         if self._complete:
             return
         if self._on_socket:
@@ -188,5 +201,5 @@ class Exchange:
                 scope.cancel()
                 async for _ in chunks:
                     pass
-        elif hasattr(chunks, "aclose"):
+        elif isinstance(chunks, AsyncGenerator):
             await chunks.aclose()

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import AsyncIterable, Mapping
 from typing import Any
 
 import httpx
 
-from msgflux.basics.internal import count, positive
-from msgflux.errors import UsageError
-from msgflux.http._connected import Connected
-from msgflux.http._endpoint import Endpoint
-from msgflux.http._exchange import Exchange
-from msgflux.http._pool import Pool
-from msgflux.runtime import annotate
+from msgflux.http._client import Client, ClientModule
+from msgflux.http._endpoint import Headers
 
 
-class HTTP(Connected):
+class HTTP(ClientModule):
     """Calls one HTTP API, over connections that it keeps and reuses.
 
     One instance serves any number of callers, threads and event loops, and keeps nothing from one
@@ -39,21 +33,21 @@ class HTTP(Connected):
         self,
         base_url: str | httpx.URL,
         *,
-        headers: Mapping[str, Any] | None = None,
+        headers: Headers | None = None,
         timeout: float | None = 30,
         max_connections: int = 100,
         max_response_bytes: int = 64 * 2**20,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        if transport is not None and not isinstance(transport, httpx.AsyncBaseTransport):
-            raise UsageError(
-                "transport= takes an async httpx transport, such as httpx.MockTransport or "
-                f"httpx.AsyncHTTPTransport, not {type(transport).__name__}."
-            )
-        self._endpoint = Endpoint(base_url, headers)
-        self._timeout = math.inf if timeout is None else positive("timeout", timeout)
-        self._cap = count("max_response_bytes", max_response_bytes)
-        self._pool = Pool(self._endpoint.url, count("max_connections", max_connections), transport)
+        client = Client(
+            base_url,
+            headers=headers,
+            timeout=timeout,
+            max_connections=max_connections,
+            max_response_bytes=max_response_bytes,
+            transport=transport,
+        )
+        super().__init__(client)
 
     async def aforward(
         self,
@@ -61,7 +55,7 @@ class HTTP(Connected):
         url: str | httpx.URL,
         *,
         params: Any = None,
-        headers: Mapping[str, Any] | None = None,
+        headers: Headers | None = None,
         json: Any = None,
         content: str | bytes | AsyncIterable[bytes] | None = None,
         data: Mapping[str, Any] | None = None,
@@ -87,20 +81,10 @@ class HTTP(Connected):
             DecodingError: If the body cannot be decompressed.
         """
         body = {"json": json, "content": content, "data": data, "files": files}
-        return await self._stream(method, url, params=params, headers=headers, **body).fetch()
-
-    def _stream(self, method: str, url: str | httpx.URL, **options: Any) -> Exchange:
-        """`async with api._stream(...) as reply: async for chunk in reply: ...`
-
-        It takes what `aforward` takes, and raises a bad status on entry. This is no call of the
-        module: no hook runs, and the attributes go to the caller's own call.
-        """
-        endpoint = self._endpoint
-        request = endpoint.request(method, url, **options)
-        server = {"server.address": endpoint.host, "server.port": endpoint.port}
-        annotate(**{"http.request.method": request.method}, **server)
-        return Exchange(self._pool, request, self._timeout, self._cap)
+        exchange = self._client.exchange(method, url, params=params, headers=headers, **body)
+        return await exchange.fetch()
 
     def extra_repr(self) -> str:
-        limits = f"timeout={self._timeout:g}, max_connections={self._pool.limit}"
-        return f"{str(self._endpoint)!r}, {limits}"
+        client = self._client
+        limits = f"timeout={client.timeout:g}, max_connections={client.max_connections}"
+        return f"{str(client.endpoint)!r}, {limits}"

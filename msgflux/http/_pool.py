@@ -1,7 +1,7 @@
 """Connections to one origin, kept for each event loop.
 
 httpx's pool looks at every connection for every waiting request, so its cost grows with the load.
-Here callers queue outside httpx, and each takes a connection from a stack.
+Here callers queue outside httpx, and each takes a transport with one connection from a stack.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from contextvars import Context
-from typing import Any
 
 import anyio
 import httpx
@@ -27,69 +26,71 @@ from msgflux.bridge.internal import (
     run_despite_cancellation,
     this_loop,
 )
-from msgflux.http._connection import Connection
-from msgflux.http._route import KEEP_ALIVE, Route
+from msgflux.http._transports import KEEP_ALIVE, PooledTransport, TransportFactory
 
-_PATIENCE = 2.0  # seconds to wait for another thread's loop, which may be busy or ending
+_CLOSE_TIMEOUT = 2.0  # seconds to wait for another thread's loop, which may be busy or ending
 
 # Held here, so that the collector never finds an open socket. Those that a fork inherits stay for
 # good: closing them would change the selector that the child shares with its parent.
-_open_stacks: set[Stack] = set()
-_inherited: list[Stack] = []
+_open_stacks: set[IdleStack] = set()
+_inherited: list[IdleStack] = []
 
 
-class Stack:
-    """One loop's idle connections. The latest used is the next, so that spare ones expire."""
+class IdleStack:
+    """One loop's idle transports. The latest used is the next, so that spare ones expire."""
 
-    def __init__(self, loop: Loop, home: dict[Loop, Stack]) -> None:
+    def __init__(self, loop: Loop, by_loop: dict[Loop, IdleStack]) -> None:
         self.loop = loop
-        self.idle: deque[Connection] = deque()
-        self._home = home
-        self._closed = self._ending = False
+        self._by_loop = by_loop
+        self._idle: deque[PooledTransport] = deque()
+        self._closed = self._finalizing = False
         self._closing = anyio.Lock()
-        self._keeper = self._keep()
+        self._finalizer = self._close_with_loop()
 
     async def open(self) -> None:
-        self._home[self.loop] = self
+        self._by_loop[self.loop] = self
         _open_stacks.add(self)
-        await anext(self._keeper)
+        await anext(self._finalizer)
 
-    async def _keep(self) -> AsyncGenerator[None, None]:
-        """Both asyncio and trio close unfinished generators as they end. That is our notice."""
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        """A generator, because both asyncio and trio close the unfinished ones as they end."""
         try:
             yield
         finally:
-            self._ending = True
-            await self._empty()
+            self._finalizing = True
+            await self._close_idle()
             self.forget()
 
-    async def put(self, connection: Connection) -> None:
+    def pop(self) -> PooledTransport | None:
+        return self._idle.pop() if self._idle else None
+
+    async def push(self, transport: PooledTransport) -> None:
         if self._closed:
-            await connection.aclose()
+            await transport.aclose()
             return
-        connection.idle_since = now = time.monotonic()
-        self.idle.append(connection)
-        if now - self.idle[0].idle_since > KEEP_ALIVE:
-            await self.idle.popleft().aclose()
+        transport.idle_since = now = time.monotonic()
+        self._idle.append(transport)
+        while self._idle and now - self._idle[0].idle_since > KEEP_ALIVE:
+            await self._idle.popleft().aclose()
 
     async def aclose(self) -> None:
-        await self._empty()
-        if not self._ending:
-            await self._keeper.aclose()
+        await self._close_idle()
+        if not self._finalizing:
+            await self._finalizer.aclose()
 
-    async def _empty(self) -> None:
+    async def _close_idle(self) -> None:
         if not self._closed:
             self._closed = True
-            self._home.pop(self.loop, None)
-        if self.idle or self._closing.locked():
+            self._by_loop.pop(self.loop, None)
+        if self._idle or self._closing.locked():
             with anyio.CancelScope(shield=True):
                 async with self._closing:
-                    while self.idle:
-                        await self.idle.pop().aclose()
+                    while self._idle:
+                        await self._idle.pop().aclose()
 
     def forget(self) -> None:
-        if self._home.get(self.loop) is self:
-            self._home.pop(self.loop, None)
+        if self._by_loop.get(self.loop) is self:
+            self._by_loop.pop(self.loop, None)
         _open_stacks.discard(self)
 
     def close_soon(self, done: Callable[[], object] = lambda: None) -> bool:
@@ -102,8 +103,8 @@ class Stack:
                 done()
 
         def start() -> None:
-            with suppress(RuntimeError):  # trio is ending, and will close the keeper itself
-                if not self._ending:
+            with suppress(RuntimeError):  # trio is ending, and will run the finalizer itself
+                if not self._finalizing:
                     self.loop.spawn(close, Context())
                     return
             done()
@@ -115,40 +116,40 @@ class Stack:
 
 
 class Pool:
-    """A limit on requests that all loops share, and a stack for each. A copy starts empty."""
+    """A limit on requests that all loops share, and a stack for each. A copy starts empty.
+
+    Attributes:
+        permits: A request holds one of these while it is under way.
+        transport: The user's transport, which takes the place of the stacks, or `None`.
+    """
 
     def __init__(
         self, url: httpx.URL, limit: int, transport: httpx.AsyncBaseTransport | None
     ) -> None:
         self._url = url
-        self.limit = limit
+        self._limit = limit
         self.transport = transport
         self.permits = Permits(limit, lasting=True)
-        self._route = Route(url) if transport is None else None
-        self._stacks: dict[Loop, Stack] = {}
+        self._factory = TransportFactory(url) if transport is None else None
+        self._stacks: dict[Loop, IdleStack] = {}
         weakref.finalize(self, _close_soon, self._stacks).atexit = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self._url, self.limit, self.transport)
+    def __reduce__(self) -> tuple[type[Pool], tuple[object, ...]]:
+        return Pool, (self._url, self._limit, self.transport)
 
     def __deepcopy__(self, memo: object) -> Pool:
-        return Pool(self._url, self.limit, self.transport)  # a transport cannot be copied
+        return Pool(self._url, self._limit, self.transport)  # a transport cannot be copied
 
-    async def take(self) -> tuple[Stack, Connection]:
-        """A connection for the holder of a permit, and the stack to put it back on."""
-        assert self._route is not None
+    async def take(self) -> tuple[IdleStack, PooledTransport]:
+        """A transport for the holder of a permit, and the stack to push it back on."""
+        assert self._factory is not None
         loop = this_loop()
         stack = self._stacks.get(loop)
         if stack is None:
             _forget_closed_loops()
-            stack = Stack(loop, self._stacks)
+            stack = IdleStack(loop, self._stacks)
             await stack.open()
-        while stack.idle:
-            connection = stack.idle.pop()
-            if not connection.spent:
-                return stack, connection
-            await connection.aclose()
-        return stack, await self._route.connection()
+        return stack, stack.pop() or await self._factory.create()
 
     async def aclose(self) -> None:
         loop = this_loop()
@@ -157,7 +158,7 @@ class Pool:
                 if stack.loop == loop:
                     await stack.aclose()
                 elif stack.close_soon((closed := Signal()).set):
-                    with anyio.move_on_after(_PATIENCE):
+                    with anyio.move_on_after(_CLOSE_TIMEOUT):
                         await closed.wait()
             if self.transport is not None:
                 await self.transport.aclose()
@@ -165,29 +166,29 @@ class Pool:
     def close(self) -> None:
         _close_and_wait(list(self._stacks.values()))
         if self.transport is not None:
-            run_despite_cancellation(self.transport.aclose, "close()", _PATIENCE)
+            run_despite_cancellation(self.transport.aclose, "close()", _CLOSE_TIMEOUT)
 
 
-def _close_soon(stacks: dict[Loop, Stack]) -> None:
+def _close_soon(stacks: dict[Loop, IdleStack]) -> None:
     for stack in list(stacks.values()):
         stack.close_soon()
 
 
-def _close_and_wait(stacks: list[Stack]) -> None:
+def _close_and_wait(stacks: list[IdleStack]) -> None:
     for stack in stacks:
         closed = threading.Event()
         if stack.close_soon(closed.set):
-            closed.wait(_PATIENCE)
+            closed.wait(_CLOSE_TIMEOUT)
 
 
 def _forget_closed_loops() -> None:
-    """A loop that was closed by hand gave no notice. Only the collector can free its sockets."""
+    """A loop that was closed by hand ran no finalizer. Only the collector can free its sockets."""
     for stack in list(_open_stacks):
         if not stack.loop.is_trio and stack.loop.native.is_closed():
             stack.forget()
 
 
-class _Process:
+class _ProcessHooks:
     """What happens to every stack at a fork and at exit."""
 
     def __init__(self) -> None:
@@ -203,4 +204,4 @@ class _Process:
         _close_and_wait(list(_open_stacks))
 
 
-_process = _Process()
+_process_hooks = _ProcessHooks()

@@ -1,7 +1,8 @@
 """What other packages use of `http`, and users do not."""
 
-from msgflux.http._connected import Connected
-from msgflux.http._errors import AGAIN
+from msgflux.http._client import Client, ClientModule
+from msgflux.http._endpoint import Headers
+from msgflux.http._errors import RETRY_ADVICE, is_transient
 from msgflux.http._exchange import Exchange
 
-__all__ = ["AGAIN", "Connected", "Exchange"]
+__all__ = ["RETRY_ADVICE", "Client", "ClientModule", "Exchange", "Headers", "is_transient"]

@@ -16,7 +16,7 @@ from pydantic import SecretStr
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import RequestTimeoutError, TransportError
-from msgflux.http.internal import Exchange
+from msgflux.http.internal import Exchange, Headers
 from msgflux.models._errors import Malformed, ModelConnectionError, ModelError, Reported
 from msgflux.models._messages import Reply, ToolSpec
 from msgflux.models._reply_builder import ReplyBuilder
@@ -77,7 +77,7 @@ class ChatModel(ServedModel):
         reasoning_effort: str | None = None,
         strict: bool = True,
         extra_body: Mapping[str, Any] | None = None,
-        headers: Mapping[str, Any] | None = None,
+        headers: Headers | None = None,
         timeout: float | None = 600,
         max_retries: int = 2,
         backoff: float = 0.5,

@@ -14,6 +14,7 @@ from pydantic import SecretStr
 
 from msgflux.basics.internal import count
 from msgflux.errors import UsageError
+from msgflux.http.internal import Headers
 from msgflux.models._errors import Malformed
 from msgflux.models._service import FAILURES, ServedModel, Service, request_fields
 from msgflux.models._wire import encode, tokens, typed
@@ -42,7 +43,7 @@ class EmbeddingModel(ServedModel):
         dimensions: int | None = None,
         batch_size: int = 100,
         extra_body: Mapping[str, Any] | None = None,
-        headers: Mapping[str, Any] | None = None,
+        headers: Headers | None = None,
         timeout: float | None = 600,
         max_retries: int = 2,
         backoff: float = 0.5,

@@ -8,6 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from msgflux.errors import DeadlineError, MsgfluxError
+from msgflux.http.internal import is_transient
 from msgflux.models._messages import Reply
 
 
@@ -110,4 +111,4 @@ class Complaint(NamedTuple):
     def may_pass(self, status: int | None) -> bool:
         if status is None:
             return _PASSING.search(self.code or "") is not None
-        return status in (408, 409, 429) or status >= 500
+        return is_transient(status)

@@ -16,14 +16,13 @@ from pydantic import SecretStr
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import (
-    HTTP,
     DecodingError,
     RequestTimeoutError,
     ResponseTooLargeError,
     StatusError,
     TransportError,
 )
-from msgflux.http.internal import AGAIN, Connected, Exchange
+from msgflux.http.internal import RETRY_ADVICE, Client, ClientModule, Exchange, Headers
 from msgflux.models._errors import (
     Complaint,
     ContextOverflowError,
@@ -64,7 +63,7 @@ class Service:
         *,
         base_url: str | None,
         api_key: str | SecretStr | None,
-        headers: Mapping[str, Any] | None,
+        headers: Headers | None,
         max_retries: int,
         backoff: float,
         **options: Any,
@@ -79,27 +78,27 @@ class Service:
         self._max_retries = count("max_retries", max_retries, 0)
         self._backoff = number("backoff", backoff)
         self._key = _key(api_key)
-        own: dict[str, Any] = {"Content-Type": "application/json"}
+        own: dict[str, str | Secret] = {"Content-Type": "application/json"}
         if self._key.text:
             own["Authorization"] = Secret(f"Bearer {self._key.text}")
-        self.http = HTTP(
+        self.client = Client(
             base_url,
             headers={**own, **(headers or {})},
             max_response_bytes=_LARGEST_ANSWER,
             **options,
         )
-        self._keyless = "authorization" not in self.http._endpoint._headers
+        self._keyless = not self.client.endpoint.sends_header("Authorization")
 
     def __str__(self) -> str:
-        return f"The model {self.model!r} at {self.http._endpoint}"
+        return f"The model {self.model!r} at {self.client.endpoint}"
 
     def post(self, content: bytes) -> Exchange:
-        if self._keyless and self.http._endpoint.host == _OPENAI:
+        if self._keyless and self.client.endpoint.host == _OPENAI:
             raise ModelError(
                 f"{self} needs an API key. {_GIVE_KEY} For another server, pass base_url=, or "
                 "set OPENAI_BASE_URL."
             )
-        return self.http._stream("POST", self._path, content=content)
+        return self.client.exchange("POST", self._path, content=content)
 
     async def ask(self, content: bytes) -> dict[str, Any]:
         """Send one request, and read its whole answer."""
@@ -147,7 +146,7 @@ class Service:
             return self._refusal(complaint, complaint.status)
         if isinstance(error, TransportError | RequestTimeoutError):
             kind = ModelConnectionError if isinstance(error, TransportError) else ModelTimeoutError
-            text = str(error).replace(AGAIN, "Check the server's log and any proxy.")
+            text = str(error).replace(RETRY_ADVICE, "Check the server's log and any proxy.")
             return kind(f"The model {self.model!r} failed: {text}", retryable=error.retryable)
         if isinstance(error, ResponseTooLargeError):
             return ModelError(f"{self} sent over {_LARGEST_ANSWER:,} bytes. Ask for less.")
@@ -232,12 +231,12 @@ def request_fields(
     return copy.deepcopy(fields)
 
 
-class ServedModel(Connected):
+class ServedModel(ClientModule):
     """What the chat and embedding models share."""
 
     def __init__(self, service: Service) -> None:
+        super().__init__(service.client)
         self._service = service
-        self._pool = service.http._pool
 
     @property
     def model(self) -> str:
@@ -254,4 +253,4 @@ class ServedModel(Connected):
         }
 
     def extra_repr(self) -> str:
-        return f"{self.model!r}, base_url={str(self._service.http._endpoint)!r}"
+        return f"{self.model!r}, base_url={str(self._client.endpoint)!r}"

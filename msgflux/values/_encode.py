@@ -256,14 +256,20 @@ class _Encoder:
             return {"$": "request", "method": value.method, "url": self._text(str(value.url))}
         if not issubclass(kind, _loaded("httpx", "Response")):
             return None
-        if not hasattr(value, "_content"):  # the only public way to ask raises
+        try:
+            content = value.content
+        except RuntimeError:
             return missing(value, "its body had not been read")
+        try:
+            request = value.request
+        except RuntimeError:  # made by hand, without one
+            request = None
         return {
             "$": "response",
             "status": value.status_code,
             "headers": self._headers(value.headers),
-            "content": self._binary(value.content),
-            "request": self.value(value._request),
+            "content": self._binary(content),
+            "request": self.value(request),
         }
 
     def _headers(self, headers: Any) -> list[list[str]]:

@@ -16,6 +16,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.http import HTTP, RequestTimeoutError, ResponseTooLargeError, StatusError
+from msgflux.http.internal import Client
 from tests.support import until
 
 pytestmark = pytest.mark.anyio
@@ -49,8 +50,15 @@ def server(server):
     return server
 
 
+def streaming_client(url, **options):
+    """What the models stream through. `HTTP` itself reads each answer whole."""
+    limits = {"timeout": 30, "max_connections": 100, "max_response_bytes": 2**20}
+    return Client(url, **limits | options)
+
+
 async def path_of(api, path):
-    return (await api.acall("GET", path)).json()["path"]
+    request = api.acall("GET", path) if isinstance(api, HTTP) else api.exchange("GET", path).fetch()
+    return (await request).json()["path"]
 
 
 async def test_many_callers_share_a_few_connections(server):
@@ -109,10 +117,10 @@ async def test_a_silent_or_dripping_server_meets_the_deadline(server, path, stag
 
 
 async def test_the_deadline_includes_the_queue(server):
-    api = HTTP(server.url, timeout=0.3, max_connections=1)
-    async with api._stream("GET", "/stall") as holder:
+    api = streaming_client(server.url, timeout=0.3, max_connections=1)
+    async with api.exchange("GET", "/stall") as holder:
         with pytest.raises(RequestTimeoutError, match="max_connections"):
-            await api.acall("GET", "/")
+            await path_of(api, "/")
         with pytest.raises(RequestTimeoutError, match="reading"):
             await anext(holder)
     assert len(server.requests) == 1
@@ -131,19 +139,19 @@ async def test_a_connection_that_the_server_closed_is_replaced(server):
 
 
 async def test_spare_connections_expire(server, monkeypatch):
-    api = HTTP(server.url)
-    async with api._stream("GET", "/") as first:
+    api = streaming_client(server.url)
+    async with api.exchange("GET", "/") as first:
         await first.aread()
-        await api.acall("GET", "/")
+        await path_of(api, "/")
     assert len(server.connections) == 2
     monkeypatch.setattr("msgflux.http._pool.KEEP_ALIVE", 0)
-    await api.acall("GET", "/")
+    await path_of(api, "/")
     await until(lambda: len(server.connections) == 1)
 
 
 async def test_closing_lets_a_request_finish_and_a_later_one_reconnect(server):
-    api = HTTP(server.url)
-    async with api._stream("GET", "/a") as reply:
+    api = streaming_client(server.url)
+    async with api.exchange("GET", "/a") as reply:
         await api.aclose()
         assert (await reply.aread()).json() == {"path": "/a"}
     await until(lambda: not server.connections)
@@ -215,7 +223,7 @@ api("GET", "/before")
 warnings.filterwarnings("ignore", ".*multi-threaded")
 
 async def fork_while_the_only_permit_is_held():
-    async with api._stream("GET", "/held"):
+    async with api._client.exchange("GET", "/held"):
         if await asyncio.to_thread(fork):
             sys.exit("the child failed")
 
@@ -254,11 +262,11 @@ async def test_a_copy_of_a_used_module_has_its_own_connections(server):
 
 
 async def test_a_given_transport_is_shared_by_copies_and_closed(server):
-    api = HTTP(server.url, transport=httpx.AsyncHTTPTransport())
-    async with api._stream("GET", "/stall") as reply:
+    api = streaming_client(server.url, transport=httpx.AsyncHTTPTransport())
+    async with api.exchange("GET", "/stall") as reply:
         await anext(reply)
-    async with api:
-        assert [await path_of(one, "/a") for one in (api, copy.deepcopy(api))] == ["/a", "/a"]
+    assert [await path_of(one, "/a") for one in (api, copy.deepcopy(api))] == ["/a", "/a"]
+    await api.aclose()
     assert server.accepted == 2
     await until(lambda: not server.connections)
 
@@ -273,9 +281,9 @@ async def test_a_stream_delivers_each_chunk_as_it_comes_and_keeps_its_connection
             seen.acquire(timeout=20)
         send_chunk(exchange, b"")
 
-    server.handler, api, chunks = in_step, HTTP(server.url), []
+    server.handler, api, chunks = in_step, streaming_client(server.url), []
     for _ in range(2):
-        async with api._stream("POST", "/", json={}) as reply:
+        async with api.exchange("POST", "/", json={}) as reply:
             async for chunk in reply:
                 chunks.append(chunk)
                 await anyio.sleep(0)
@@ -285,16 +293,16 @@ async def test_a_stream_delivers_each_chunk_as_it_comes_and_keeps_its_connection
 
 @pytest.mark.parametrize("path", ["/drip", "/stall"])
 async def test_a_stream_left_in_mid_body_drops_its_connection(server, path):
-    api = HTTP(server.url, max_connections=1)
+    api = streaming_client(server.url, max_connections=1)
 
     async def relay():
-        async with api._stream("GET", path) as reply:
+        async with api.exchange("GET", path) as reply:
             async for chunk in reply:
                 await mf.aemit(chunk)
 
-    async with api._stream("GET", path):
+    async with api.exchange("GET", path):
         pass
-    async with api._stream("GET", path) as reply:
+    async with api.exchange("GET", path) as reply:
         await anext(reply)
     async with mf.astream(relay) as stream:
         await anext(aiter(stream))
@@ -303,14 +311,14 @@ async def test_a_stream_left_in_mid_body_drops_its_connection(server, path):
 
 
 async def test_a_stream_has_the_same_cap_and_errors(server):
-    api = HTTP(server.url, max_response_bytes=10, max_connections=1)
-    async with api._stream("GET", "/drip") as reply:
+    api = streaming_client(server.url, max_response_bytes=10, max_connections=1)
+    async with api.exchange("GET", "/drip") as reply:
         assert [await anext(reply), await anext(reply)] == [b"drop", b"drop"]
         with pytest.raises(ResponseTooLargeError):
             await anext(reply)
     server.handler = lambda exchange: exchange.reply(b"why", 400)
     for _ in range(2):
         with pytest.raises(StatusError) as caught:
-            await api._stream("GET", "/").__aenter__()
+            await api.exchange("GET", "/").__aenter__()
         assert caught.value.response.text == "why"
     assert server.accepted == 2
