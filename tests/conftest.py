@@ -1,10 +1,19 @@
 import gc
+from pathlib import Path
 
 import pytest
 
 import msgflux as mf
 from tests.support.llama import llama  # noqa: F401 (a fixture)
 from tests.support.servers import LoopbackServer
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Start no workers for a single file, or for `-s`, whose output they would hide."""
+    files = {Path(argument.partition("::")[0]) for argument in config.args}
+    one_file = len(files) == 1 and files.pop().is_file()
+    return 0 if one_file or config.getoption("capture") == "no" else None
 
 
 @pytest.fixture(params=["asyncio", "trio"])

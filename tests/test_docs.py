@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -141,23 +140,11 @@ PAGES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def runs(request):
-    """Starts all the selected pages, a few at a time."""
-    pages = [
-        item.callspec.params["page"]
-        for item in request.session.items
-        if getattr(item, "function", None) is test_page
-    ]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield {page: pool.submit(faults_of, page) for page in pages}
-
-
 @pytest.mark.parametrize("page", PAGES)
-def test_page(page, runs):
+def test_page(page):
     for name in needs_of(page):
         require(installed(name), f"{page.name} needs {name}")
-    if faults := runs[page].result():
+    if faults := faults_of(page):
         pytest.fail("\n".join(faults), pytrace=False)
 
 

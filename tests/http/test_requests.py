@@ -228,7 +228,9 @@ async def test_a_small_body_is_never_inflated_past_the_cap(server):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "body"), [("gzip", b"plain"), ("gzip", gzip.compress(TEXT)[:-9]), ("br", b"abc")]
+    ("encoding", "body"),
+    [("gzip", b"plain"), ("gzip", gzip.compress(TEXT)[:-9]), ("br", b"abc")],
+    ids=["not gzip", "cut short", "unknown"],
 )
 async def test_a_body_that_cannot_be_decompressed(server, encoding, body):
     server.handler = lambda exchange: exchange.reply(body, headers={"Content-Encoding": encoding})
