@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from tests.support.model_server import provider  # noqa: F401 (a fixture)
+
 
 @pytest.fixture(autouse=True)
 def _no_proxies_and_no_leaks(monkeypatch):

@@ -5,6 +5,7 @@ import socket
 import time
 import traceback
 from email.utils import formatdate
+from pathlib import Path
 
 import httpx
 import pytest
@@ -28,7 +29,7 @@ def failure(status, headers=None):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_the_mend_holds_under_a_retry_too(status):
+def test_the_advice_holds_under_a_retry_too(status):
     assert "more attempts" in str(failure(status))
 
 
@@ -116,6 +117,29 @@ async def test_a_failure_is_catchable_discreet_and_portable(server, name):
         assert one.retry_after == (2 if name == "status" else None)
         if name == "status":
             assert one.response.json() == ["/search?q=query-marker"]
+
+
+class Probe(nn.Module):
+    def __init__(self, api):
+        self.api = api
+
+    async def aforward(self, paths):
+        errors = []
+        for path in paths:
+            try:
+                await self.api.acall("GET", path)
+            except httpx.HTTPError as error:
+                errors.append(f"{type(error).__name__} {error.request.url}")
+        return errors
+
+
+def test_errors_on_a_stored_tape_replay_with_their_requests():
+    tape = mf.Tape.load(Path(__file__).parents[1] / "samples" / "tape-v1-http-errors.jsonl")
+    nowhere = httpx.MockTransport(lambda request: pytest.fail("nothing should be sent"))
+    assert tape.replay(Probe(HTTP("http://api.invalid", transport=nowhere))) == [
+        "StatusError http://api.invalid/missing",
+        "ConnectError http://api.invalid/refused",
+    ]
 
 
 async def test_retry_repeats_only_what_may_pass(server):

@@ -14,6 +14,8 @@ import json
 from collections import deque
 from functools import partial
 
+import pytest
+
 import msgflux as mf
 from msgflux.agents import ChatModel
 from tests.support.servers import LoopbackServer
@@ -49,6 +51,15 @@ class ModelServer(LoopbackServer):
         except IndexError:
             step = self.otherwise
         (says(step) if isinstance(step, str) else step)(exchange)
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A scripted model server, with none of the developer's own settings in the way."""
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with ModelServer() as running:
+        monkeypatch.setenv("OPENAI_BASE_URL", running.base_url)
+        yield running
 
 
 def call(name, arguments=None, /, *, id=None, **named):

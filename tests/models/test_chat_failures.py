@@ -1,4 +1,4 @@
-"""Retries, and errors that name the mend but never the key."""
+"""Retries, and errors that name the fix but never the key."""
 
 import pickle
 import socket
