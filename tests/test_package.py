@@ -61,21 +61,6 @@ def test_importing_loads_neither_httpx_nor_pydantic(fresh_import):
     assert not {"httpx", "pydantic", "pydantic_core"} & set(fresh_import["modules"])
 
 
-LATE_FUNCTIONS = """
-import numpy as np, msgflux as mf
-from msgflux.autodiff._dispatch import FUNCTIONS
-early = set(FUNCTIONS)
-assert np.linalg.norm not in early and {np.transpose, np.real, np.imag} <= early
-print(np.linalg.norm(mf.tensor([3.0, 4.0])).item())
-print([f for f in set(FUNCTIONS) - early if type(f) is not type(np.linalg.norm)])
-"""
-
-
-def test_functions_that_are_registered_late_are_found_and_none_is_a_ufunc_or_an_operator():
-    printed = subprocess.check_output([sys.executable, "-c", LATE_FUNCTIONS], text=True)
-    assert printed.split() == ["5.0", "[]"]
-
-
 def test_importing_starts_no_thread_and_changes_no_setting(fresh_import):
     assert fresh_import["changed"] == []
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._apply import untracked
+from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._node import UNTRACKED, Source
 from msgflux.autodiff._pending import resolve
 from msgflux.autodiff._scope import grad_scope

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgflux.autodiff._apply import untracked
 from msgflux.autodiff._families import Linear
+from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._node import UNTRACKED, Leaf
 from msgflux.autodiff._pending import Pending
-from msgflux.autodiff._scope import Block
+from msgflux.autodiff._scope import GradBlock
 from msgflux.autodiff._sweep import Path, pull_back, push_forward
 from msgflux.autodiff._tensor import Tensor, new_leaf, wrap
 
@@ -34,7 +34,7 @@ class Derivative:
     """Both modes, between fresh inputs and recorded outputs. `None` is zero throughout.
 
     Args:
-        inputs: Made by `fresh`, or `None` for one that is held fixed.
+        inputs: Tensors that no other derivative uses, as from `fresh`. `None` for a fixed one.
         outputs: Tensors, or anything else for a constant.
     """
 
@@ -79,6 +79,6 @@ def transpose_map(
     `examples` give their shapes and dtypes; for each that is `None`, the function gets `None`.
     """
     inputs = [None if x is None else wrap(Pending(x.shape, x.dtype), Leaf()) for x in examples]
-    with Block(record=True):
+    with GradBlock(record=True):
         outputs = function(inputs)
     return Derivative(inputs, outputs).pull(cotangents, any_tensor(cotangents), linear=True)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from msgflux.autodiff._types import DType
 from msgflux.errors import UnsupportedError, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -14,7 +15,6 @@ Sample = Callable[[Any, Any], Any]
 """A use of a function, as `lambda f, x: f(x(2, 3), axis=0)`, where `x` makes random inputs."""
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-SHORTCUTS: dict[Any, Callable[..., Any]] = {}  # the same, or a quicker way to the same result
 SAMPLES: dict[Any, tuple[Sample, ...]] = {}
 
 _TORCH_NAMES = {"dim": "axis", "keepdim": "keepdims"}
@@ -27,19 +27,10 @@ def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         FUNCTIONS[function] = implementation
-        SHORTCUTS[function] = getattr(implementation, "_shortcut", implementation)
         SAMPLES[function] = samples
         return implementation
 
     return register
-
-
-def every_function() -> Mapping[Any, Callable[..., Any]]:
-    """`FUNCTIONS`, with the families that `import msgflux` leaves until they are needed."""
-    from msgflux.autodiff._ops import register_the_rest  # which is built on this file
-
-    register_the_rest()
-    return FUNCTIONS
 
 
 def numpy_name(function: Any) -> str:
@@ -58,7 +49,7 @@ def unsupported(what: str) -> UnsupportedError:
 
 
 def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    implementation = FUNCTIONS.get(function) or every_function().get(function)
+    implementation = FUNCTIONS.get(function)
     if implementation is None:
         raise unsupported(numpy_name(function))
     if "out" in kwargs and kwargs["out"] is None:
@@ -97,10 +88,14 @@ def _refused(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
     return [name for name in given if name not in known]
 
 
-def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     implementation = FUNCTIONS.get(ufunc)
     if implementation is None or method != "__call__":
         raise unsupported(numpy_name(ufunc) + ("" if method == "__call__" else f".{method}"))
+    if not kwargs:
+        return implementation(*inputs)
     dtype = kwargs.pop("dtype", None)
     if "out" in kwargs:
         raise UnsupportedError(
@@ -115,7 +110,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     return implementation(*inputs, **kwargs)
 
 
-def _for_result(ufunc: Any, inputs: tuple[Any, ...], dtype: np.dtype[Any]) -> tuple[Any, ...]:
+def _for_result(ufunc: np.ufunc, inputs: tuple[Any, ...], dtype: DType) -> tuple[Any, ...]:
     """The inputs, cast as NumPy would for a result of `dtype`. A comparison's stay as they are."""
     values = [x if type(x) in (int, float) or hasattr(x, "dtype") else np.array(x) for x in inputs]
     kinds = (*(getattr(x, "dtype", type(x)) for x in values), *[None] * ufunc.nout)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
-from msgflux.autodiff._operator import Operator, Rule
+from msgflux.autodiff._apply import apply
+from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Pending
 from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff._types import DType, Params, Rule, Wanted
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -19,7 +21,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return getattr(value, "shape", ())
 
 
-def dtype_of(value: Any) -> np.dtype[Any]:
+def dtype_of(value: Any) -> DType:
     return value.dtype if hasattr(value, "dtype") else np.result_type(value)
 
 
@@ -48,13 +50,26 @@ def broadcast_shape(forward: Rule) -> Rule:
     return shape
 
 
-def total(terms: Sequence[Any]) -> Any:
+def sum_present(terms: Sequence[Any]) -> Any:
     """The sum of the terms that are not `None`, or `None`."""
     present = [term for term in terms if term is not None]
     return functools.reduce(operator.add, present) if present else None
 
 
-class Constant(Operator):
+class Builtin(Operator):
+    """An operation of this library. Called with no tensor, it gives plain arrays."""
+
+    @overload
+    def __call__(self, first: Tensor, /, *others: object, **params: object) -> Tensor: ...
+
+    @overload
+    def __call__(self, /, *operands: object, **params: object) -> Any: ...
+
+    def __call__(self, /, *operands: object, **params: object) -> Any:
+        return apply(self, operands, params)
+
+
+class Constant(Builtin):
     """An operation through which no gradient flows, such as a comparison."""
 
     _differentiable = False
@@ -66,7 +81,7 @@ class Constant(Operator):
         self.outputs = outputs
 
 
-class Elementwise(Operator):
+class Elementwise(Builtin):
     """An operation whose Jacobian is diagonal, so that it equals its own transpose.
 
     Args:
@@ -87,9 +102,9 @@ class Elementwise(Operator):
         self._linear = linear
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
     ) -> Any:
-        return total(
+        return sum_present(
             [
                 partial(tangent, output, *values, **params)
                 for partial, tangent in zip(self._partials, tangents, strict=True)
@@ -98,20 +113,17 @@ class Elementwise(Operator):
         )
 
     def _pull(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
-        return [
-            partial(cotangent, output, *values, **params) if want and partial else None
-            for partial, want in zip(self._partials, wanted, strict=True)
-        ]
+        parts: list[Any] = []
+        for index, partial in enumerate(self._partials):
+            if partial is None or not wanted[index]:
+                parts.append(None)
+            else:
+                parts.append(partial(cotangent, output, *values, **params))
+        return parts
 
-    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+    def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
         if self._linear == "jointly":
             # Adding a constant is affine. Zeros pass, as do the NaNs that 0 * inf makes of them.
             fixed = zip(values, wanted, self._partials, strict=True)
@@ -127,7 +139,7 @@ def is_nonzero(value: Any) -> bool:
     return type(data) is not Pending and bool(np.any((data != 0) & (data == data)))
 
 
-class Linear(Operator):
+class Linear(Builtin):
     """An operation that is linear in its first operand. Any others are indices.
 
     Args:
@@ -139,26 +151,20 @@ class Linear(Operator):
         self._transpose = transpose
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
     ) -> Any:
         return self(tangents[0], *values[1:], **params)
 
     def _pull(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         return (self._transpose(cotangent, *values, **params),)
 
-    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+    def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
         return True
 
 
-class Multilinear(Operator):
+class Multilinear(Builtin):
     """An operation that is linear in each operand alone, such as a matrix product.
 
     Args:
@@ -171,9 +177,9 @@ class Multilinear(Operator):
         self._transpose = transpose
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
     ) -> Any:
-        return total(
+        return sum_present(
             [
                 self(*values[:index], tangent, *values[index + 1 :], **params)
                 for index, tangent in enumerate(tangents)
@@ -182,24 +188,18 @@ class Multilinear(Operator):
         )
 
     def _pull(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         return [
             self._transpose(index, cotangent, *values, **params) if want else None
             for index, want in enumerate(wanted)
         ]
 
-    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+    def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
         return sum(map(bool, wanted)) == 1
 
 
-class Fused(Operator):
+class Fused(Builtin):
     """An operation with both rules written out, for speed. Tests hold each to the other.
 
     Args:
@@ -213,17 +213,11 @@ class Fused(Operator):
         self._pull_rule = pull
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
     ) -> Any:
         return self._push_rule(tangents, output, *values, **params)
 
     def _pull(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         return self._pull_rule(cotangent, wanted, output, *values, **params)  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from msgflux.autodiff._nests import leaves_of
 from msgflux.autodiff._node import next_key
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
-from msgflux.autodiff._scope import Block, grad_scope
+from msgflux.autodiff._scope import GradBlock, grad_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor, own_array
 from msgflux.autodiff._trace import Operation, Trace, needed_for
 from msgflux.errors import GradientError, GraphError, ShapeError, UsageError
@@ -129,7 +129,7 @@ class RecordedGraph:
         cls, f: Callable[..., Any], inputs: Mapping[Hashable, Pending], fixed: int = 0
     ) -> Self:
         trace = Trace(abstract=True)
-        with Block(record=True, stage=trace):
+        with GradBlock(record=True, stage=trace):
             result = f(*(trace.placeholder(spec, key) for key, spec in inputs.items()))
             outputs = [trace.output_key(as_tensor(leaf)) for leaf in leaves_of(result)]
         graph = cls._from_trace(trace, tuple(inputs), outputs)
@@ -318,7 +318,7 @@ class RecordedGraph:
             for key, moves in zip(given, moving, strict=True)
             if moves
         }
-        with Block(record=True):
+        with GradBlock(record=True):
             outputs = self._run({**given, **inputs}, slots, known)
         return Derivative([inputs.get(key) for key in given], outputs)
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import resolve
+from msgflux.autodiff._recording import Recording
+from msgflux.autodiff._types import Array, Params
+from msgflux.runtime.internal import current_call
 
 if TYPE_CHECKING:
     from msgflux.autodiff._graph import RecordedGraph
-    from msgflux.autodiff._operator import Operator
-    from msgflux.autodiff._recorder import GraphOperator
-    from msgflux.autodiff._scope import Recording
+    from msgflux.autodiff._graph_operator import GraphOperator
 
 # Keys only grow, so no value was computed from one with a higher key.
 next_key = itertools.count(1).__next__
@@ -39,7 +41,7 @@ class Leaf(Source):
         self._key = next_key()
         self._inputs = ()
         self._recording = None
-        self.grad: Any = None
+        self.grad: Array | None = None
 
 
 # Marks a value computed from a parameter with nothing recording. Its gradient has nowhere to go.
@@ -53,7 +55,7 @@ class GradNode(Source):
 
     _primitive: Operator
     _values: Sequence[Any]
-    _params: Mapping[str, Any]
+    _params: Params
     _output: Any
     _call_id: int | None
     _slot_keys: tuple[int, ...]  # only with several outputs
@@ -74,7 +76,7 @@ class GradNode(Source):
         return self._slot_keys or (self._key,)
 
     @property
-    def saved(self) -> dict[Hashable, Any]:
+    def saved(self) -> dict[Hashable, Array]:
         """The arrays that backward need not compute again, by the graph's keys."""
         view = self._view()
         operands = (value for value in self._values if hasattr(value, "shape"))
@@ -91,12 +93,36 @@ class GradNode(Source):
         )
 
     def _view(self) -> GraphOperator:
-        from msgflux.autodiff._recorder import view_of  # which is built on this class
+        # Imported late: a graph runs on tensors, and tensors hold nodes.
+        from msgflux.autodiff._graph_operator import view_of
 
         return view_of(self)
 
     def __repr__(self) -> str:
         return f"<GradNode {self._primitive.name}>"
+
+
+def new_node(
+    primitive: Operator,
+    values: Sequence[Any],
+    params: Params,
+    output: Any,
+    inputs: Sequence[Source | None],
+    recording: Recording,
+) -> GradNode:
+    """The constructor of `GradNode`, which is kept out of the public class."""
+    node = GradNode()
+    node._key = next_key()
+    node._inputs = inputs
+    node._recording = recording
+    node._primitive = primitive
+    node._values = values
+    node._params = params
+    node._output = output
+    call = current_call()
+    node._call_id = None if call is None else call.id
+    node._slot_keys = () if primitive.outputs == 1 else tuple([next_key() for _ in output])
+    return node
 
 
 class GradEdge(NamedTuple):
@@ -130,3 +156,7 @@ def node_of(source: Source | None) -> GradNode | None:
     if isinstance(source, Slot):
         return source.node
     return source if isinstance(source, GradNode) else None
+
+
+def slot_source(source: Source | None, slot: int) -> Source | None:
+    return Slot(source, slot) if isinstance(source, GradNode) else source

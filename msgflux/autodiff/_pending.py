@@ -6,20 +6,20 @@ import math
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias, final
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from msgflux.autodiff._scope import Block, grad_scope
+from msgflux.autodiff._messages import call_location
+from msgflux.autodiff._operator import Operator
+from msgflux.autodiff._types import Array, DType, Params
 from msgflux.errors import GradientError, OperationError
-from msgflux.runtime.internal import current_call
-
-if TYPE_CHECKING:
-    from msgflux.autodiff._operator import Operator
-    from msgflux.autodiff._tensor import Tensor
 
 
+@final
 class Pending:
     """Stands in a tensor where its array will be.
 
@@ -29,10 +29,14 @@ class Pending:
     __slots__ = ("__weakref__", "dtype", "operation", "shape", "slot")
 
     def __init__(
-        self, shape: Sequence[int], dtype: Any, operation: Deferred | None = None, slot: int = 0
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        operation: Deferred | None = None,
+        slot: int = 0,
     ) -> None:
         self.shape: tuple[int, ...] = tuple(map(int, shape))
-        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.dtype: DType = np.dtype(dtype)
         self.operation = operation
         self.slot = slot
 
@@ -46,6 +50,10 @@ class Pending:
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
+
+
+Data: TypeAlias = Array | np.generic | Pending
+"""What a tensor holds."""
 
 
 def is_placeholder(value: object) -> bool:
@@ -64,10 +72,7 @@ def resolve(value: Any) -> Any:
             "or another tensor operation, or move it out of the traced function."
         )
     if operation.operands is not None:
-        queue = None if operation.queue is None else operation.queue()
-        if queue is not None:
-            queue.run_until(operation)
-        operation.settle()
+        operation.run()
     if operation.failure is not None:
         message, cause = operation.failure
         raise OperationError(message) from cause
@@ -75,12 +80,19 @@ def resolve(value: Any) -> Any:
 
 
 class Deferred:
-    """One operation that has been put off, with the operand values that it was given."""
+    """One operation that has been put off, with the operand values that it was given.
+
+    Args:
+        primitive: The operation.
+        operands: Its operands, some of which may be pending too.
+        params: Its keyword parameters.
+        context: Makes the `with` block in which it will run.
+    """
 
     __slots__ = (
-        "_guarded",
+        "_context",
+        "_location",
         "_lock",
-        "_place",
         "failure",
         "operands",
         "params",
@@ -90,21 +102,34 @@ class Deferred:
     )
 
     def __init__(
-        self, primitive: Operator, operands: Sequence[Any], params: Mapping[str, Any]
+        self,
+        primitive: Operator,
+        operands: Sequence[object],
+        params: Params,
+        context: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.primitive = primitive
-        self.operands: Sequence[Any] | None = operands  # None once it has run
+        self.operands: Sequence[object] | None = operands  # None once it has run
         self.params = params
-        self.results: Sequence[Any] = ()
+        self.results: Sequence[Array] = ()
         self.failure: tuple[str, Exception] | None = None
-        self.queue: weakref.ref[Queue] | None = None
+        self.queue: weakref.ref[deque[Deferred]] | None = None  # that of its lazy tape
         self._lock = threading.Lock()
-        self._guarded = primitive._foreign and grad_scope.get().recording is not None
-        call = current_call()
-        self._place = None if call is None else (call.name, call.path)
+        self._context = context
+        self._location = call_location() or " outside any module"
 
-    def settle(self) -> None:
-        """Run this operation, after whichever of those that it depends on have not run."""
+    def run(self) -> None:
+        """Run this operation, after those that its tape queued before it."""
+        queue = None if self.queue is None else self.queue()
+        while queue is not None and self.operands is not None:
+            try:
+                earlier = queue.popleft()
+            except IndexError:  # another thread has taken the rest
+                break
+            earlier._run_with_inputs()
+        self._run_with_inputs()
+
+    def _run_with_inputs(self) -> None:
         stack = [self]
         while stack:
             waiting = [
@@ -117,9 +142,9 @@ class Deferred:
             if waiting:
                 stack += waiting
             else:
-                stack.pop()._run()
+                stack.pop()._run_alone()
 
-    def _run(self) -> None:
+    def _run_alone(self) -> None:
         with self._lock:
             if self.operands is None:
                 return
@@ -127,78 +152,17 @@ class Deferred:
             self.failure = next((one.failure for one in inputs if one and one.failure), None)
             if self.failure is None:
                 try:
-                    output = self._compute([resolve(value) for value in self.operands])
+                    values = [resolve(value) for value in self.operands]
+                    with self._context():
+                        output = self.primitive._forward(*values, **self.params)
                     self.results = (output,) if self.primitive.outputs == 1 else output
                 except Exception as error:
                     # Without its traceback, whose frames would hold this operation in a cycle.
                     self.failure = (self._describe(error), error.with_traceback(None))
             self.operands = None
 
-    def _compute(self, values: Sequence[Any]) -> Any:
-        if not self._guarded:
-            return self.primitive._forward(*values, **self.params)
-        # Users' code may close over a recorded tensor. That must raise, even after the tape ends.
-        with Block(record=True):
-            return self.primitive._forward(*values, **self.params)
-
     def _describe(self, error: Exception) -> str:
-        place = "outside any module"
-        if self._place is not None:
-            name, path = self._place
-            place = f"in {name} at {path!r}" if path else f"in {name}"
         return (
-            f"The operation {self.primitive.name}, recorded {place}, failed when it ran: "
+            f"The operation {self.primitive.name}, recorded{self._location}, failed when it ran: "
             f"{type(error).__name__}: {error}"
         )
-
-
-class Stage:
-    """Where operations go instead of running."""
-
-    is_trace = False
-
-    def admit(self, tensor: Tensor) -> Tensor:
-        """The tensor to use in place of this operand."""
-        return tensor
-
-    def add(
-        self,
-        primitive: Operator,
-        values: Sequence[Any],
-        flows: Sequence[bool],
-        params: Mapping[str, Any],
-        outputs: Sequence[Pending],
-    ) -> None:
-        """Take note of an operation. `flows` says through which operands a gradient may pass."""
-        raise NotImplementedError
-
-
-class Queue(Stage):
-    """A lazy tape's operations that have not run, oldest first. Its head is the cursor."""
-
-    def __init__(self) -> None:
-        self._waiting: deque[Deferred] = deque()
-
-    def add(
-        self,
-        primitive: Operator,
-        values: Sequence[Any],
-        flows: Sequence[bool],
-        params: Mapping[str, Any],
-        outputs: Sequence[Pending],
-    ) -> None:
-        operation = outputs[0].operation
-        if operation is not None:
-            operation.queue = weakref.ref(self)
-            self._waiting.append(operation)
-
-    def run_until(self, last: Deferred) -> None:
-        while last.operands is not None:
-            try:
-                operation = self._waiting.popleft()
-            except IndexError:  # another thread has taken the rest
-                return
-            operation.settle()
-
-    def count(self) -> int:
-        return sum(operation.operands is not None for operation in self._waiting.copy())

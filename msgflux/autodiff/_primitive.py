@@ -12,10 +12,11 @@ from msgflux.autodiff._apply import apply
 from msgflux.autodiff._derivative import transpose_map
 from msgflux.autodiff._families import dtype_of, shape_of
 from msgflux.autodiff._nests import map_leaves
-from msgflux.autodiff._operator import Operator, Rule
+from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import is_placeholder, resolve
 from msgflux.autodiff._sweep import expand_to, fit_to
 from msgflux.autodiff._tensor import Tensor, own_array
+from msgflux.autodiff._types import Params, Rule, Wanted
 from msgflux.basics.internal import name_of
 from msgflux.errors import ArgumentError, GradientError, UsageError
 
@@ -105,7 +106,7 @@ class _Foreign(Operator):
             )
         return result  # type: ignore[no-any-return]
 
-    def _cotangents(self, result: Any, wanted: Sequence[Any], rule: str) -> list[Any]:
+    def _cotangents(self, result: Any, wanted: Wanted, rule: str) -> list[Any]:
         if len(wanted) == 1 and not isinstance(result, tuple):
             result = (result,)
         parts = self._counted(result, len(wanted), rule)
@@ -155,9 +156,9 @@ class Primitive(_Foreign):
         self._transpose = transpose
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], /, **params: Any
+        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
     ) -> Any:
-        return self._push_slots(tangents, (output,), values, (True,), **params)[0]
+        return self._push_slots(tangents, (output,), values, (True,), params)[0]
 
     def _push_slots(
         self,
@@ -165,8 +166,7 @@ class Primitive(_Foreign):
         outputs: Sequence[Any],
         values: Sequence[Any],
         needed: Sequence[bool],
-        /,
-        **params: Any,
+        params: Params,
     ) -> Sequence[Any]:
         if self._jvp is None:
             raise GradientError(
@@ -190,19 +190,13 @@ class Primitive(_Foreign):
         ]
 
     def _pull(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         cotangents, outputs = ([cotangent], [output]) if self.outputs == 1 else (cotangent, output)
         needed = [one is not None for one in cotangents]
         try:
             return transpose_map(
-                lambda tangents: self._push_slots(tangents, outputs, values, needed, **params),
+                lambda tangents: self._push_slots(tangents, outputs, values, needed, params),
                 [value if want else None for value, want in zip(values, wanted, strict=True)],
                 cotangents,
             )
@@ -211,13 +205,7 @@ class Primitive(_Foreign):
             raise
 
     def _transposed(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         if self._transpose is None:
             raise GradientError(
@@ -257,13 +245,7 @@ class _CustomVjp(_FirstOrder):
         return [(one.shape, one.dtype) for one in result]
 
     def _pull(  # type: ignore[override]
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         count, chosen = self.outputs, [index for index, want in enumerate(wanted) if want]
         given, outputs = ([cotangent], [output]) if count == 1 else (cotangent, output)

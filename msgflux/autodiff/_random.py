@@ -36,7 +36,7 @@ class _Stream:
         return self().bit_generator.seed_seq.entropy, (next(self.branches),)  # type: ignore[attr-defined]
 
 
-class Branch:
+class RandomStream:
     """A stream for one call, which gives the same numbers in any process.
 
     Splitting it off draws nothing from the current stream, but `manual_seed` decides it.
@@ -54,7 +54,7 @@ class Branch:
         return self._made[None]
 
 
-own_stream: ContextVar[Branch | None] = ContextVar("msgflux.random", default=None)
+own_stream: ContextVar[RandomStream | None] = ContextVar("msgflux.random", default=None)
 generator = _Stream()
 
 

@@ -4,45 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
+from msgflux.autodiff._recording import Listener, Recording
+from msgflux.autodiff._stage import Stage
 from msgflux.basics.internal import is_async, name_of
 from msgflux.errors import UsageError
 from msgflux.runtime.internal import leave
 
-if TYPE_CHECKING:
-    from msgflux.autodiff._pending import Stage
-
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Listener(Protocol):
-    """Is told what a backward pass found, for the operations recorded while it listened."""
-
-    @property
-    def watched(self) -> Collection[int]:
-        """The keys of the values whose gradients it wants measured."""
-
-    def report(self, squares: Mapping[int, float], elapsed: Mapping[int | None, int]) -> None:
-        """Takes sums of squares by value key, and nanoseconds by call id."""
-
-
-class Recording:
-    """What the operations recorded in one block have in common.
-
-    Attributes:
-        folded: Set once a checkpoint has put one node in the place of these operations.
-    """
-
-    __slots__ = ("folded", "listeners", "open", "outer")
-
-    def __init__(self, listeners: tuple[Listener, ...], outer: Recording | None) -> None:
-        self.listeners = listeners
-        self.outer = outer
-        self.open = True
-        self.folded = False
 
 
 class GradScope:
@@ -81,7 +53,7 @@ grad_scope: ContextVar[GradScope] = ContextVar(
 )
 
 
-class Block:
+class GradBlock:
     """A `with` block that may add to the enclosing scope, but never takes away from it."""
 
     def __init__(

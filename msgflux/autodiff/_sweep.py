@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from msgflux.autodiff._apply import slot_source
-from msgflux.autodiff._node import GradNode, Slot, Source
-from msgflux.autodiff._operator import not_linear
+from msgflux.autodiff._messages import not_linear
+from msgflux.autodiff._node import GradNode, Slot, Source, slot_source
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
-from msgflux.autodiff._scope import Listener
+from msgflux.autodiff._recording import Listener
 from msgflux.autodiff._tensor import wrap
+from msgflux.autodiff._types import Wanted
 from msgflux.errors import ShapeError
 
 _COMPUTED = (ndarray, np.float32, np.float64)  # the usual outputs, which need no unpacking
@@ -131,7 +131,7 @@ def _sum_of_squares(array: Any) -> float:
     return total
 
 
-class Later:
+class AwaitedCotangents:
     """What a rule returns if its cotangents are being computed elsewhere.
 
     The sweep goes on until it needs them, so that several such rules run side by side.
@@ -142,7 +142,9 @@ class Later:
 
 
 def _collect(
-    owed: list[tuple[GradNode, Later]], cotangents: dict[int, Any], profile: Profile | None
+    owed: list[tuple[GradNode, AwaitedCotangents]],
+    cotangents: dict[int, Any],
+    profile: Profile | None,
 ) -> None:
     for node, later in owed:
         if profile is not None:
@@ -168,7 +170,7 @@ def pull_back(
     With `linear`, the path is a traced linear map, and its transpose rules are used.
     """
     usual = not (lifted or linear)
-    owed: list[tuple[GradNode, Later]] = []
+    owed: list[tuple[GradNode, AwaitedCotangents]] = []
     due = -1  # the newest key that is owed a cotangent
     for step in reversed(path.steps):
         key = step._key
@@ -190,11 +192,9 @@ def pull_back(
             parts: Any
             if linear:
                 parts = _transposed(step, cotangent, output, values, wanted)
-            elif step._params:
-                parts = primitive._pull(cotangent, output, values, wanted, **step._params)
             else:
-                parts = primitive._pull(cotangent, output, values, wanted)
-            if type(parts) is Later:
+                parts = primitive._pull(cotangent, output, values, wanted, step._params)
+            if type(parts) is AwaitedCotangents:
                 owed.append((step, parts))
                 due = max(due, *(source._key for source in inputs if source is not None))
                 parts = ()
@@ -218,11 +218,11 @@ def pull_back(
 
 
 def _transposed(
-    node: GradNode, cotangent: Any, output: Any, values: Sequence[Any], wanted: Sequence[Any]
+    node: GradNode, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted
 ) -> Sequence[Any]:
     if any(is_placeholder(x) and not want for x, want in zip(values, wanted, strict=True)):
         raise not_linear(node._primitive.name)  # such as a mask made from a tangent
-    return node._primitive._transposed(cotangent, output, values, wanted, **node._params)
+    return node._primitive._transposed(cotangent, output, values, wanted, node._params)
 
 
 def push_forward(path: Path, tangents: dict[int, Any], *, lifted: bool = False) -> dict[int, Any]:
@@ -236,10 +236,10 @@ def push_forward(path: Path, tangents: dict[int, Any], *, lifted: bool = False) 
         primitive = step._primitive
         values, output = _operands(step, lifted)
         if primitive.outputs == 1:
-            results = [(step._key, primitive._push(given, output, values, **step._params), output)]
+            results = [(step._key, primitive._push(given, output, values, step._params), output)]
         else:
             needed = [key in path.keys for key in step._slot_keys]
-            pushed = primitive._push_slots(given, output, values, needed, **step._params)
+            pushed = primitive._push_slots(given, output, values, needed, step._params)
             results = list(zip(step._slot_keys, pushed, output, strict=True))
         for key, tangent, value in results:
             if tangent is not None:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from msgflux.autodiff._dispatch import SHORTCUTS, call_function, call_ufunc
-from msgflux.autodiff._methods import ArrayMethods
-from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Source, node_of
-from msgflux.autodiff._pending import Pending, is_placeholder, resolve
+from msgflux.autodiff._dispatch import FUNCTIONS, call_function, call_ufunc
+from msgflux.autodiff._node import Leaf, Source
+from msgflux.autodiff._pending import Data, is_placeholder, resolve
 from msgflux.autodiff._scope import grad_scope
+from msgflux.autodiff._tensor_base import TensorBase, computed_data
+from msgflux.autodiff._types import Array, Rule, Shaped
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
 
 
@@ -31,7 +33,7 @@ def check_real(array: Any) -> Any:
     return array
 
 
-def own_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
+def own_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     """A real array that no one else can change."""
     if type(data) is not np.ndarray and hasattr(data, "mask") and isinstance(data, np.ndarray):
         raise UnsupportedError("Tensors have no mask. Pass array.filled(value) instead.")
@@ -39,19 +41,48 @@ def own_array(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     return array if dtype is None else check_real(array.astype(dtype, copy=False))  # type: ignore[no-any-return]
 
 
-class Tensor(ArrayMethods):
+_Binary = Callable[[Any, Any], "Tensor"]
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Tensor]:
+    return lambda self: FUNCTIONS[ufunc](self)
+
+
+def _binary(ufunc: np.ufunc) -> tuple[_Binary, _Binary]:
+    """The operator, and its reflection."""
+    return (
+        lambda self, other: FUNCTIONS[ufunc](self, other),
+        lambda self, other: FUNCTIONS[ufunc](other, self),
+    )
+
+
+def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def compare(self: Tensor, other: object) -> Any:
+        numeric = (Tensor, np.ndarray, np.bool_, Number, list, tuple)
+        return FUNCTIONS[ufunc](self, other) if isinstance(other, numeric) else NotImplemented
+
+    return compare
+
+
+def _method(function: Rule) -> Callable[..., Tensor]:
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return call_function(function, (self, *args), kwargs)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"`np.{function.__name__}` of this tensor."
+    return method
+
+
+class Tensor(TensorBase):
     """An immutable array. Write plain NumPy on it, and a gradient tape records that.
 
     Args:
         data: Anything that NumPy can make an array of. It is copied.
-        dtype: By default, what NumPy would choose.
+        dtype: The type of the elements. By default, what NumPy would choose.
         requires_grad: Whether `backward` fills in `grad`.
     """
 
-    __slots__ = ("__weakref__", "_data", "_source")
-
-    _data: Any  # an array, a NumPy scalar or a Pending
-    _source: Source | None
+    __slots__ = ()
 
     def __init__(
         self, data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False
@@ -59,58 +90,7 @@ class Tensor(ArrayMethods):
         self._data = own_array(data, dtype)
         self._source = new_leaf(self._data) if requires_grad else None
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The length of each axis."""
-        return self._data.shape  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the elements."""
-        return self._data.dtype  # type: ignore[no-any-return]
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self._data.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return self._data.size  # type: ignore[no-any-return]
-
-    @property
-    def requires_grad(self) -> bool:
-        """Whether a gradient can flow to this tensor."""
-        return self._source is not None and self._source is not UNTRACKED
-
-    @property
-    def grad(self) -> NDArray[Any] | None:
-        """What `backward` has added up, for a tensor made with `requires_grad`; else `None`."""
-        return self._source.grad if isinstance(self._source, Leaf) else None
-
-    @grad.setter
-    def grad(self, value: ArrayLike | None) -> None:
-        source = self._source
-        if isinstance(source, Leaf) and source is not UNTRACKED:
-            grad = None if value is None else np.asarray(value, self.dtype)
-            if grad is not None and grad.shape != self.shape:
-                raise ShapeError(f"A gradient of shape {grad.shape} does not fit {self.shape}.")
-            source.grad = grad
-        elif value is not None:
-            raise GradientError("Only a tensor made with requires_grad=True has a grad to set.")
-
-    @property
-    def grad_node(self) -> GradNode | None:
-        """The recorded invocation that computed this tensor, or `None`."""
-        return node_of(self._source)
-
-    @property
-    def grad_key(self) -> int | None:
-        """What names this value in `GradEdge.key` and in its node's `output_keys`, or `None`."""
-        return self._source._key if self._source is not None and self.requires_grad else None
-
-    def value(self) -> NDArray[Any]:
+    def value(self) -> Array:
         """The values, as a read-only array through which no gradient flows."""
         array = np.asarray(resolve(self._staged()._data))
         array.setflags(write=False)
@@ -132,15 +112,16 @@ class Tensor(ArrayMethods):
 
     def backward(self, seed: ArrayLike | None = None) -> None:
         """Add this tensor's gradient into the `grad` of all that it was computed from."""
-        from msgflux.autodiff._backward import backward  # which is built on this class
+        # Imported late: the backward pass makes tensors.
+        from msgflux.autodiff._backward import backward
 
         backward(self, seed)
 
-    def _staged(self) -> Tensor:
+    def _staged(self) -> TensorBase:
         stage = grad_scope.get().stage
         return self if stage is None else stage.admit(self)
 
-    def _leaving(self, how: str) -> NDArray[Any]:
+    def _leaving(self, how: str) -> Array:
         """The values, unless handing them over would cut a gradient that is being recorded."""
         try:
             if not self._is_recorded():
@@ -168,16 +149,114 @@ class Tensor(ArrayMethods):
         recording = scope.recording or source._recording
         return recording is not None and recording.open
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._leaving("Converting to a NumPy array"), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if kwargs or method != "__call__" or ufunc not in SHORTCUTS:
-            return call_ufunc(ufunc, method, inputs, kwargs)
-        return SHORTCUTS[ufunc](*inputs)
+        return call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call_function(function, args, kwargs)
+
+    # Each operator and array method is a NumPy function under another name.
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __invert__ = _unary(np.invert)
+    __add__, __radd__ = _binary(np.add)
+    __sub__, __rsub__ = _binary(np.subtract)
+    __mul__, __rmul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__ = _binary(np.remainder)
+    __divmod__, __rdivmod__ = _binary(np.divmod)
+    __pow__, __rpow__ = _binary(np.power)
+    __matmul__, __rmatmul__ = _binary(np.matmul)
+    __and__, __rand__ = _binary(np.bitwise_and)
+    __or__, __ror__ = _binary(np.bitwise_or)
+    __xor__, __rxor__ = _binary(np.bitwise_xor)
+    __lshift__, __rlshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__ = _binary(np.right_shift)
+    __lt__, __gt__ = _binary(np.less)
+    __le__, __ge__ = _binary(np.less_equal)
+    __eq__ = _equality(np.equal)
+    __ne__ = _equality(np.not_equal)
+    __hash__ = object.__hash__
+
+    all = _method(np.all)
+    any = _method(np.any)
+    argmax = _method(np.argmax)
+    argmin = _method(np.argmin)
+    argsort = _method(np.argsort)
+    conj = conjugate = _unary(np.conjugate)
+    copy = _method(np.copy)
+    cumprod = _method(np.cumprod)
+    cumsum = _method(np.cumsum)
+    diagonal = _method(np.diagonal)
+    dot = _method(np.dot)
+    flatten = ravel = _method(np.ravel)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    min = _method(np.min)
+    nonzero: Callable[..., Any] = _method(np.nonzero)
+    prod = _method(np.prod)
+    repeat = _method(np.repeat)
+    round = _method(np.round)
+    searchsorted = _method(np.searchsorted)
+    squeeze = _method(np.squeeze)
+    std = _method(np.std)
+    sum = _method(np.sum)
+    swapaxes = _method(np.swapaxes)
+    take = _method(np.take)
+    trace = _method(np.trace)
+    var = _method(np.var)
+
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        return self.round(ndigits or 0)
+
+    def astype(self, dtype: Any, **options: Any) -> Tensor:
+        """This tensor in another dtype. Only a floating one carries a gradient."""
+        return call_function(np.astype, (self, dtype), options)  # type: ignore[no-any-return]
+
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Tensor:
+        """`np.clip` of this tensor."""
+        return call_function(np.clip, (self, min, max), options)  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+        """`np.reshape` of this tensor. The shape may be one tuple or several numbers."""
+        return call_function(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """`np.transpose` of this tensor. The axes may be one tuple or several numbers."""
+        return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> Tensor:
+        """This tensor with its axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        """This tensor with its last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> Tensor:
+        """This tensor, since it holds real numbers."""
+        return FUNCTIONS[np.real](self)  # type: ignore[no-any-return]
+
+    @property
+    def imag(self) -> Tensor:
+        """Zeros, since this tensor holds real numbers."""
+        return FUNCTIONS[np.imag](self)  # type: ignore[no-any-return]
+
+    @property
+    def at(self) -> _Selector:
+        """Makes changed copies: `t.at[index].set(values)` and `t.at[index].add(values)`."""
+        return _Selector(self)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return FUNCTIONS[operator.getitem](self, index)  # type: ignore[no-any-return]
 
     def __float__(self) -> float:
         self._leaving("float()")
@@ -214,12 +293,10 @@ class Tensor(ArrayMethods):
         return format(self.value()[()], spec) if spec else repr(self)
 
     def __repr__(self) -> str:
-        name, data = "tensor" if type(self) is Tensor else type(self).__name__, self._data
-        if type(data) is Pending:
-            if data.operation is None or not data.operation.results:
-                return f"{name}(<pending {data!r}>)"
-            data = resolve(data)
-        text = np.array2string(np.asarray(data), separator=", ", prefix=f"{name}(")
+        name, data = "tensor" if type(self) is Tensor else type(self).__name__, computed_data(self)
+        if data is None:
+            return f"{name}(<pending {self._data!r}>)"
+        text = np.array2string(data, separator=", ", prefix=f"{name}(")
         flag = ", requires_grad=True" if self.requires_grad else ""
         return f"{name}({text}, dtype={self.dtype}{flag})"
 
@@ -243,11 +320,39 @@ class Tensor(ArrayMethods):
         return _rebuild, (type(self), data, self.requires_grad)
 
 
-def _rebuild(kind: type[Tensor], data: NDArray[Any], requires_grad: bool) -> Tensor:
+class _Selection:
+    """The elements `t.at[index]`."""
+
+    __slots__ = ("_index", "_tensor")
+
+    def __init__(self, tensor: Tensor, index: Any) -> None:
+        self._tensor = tensor
+        self._index = index
+
+    def set(self, values: Any) -> Tensor:
+        """A new tensor with `values` there. Of two values for one place, the last is kept."""
+        return FUNCTIONS[operator.setitem](self._tensor, self._index, values)  # type: ignore[no-any-return]
+
+    def add(self, values: Any) -> Tensor:
+        """A new tensor with `values` added there, once for each time that a place is named."""
+        return FUNCTIONS[operator.iadd](self._tensor, self._index, values)  # type: ignore[no-any-return]
+
+
+class _Selector:
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, index: Any) -> _Selection:
+        return _Selection(self._tensor, index)
+
+
+def _rebuild(kind: type[Tensor], data: Array, requires_grad: bool) -> Tensor:
     return kind(data, requires_grad=requires_grad)
 
 
-def new_leaf(data: Any) -> Leaf:
+def new_leaf(data: Shaped) -> Leaf:
     if data.dtype.kind != "f":
         raise GradientError(
             f"Only floating-point values have gradients, but this one has dtype {data.dtype}. "
@@ -256,7 +361,7 @@ def new_leaf(data: Any) -> Leaf:
     return Leaf()
 
 
-def wrap(data: Any, source: Source | None) -> Tensor:
+def wrap(data: Data, source: Source | None) -> Tensor:
     """A tensor around data that no one else can change."""
     result = object.__new__(Tensor)
     result._data = data
@@ -273,7 +378,7 @@ def tensor(data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool 
 
     Args:
         data: Anything that NumPy can make an array of.
-        dtype: By default, what NumPy would choose.
+        dtype: The type of the elements. By default, what NumPy would choose.
         requires_grad: Whether `backward` fills in the tensor's `grad`.
     """
     return Tensor(data, dtype, requires_grad)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from msgflux.autodiff._derivative import identity
 from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
 from msgflux.autodiff._operator import Operator
-from msgflux.autodiff._pending import Deferred, Pending, Stage, is_placeholder
+from msgflux.autodiff._pending import Deferred, Pending, is_placeholder
+from msgflux.autodiff._stage import Stage
 from msgflux.autodiff._tensor import Tensor, wrap
+from msgflux.autodiff._tensor_base import TensorBase
+from msgflux.autodiff._types import Params
 
 
 class Operation(NamedTuple):
@@ -27,7 +30,7 @@ class Operation(NamedTuple):
     primitive: Any
     input_keys: Sequence[Hashable]
     output_keys: Sequence[Hashable]
-    params: Mapping[str, Any] = MappingProxyType({})
+    params: Params = MappingProxyType({})
     detached: Sequence[int] = ()
 
 
@@ -66,7 +69,8 @@ class Trace(Stage):
         self._name(value, key)
         return wrap(value, Leaf() if value.dtype.kind == "f" else None)
 
-    def admit(self, tensor: Tensor) -> Tensor:
+    def admit(self, tensor: TensorBase) -> Tensor:
+        assert isinstance(tensor, Tensor)
         data, source = tensor._data, tensor._source
         if id(data) in self._keys:
             return tensor
@@ -87,9 +91,9 @@ class Trace(Stage):
     def add(
         self,
         primitive: Operator,
-        values: Sequence[Any],
+        values: Sequence[object],
         flows: Sequence[bool],
-        params: Mapping[str, Any],
+        params: Params,
         outputs: Sequence[Pending],
     ) -> None:
         inputs = tuple(self._keys.get(id(value)) or self._constant(value) for value in values)

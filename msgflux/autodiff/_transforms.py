@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.autodiff._apply import untracked
 from msgflux.autodiff._backward import conform, is_lifted
 from msgflux.autodiff._derivative import Derivative, fresh
+from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
 from msgflux.autodiff._node import Leaf
-from msgflux.autodiff._scope import Block, grad_scope
+from msgflux.autodiff._scope import GradBlock, grad_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor
 from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import discard
@@ -49,9 +49,9 @@ class _Run:
             run.finish(result)
         return run
 
-    def block(self) -> Block:
+    def block(self) -> GradBlock:
         """Where the function runs. Its inputs know it, even in a thread that lost the context."""
-        block = Block(record=True)
+        block = GradBlock(record=True)
         for tensor in self.inputs:
             if type(tensor._source) is Leaf:
                 tensor._source._recording = block.recording

@@ -1,47 +1,60 @@
 """What other packages use of `autodiff`, and users do not."""
 
-from msgflux.autodiff._apply import NO_PARAMS, apply, place
+from msgflux.autodiff._apply import apply
 from msgflux.autodiff._backward import backward, gradient
-from msgflux.autodiff._derivative import any_tensor, identity
-from msgflux.autodiff._families import Constant, Elementwise, Fused, Linear, dtype_of, total
+from msgflux.autodiff._derivative import Derivative, any_tensor, identity
+from msgflux.autodiff._families import Constant, Elementwise, Fused, dtype_of, sum_present
+from msgflux.autodiff._graph_operator import GraphOperator
+from msgflux.autodiff._messages import call_location
 from msgflux.autodiff._nests import leaves_of, map_leaves
-from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
+from msgflux.autodiff._node import UNTRACKED, next_key
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
-from msgflux.autodiff._pending import Pending, Queue, is_placeholder, resolve
-from msgflux.autodiff._random import Branch, Seed, generator, own_stream
-from msgflux.autodiff._recorder import GraphOperator
-from msgflux.autodiff._scope import Block, GradScope, grad_scope
-from msgflux.autodiff._sweep import Later, Path, fit_to, pull_back
+from msgflux.autodiff._pending import Pending, is_placeholder, resolve
+from msgflux.autodiff._random import RandomStream, Seed, generator, own_stream
+from msgflux.autodiff._scope import GradBlock, GradScope, grad_scope
+from msgflux.autodiff._stage import LazyQueue
+from msgflux.autodiff._sweep import AwaitedCotangents, fit_to
 from msgflux.autodiff._tensor import as_tensor, new_leaf, own_array, wrap
+from msgflux.autodiff._tensor_base import computed_data, data_of, source_of
 from msgflux.autodiff._trace import Trace, needed_for
-from msgflux.autodiff._ufuncs import Unary
+from msgflux.autodiff._transfer import (
+    is_untracked,
+    leaf_keys,
+    mark_unrecorded,
+    received,
+    record_outputs,
+)
+from msgflux.autodiff._types import Array, DType, Params, Wanted
 
 __all__ = [
     "ARRAY",
-    "NO_PARAMS",
     "UNTRACKED",
-    "Block",
-    "Branch",
+    "Array",
+    "AwaitedCotangents",
     "Constant",
+    "DType",
+    "Derivative",
     "Elementwise",
     "Fused",
+    "GradBlock",
     "GradScope",
     "GraphOperator",
-    "Later",
-    "Leaf",
-    "Linear",
+    "LazyQueue",
     "Operator",
-    "Path",
+    "Params",
     "Pending",
-    "Queue",
+    "RandomStream",
     "Seed",
     "Trace",
-    "Unary",
+    "Wanted",
     "any_tensor",
     "apply",
     "as_tensor",
     "backward",
+    "call_location",
+    "computed_data",
+    "data_of",
     "dtype_of",
     "fit_to",
     "generator",
@@ -49,18 +62,22 @@ __all__ = [
     "gradient",
     "identity",
     "is_placeholder",
+    "is_untracked",
+    "leaf_keys",
     "leaves_of",
     "map_leaves",
+    "mark_unrecorded",
     "needed_for",
     "new_leaf",
     "next_key",
     "own_array",
     "own_stream",
-    "place",
-    "pull_back",
+    "received",
+    "record_outputs",
     "resolve",
     "scatter_add",
+    "source_of",
+    "sum_present",
     "sum_rows",
-    "total",
     "wrap",
 ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import (
-    Block,
+    GradBlock,
     Trace,
     as_tensor,
     grad_scope,
@@ -176,7 +176,7 @@ class Cache:
         with self._watching() as watch:
             watch.add((self._function, *leaves_of(statics)))
             if not watch.eager:
-                with Block(record=True, stage=trace):
+                with GradBlock(record=True, stage=trace):
                     args, kwargs = map_leaves(enter, (args, kwargs))
                     result = map_leaves(leave, self._function(*args, **kwargs))
         if watch.eager or not outputs:

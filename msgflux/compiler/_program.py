@@ -11,18 +11,21 @@ import numpy as np
 
 from msgflux.autodiff import RecordedGraph, Tensor
 from msgflux.autodiff.internal import (
-    NO_PARAMS,
     UNTRACKED,
     GraphOperator,
+    Params,
     Pending,
     Seed,
     Trace,
+    Wanted,
     any_tensor,
     apply,
     as_tensor,
+    data_of,
     grad_scope,
     needed_for,
     resolve,
+    source_of,
     wrap,
 )
 from msgflux.compiler._passes import gradient_origins, merge_repeats
@@ -69,8 +72,8 @@ class Program:
         for key, tensor in list(trace.captured.items()):
             if type(tensor) is Seed:  # also an unused one, which moves the stream along
                 seeds[key] = tensor
-            elif key in used and type(tensor) is Tensor and tensor._source is None:
-                trace.values[key] = resolve(tensor._data)
+            elif key in used and type(tensor) is Tensor and source_of(tensor) is None:
+                trace.values[key] = resolve(data_of(tensor))
             elif key in used:
                 captured[key] = tensor
         trace.captured = {}
@@ -93,20 +96,20 @@ class Program:
         self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
 
     def record(self, inputs: Sequence[Input], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
-        """Run it through the gate, so that any tape sees it."""
+        """Run it through `apply`, so that any tape sees it."""
         scope = grad_scope.get()
         if seeds is None:
             seeds = [Seed() for _ in self.first_seeds]
         operands = [*map(as_tensor, inputs), *self._captured, *seeds]
         moving = 0
         for index, operand in enumerate(operands):
-            if operand._source is not None:
+            if source_of(operand) is not None:
                 if self._reached >> index & 1:
                     moving |= 1 << index
                 else:
                     operands[index] = operand.detach()
         invocation = _Invocation(self, 0 if scope.recording is None else moving)
-        result = apply(invocation, operands, NO_PARAMS)
+        result = apply(invocation, operands, {})
         return [
             output if bits & moving else as_tensor(output).detach()
             for output, bits in zip(
@@ -125,7 +128,7 @@ class Program:
         values = [name if name in arrays else f"resolve({name}._data)" for name in names]
         for tensor in self._captured:
             data = f"{writer.refer(tensor)}._data"
-            values.append(f"resolve({data})" if type(tensor._data) is Pending else data)
+            values.append(f"resolve({data})" if type(data_of(tensor)) is Pending else data)
         values += ["Seed()._data"] * len(self.first_seeds)
         outputs = [f"y{slot}" for slot in range(len(self._reach))]
         forward = writer.refer(self.forward(0).code.function)
@@ -208,7 +211,7 @@ def _keep(variants: dict[Any, Any], key: Hashable, value: Any) -> Any:
 class _Invocation(GraphOperator):
     """One call of a program. It holds what its forward pass saved, for as long as its node."""
 
-    _foreign = False  # its operands are all tensors, so the gate has nothing to copy
+    _foreign = False  # its operands are all tensors, so `apply` has nothing to copy
 
     def __init__(self, program: Program, moving: int) -> None:
         self.name, self.graph = program.name, program.graph
@@ -227,13 +230,7 @@ class _Invocation(GraphOperator):
         return results[0] if self.outputs == 1 else results[: self.outputs]
 
     def _pull(
-        self,
-        cotangent: Any,
-        output: Any,
-        values: Sequence[Any],
-        wanted: Sequence[Any],
-        /,
-        **params: Any,
+        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         slots: tuple[int, ...]
         given: Sequence[Any]
@@ -247,4 +244,4 @@ class _Invocation(GraphOperator):
             code = self._program.backward(self._moving, bits, slots)
             if code is not None:
                 return code.function(*values, *self._saved, *given)  # type: ignore[no-any-return]
-        return super()._pull(cotangent, output, values, wanted)
+        return super()._pull(cotangent, output, values, wanted, params)

@@ -16,6 +16,7 @@ from msgflux.autodiff.internal import (
     Pending,
     Trace,
     as_tensor,
+    data_of,
     fit_to,
     grad_scope,
     needed_for,
@@ -71,7 +72,7 @@ def reverse(
     needed = needed_for(ends, trace.operations)
     values = {**trace.values, **graph._specs}
     used = {key for operation in needed for key in operation.input_keys}
-    values.update((k, resolve(t._data)) for k, t in trace.captured.items() if k in used)
+    values.update((k, resolve(data_of(t))) for k, t in trace.captured.items() if k in used)
     operations, renamed = merge_repeats(needed, values)
     return Reverse(operations, values, seeds, [renamed.get(key, key) for key in ends])
 
@@ -86,8 +87,8 @@ def _pull(
 
     def rule(given: list[Any], outputs: list[Any], operands: list[Any]) -> Sequence[Any]:
         if primitive.outputs == 1:
-            return primitive._pull(given[0], outputs[0], operands, flows, **params)
-        return primitive._pull(given, tuple(outputs), operands, flows, **params)
+            return primitive._pull(given[0], outputs[0], operands, flows, params)
+        return primitive._pull(given, tuple(outputs), operands, flows, params)
 
     if not primitive._foreign or isinstance(primitive, GraphOperator):
         return rule(given, outputs, operands)

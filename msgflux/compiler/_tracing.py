@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import is_placeholder, leaves_of
+from msgflux.autodiff.internal import data_of, is_placeholder, leaves_of
 from msgflux.compiler._guards import ITEM, Guards, Reader
 from msgflux.nn import Fallback, Lambda, Module, Race
 from msgflux.nn.internal import BOOKKEEPING
@@ -77,7 +77,7 @@ class _ModuleGuards(Guards):
             if name not in BOOKKEEPING and value is not before.get(name)
         ]
         stored = leaves_of([value for *_, value in changes])
-        stores = any(isinstance(x, Tensor) and is_placeholder(x._data) for x in stored)
+        stores = any(isinstance(x, Tensor) and is_placeholder(data_of(x)) for x in stored)
         if stores:
             self.eager = True
             self.forget()  # what it stores differs on every call

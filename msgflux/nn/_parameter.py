@@ -1,12 +1,12 @@
 """The one kind of tensor whose values can be replaced."""
 
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Leaf, new_leaf, own_array
+from msgflux.autodiff.internal import Array, new_leaf, own_array
 from msgflux.errors import ShapeError, UsageError
 
 
@@ -14,13 +14,11 @@ class Parameter(Tensor):
     """A tensor that a module owns and an optimizer updates.
 
     Args:
-        data: The first values. They are copied, and keep their dtype.
-        requires_grad: False for a frozen parameter.
+        data: The initial values. They are copied, and keep their dtype.
+        requires_grad: Whether it gets a gradient. `False` freezes it.
     """
 
     __slots__ = ()
-
-    _source: Leaf | None
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         super().__init__(without_gradient(data), requires_grad=requires_grad)
@@ -44,10 +42,6 @@ class Parameter(Tensor):
             self._source = new_leaf(self._data) if requires_grad else None
         return self
 
-    def _adopt(self, array: Any) -> None:
-        """`assign`, for a new array of the right shape and dtype that no one else holds."""
-        self._data = np.asarray(array)
-
     def _refuse_update(self, *_: object) -> NoReturn:
         raise UsageError(
             "A parameter is not changed in place. Write `p.assign(p.value() - step)`, "
@@ -58,6 +52,11 @@ class Parameter(Tensor):
     __imod__ = __ipow__ = __imatmul__ = __setitem__ = _refuse_update
 
 
-def without_gradient(data: Any) -> Any:
+def adopt(parameter: Parameter, array: Array) -> None:
+    """`assign` with no copy, for a new array of the right shape and dtype that no one changes."""
+    parameter._data = np.asarray(array)
+
+
+def without_gradient(data: ArrayLike) -> ArrayLike:
     """A parameter takes only values, so a gradient that is being recorded would end here."""
     return data._leaving("Putting it in a parameter") if isinstance(data, Tensor) else data

@@ -11,7 +11,7 @@ import numpy as np
 from msgflux.autodiff import Tensor
 from msgflux.basics.internal import join_path
 from msgflux.errors import StateError, UsageError
-from msgflux.nn._parameter import Parameter, without_gradient
+from msgflux.nn._parameter import Parameter, adopt, without_gradient
 from msgflux.nn._tree import walk
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> LoadResu
     for key, value in prepared.items():
         item = items[key]
         if isinstance(item.value, Parameter):
-            item.value._adopt(value)
+            adopt(item.value, value)
         else:
             setattr(item.module, item.name, value)
     return result

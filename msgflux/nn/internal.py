@@ -1,5 +1,6 @@
 """What other packages use of `nn`, and users do not."""
 
+from msgflux.nn._parameter import adopt
 from msgflux.nn._paths import Route, path_of, route_of
 from msgflux.nn._tree import BOOKKEEPING, members_of
 from msgflux.nn.flow._base import Flow, Shared, Wrapper, call_step
@@ -13,6 +14,7 @@ __all__ = [
     "Shared",
     "Tasks",
     "Wrapper",
+    "adopt",
     "as_module",
     "call_step",
     "members_of",

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from msgflux.autodiff.internal import Array, DType
 from msgflux.errors import ArgumentError
 from msgflux.nn import Parameter
 from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
+from msgflux.optim._pack import State
 
 _FLUSH_EVERY = 64  # steps
 
@@ -26,12 +27,12 @@ def _betas(name: str, value: Any) -> tuple[float, float]:
 
 
 @functools.lru_cache(maxsize=8)
-def _shares(beta1: float, beta2: float, dtype: np.dtype[Any]) -> tuple[NDArray[Any], ...]:
+def _shares(beta1: float, beta2: float, dtype: DType) -> tuple[Array, ...]:
     """What is kept and what is added, as arrays, which NumPy would otherwise make at each use."""
     return tuple(np.array(share, dtype) for share in (beta1, 1 - beta1, beta2, 1 - beta2))
 
 
-def _flush(mean: NDArray[Any]) -> None:
+def _flush(mean: Array) -> None:
     """With no gradient, a mean decays into the denormals, which are slow, and sticks there."""
     if mean.itemsize >= 4:  # those of float16 are large enough to matter
         mean *= np.abs(mean) >= np.finfo(mean.dtype).tiny
@@ -81,7 +82,7 @@ class Adam(Optimizer):
             params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad
         )
 
-    def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
+    def _update(self, value: Array, grad: Array, state: State) -> Array:
         result = np.empty(grad.shape, grad.dtype)
         if not state:
             state.update(step=0, exp_avg=np.zeros_like(result), exp_avg_sq=np.zeros_like(result))

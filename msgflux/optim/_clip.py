@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import Array
 from msgflux.basics.internal import number
 from msgflux.errors import ArgumentError, GradientError, UsageError
 
@@ -56,7 +56,7 @@ def clip_grad_norm_(
     return np.float64(norm)
 
 
-def _norm(array: NDArray[Any], order: float) -> float:
+def _norm(array: Array, order: float) -> float:
     if order == 2 and array.itemsize >= 4:
         squares = float(np.vdot(array, array))
         if 1e-30 < squares < math.inf:

@@ -6,30 +6,31 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from msgflux.autodiff.internal import Array, data_of
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, StateError, UsageError
 from msgflux.nn import Parameter
-from msgflux.optim._pack import Pack
+from msgflux.nn.internal import adopt
+from msgflux.optim._pack import Pack, State
 
 _BLOCK_BYTES = 2**18
 _PACKED_BYTES = 2**14  # for a larger parameter, the copy into a pack costs more than it saves
 
 
-def finite(name: str, value: Any) -> float:
-    if number(name, value) == math.inf:
+def finite(name: str, value: object) -> float:
+    if (checked := number(name, value)) == math.inf:
         raise ArgumentError(f"{name} must be finite.")
-    return float(value)
+    return checked
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ArgumentError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def blocks(*arrays: NDArray[Any]) -> Iterable[Sequence[NDArray[Any]]]:
+def blocks(*arrays: Array) -> Iterable[Sequence[Array]]:
     """Matching views of arrays of one shape, small enough to stay in the cache for many passes."""
     first = arrays[0]
     if first.nbytes <= _BLOCK_BYTES:
@@ -42,12 +43,12 @@ class Optimizer:
     """Holds parameters, settings, and what it remembers of each parameter's gradients."""
 
     _kind: ClassVar[str]
-    _checks: ClassVar[Mapping[str, Callable[[str, Any], Any]]]  # one for each setting
+    _checks: ClassVar[Mapping[str, Callable[[str, object], object]]]  # one for each setting
     _layouts: ClassVar[tuple[Set[str], ...]]  # the keys that a parameter's state may have
 
-    def __init__(self, params: Iterable[Parameter], **settings: Any) -> None:
+    def __init__(self, params: Iterable[Parameter], **settings: object) -> None:
         self._parameters = _distinct(params)
-        self._states: list[dict[str, Any]] = [{} for _ in self._parameters]
+        self._states: list[State] = [{} for _ in self._parameters]
         self._pack: Pack | None = None
         self._small: list[int] = []  # the small parameters that had a gradient in the last step
         self._configure(self._checked(settings))
@@ -64,14 +65,13 @@ class Optimizer:
     def zero_grad(self) -> None:
         """Set the gradient of every parameter to `None`."""
         for parameter in self._parameters:
-            if parameter._source is not None:
-                parameter._source.grad = None
+            parameter.grad = None
 
     def step(self) -> None:
         """Give a new array to every parameter that has a gradient."""
         small, small_grads = [], []
         for index, parameter in enumerate(self._parameters):
-            if parameter._source is not None and (grad := parameter._source.grad) is not None:
+            if (grad := parameter.grad) is not None:
                 if grad.nbytes <= _PACKED_BYTES:
                     small.append(index)
                     small_grads.append(grad)
@@ -117,13 +117,13 @@ class Optimizer:
         settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
         return f"{type(self).__name__}({settings})"
 
-    def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
+    def _update(self, value: Array, grad: Array, state: State) -> Array:
         """The parameter's next array. Only the arrays in `state` may be written into."""
         raise NotImplementedError
 
-    def _step_alone(self, index: int, grad: NDArray[Any]) -> None:
+    def _step_alone(self, index: int, grad: Array) -> None:
         parameter = self._parameters[index]
-        parameter._adopt(self._update(parameter._data, grad, self._states[index]))
+        adopt(parameter, self._update(data_of(parameter), grad, self._states[index]))
 
     def _repack(self, small: list[int]) -> None:
         if self._pack is not None:
@@ -141,9 +141,9 @@ class Optimizer:
         for name, value in settings.items():
             setattr(self, name, value)
 
-    def _restored(self, index: int, state: Any) -> dict[str, Any]:
+    def _restored(self, index: int, state: Any) -> State:
         _check_keys(f"parameter {index}", state, *self._layouts, set())
-        parameter, restored = self._parameters[index], dict[str, Any]()
+        parameter, restored = self._parameters[index], State()
         for name, value in state.items():
             what = f"{name} of parameter {index}"
             if name == "step":
@@ -159,7 +159,7 @@ class Optimizer:
         return restored
 
 
-def _check_keys(what: str, given: Any, *layouts: Set[str]) -> None:
+def _check_keys(what: str, given: object, *layouts: Set[str]) -> None:
     if not isinstance(given, Mapping):
         raise TypeError(f"{what} is a {type(given).__name__}, not a dict")
     if set(given) not in layouts:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any
 
 import numpy as np
 
+from msgflux.autodiff.internal import Array, data_of
 from msgflux.nn import Parameter
+from msgflux.nn.internal import adopt
 
 State = dict[str, Any]
-
-_DATA = attrgetter("_data")
 
 
 class Pack:
@@ -21,7 +21,7 @@ class Pack:
         self._parameters, self._states = parameters, states
         edges = accumulate((parameter.size for parameter in parameters), initial=0)
         self._parts = [slice(start, stop) for start, stop in pairwise(edges)]
-        self._views: list[Any] = [None]  # what the last step gave the parameters
+        self._views: list[Array | None] = [None]  # what the last step gave the parameters
         self._state = {
             name: first if name == "step" else np.concatenate([s[name] for s in states], None)
             for name, first in states[0].items()
@@ -34,8 +34,8 @@ class Pack:
         kinds = {(one.dtype, frozenset(state), state.get("step")) for one, state in pairs}
         return len(parameters) > 1 and len(kinds) == 1
 
-    def step(self, update: Callable[[Any, Any, State], Any], grads: Sequence[Any]) -> None:
-        values = list(map(_DATA, self._parameters))
+    def step(self, update: Callable[[Array, Array, State], Array], grads: Sequence[Array]) -> None:
+        values = list(map(data_of, self._parameters))
         if not all(map(is_, values, self._views)):  # the first step, or one was assigned since
             self._whole = np.concatenate(values, None)
         joined = np.empty_like(self._whole)
@@ -43,10 +43,11 @@ class Pack:
             joined[part] = grad.ravel()
         whole = self._whole = update(self._whole, joined, self._state)
         whole.setflags(write=False)  # the parameters' views would give access to it
-        self._views = views = []
+        self._views = []
         for parameter, part, old in zip(self._parameters, self._parts, values, strict=True):
-            parameter._data = view = whole[part].reshape(old.shape)
-            views.append(view)
+            view = whole[part].reshape(old.shape)
+            adopt(parameter, view)
+            self._views.append(view)
 
     def unpack(self) -> None:
         for parameter, part, state in zip(self._parameters, self._parts, self._states, strict=True):

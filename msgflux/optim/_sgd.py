@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from msgflux.autodiff.internal import Array
 from msgflux.errors import ArgumentError
 from msgflux.nn import Parameter
 from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
+from msgflux.optim._pack import State
 
 
 class SGD(Optimizer):
@@ -62,7 +63,7 @@ class SGD(Optimizer):
             raise ArgumentError("nesterov=True needs a momentum above 0, and a dampening of 0.")
         return checked
 
-    def _update(self, value: NDArray[Any], grad: NDArray[Any], state: dict[str, Any]) -> Any:
+    def _update(self, value: Array, grad: Array, state: State) -> Array:
         result = np.empty_like(value)
         first = self.momentum and not state
         if first:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Path, pull_back
+from msgflux.autodiff.internal import Derivative
 from msgflux.bridge.internal import run_in_thread
 from msgflux.errors import GradientError
 from msgflux.ray._answers import player_of
@@ -44,8 +43,8 @@ async def backward(version: Version, request: Request, tensors: list[Tensor], wo
                 "through an external module, keep parameters out of external modules, and do "
                 "not draw dropout masks in concurrent branches."
             )
-        keys = [one.grad_key if want else None for one, want in zip(operands, wanted, strict=True)]
-        found = await run_in_thread(partial(_sweep, outputs, cotangents, keys))
+        inputs = [one if want else None for one, want in zip(operands, wanted, strict=True)]
+        found = await run_in_thread(lambda: Derivative(inputs, outputs).pull(cotangents, False))
         return pack((found,)).data
     except BaseException as error:
         return pack_error(with_traceback(error))
@@ -58,17 +57,3 @@ def _close(output: Tensor, expected: Any) -> bool:
     share = np.sqrt(np.finfo(output.dtype).eps)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return bool(np.allclose(output.value(), expected, share, share * scale, equal_nan=True))
-
-
-def _sweep(outputs: list[Tensor], cotangents: list[Any], keys: list[int | None]) -> list[Any]:
-    seeds: dict[int, Any] = {}
-    targets = []
-    for output, cotangent in zip(outputs, cotangents, strict=True):
-        if cotangent is not None and (source := output._source) is not None:
-            targets.append(source)
-            seeds[source._key] = (
-                cotangent + seeds[source._key] if source._key in seeds else cotangent
-            )
-    wanted = {key for key in keys if key is not None}
-    found = pull_back(Path(targets, wanted), seeds, wanted)
-    return [None if key is None else found.get(key) for key in keys]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from msgflux.autodiff import Tensor, no_grad
-from msgflux.autodiff.internal import Block, Branch, Path, own_stream
+from msgflux.autodiff.internal import GradBlock, RandomStream, leaf_keys, own_stream
 from msgflux.errors import GradientError
 from msgflux.nn import Module
 from msgflux.ray._answers import Answers
@@ -70,7 +70,7 @@ async def forward(version: Version, request: Request, tensors: list[Tensor]) -> 
 def like_the_caller(
     request: Request, observers: Sequence[ForwardHooks]
 ) -> AbstractContextManager[object]:
-    own_stream.set(Branch(request.seed))  # each call has a task, and so a context, of its own
+    own_stream.set(RandomStream(request.seed))  # each call has a task, and so a context, of its own
     if request.trace_id is not None:
         call_cell.set((_stand_in(request.trace_id),))
     if not (observers or request.metadata or request.headers or request.recording):
@@ -81,7 +81,7 @@ def like_the_caller(
         if request.headers:
             _join_trace(request.headers, stack)
         if request.recording:
-            stack.enter_context(Block(record=True))
+            stack.enter_context(GradBlock(record=True))
         elif request.paused:
             stack.enter_context(no_grad())
         return stack.pop_all()
@@ -123,8 +123,7 @@ def reached_by(
     places = {operand.grad_key: place for place, operand in enumerate(operands)}
     found = []
     for output in outputs:
-        assert output._source is not None
-        leaves = Path([output._source]).starts
+        leaves = leaf_keys(output)
         if not all(key in places for key in leaves):
             raise GradientError(
                 f"{step.name}'s result depends on a tensor that needs a gradient but exists only "

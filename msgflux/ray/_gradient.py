@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Later, Operator, apply
+from msgflux.autodiff.internal import AwaitedCotangents, Operator, apply, record_outputs
 from msgflux.bridge.internal import drive
 from msgflux.errors import GradientError, ReplicaError
 from msgflux.ray._exchange import Exchange
@@ -43,24 +43,25 @@ class RemoteCall(_Finished):
 
     def record(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """Make the outputs, which no one else has seen yet, those of one node."""
-        arrays = tuple(output._data for output in outputs)
-        operands = [*self._snapshot.operands, *tracked(inputs)]
-        results = apply(self, operands, {}, arrays[0] if self.outputs == 1 else arrays)
-        for output, result in zip(outputs, self._each(results), strict=True):
-            output._source = result._source
+        record_outputs(self, [*self._snapshot.operands, *tracked(inputs)], outputs)
 
     def _each(self, value: Any) -> Sequence[Any]:
         return [value] if self.outputs == 1 else value
 
-    def _pull(  # type: ignore[override]
-        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Sequence[Any], /
+    def _pull(
+        self,
+        cotangent: Any,
+        output: Any,
+        values: Sequence[Any],
+        wanted: Sequence[object],
+        params: object,
     ) -> Any:
         cotangents, outputs = self._each(cotangent), self._each(output)
         arrays = [list(map(_array, group)) for group in (outputs, cotangents)]
         work = pack((self._answers, self._reached, *arrays, list(map(bool, wanted)))).data
         wait = self._start(work, _ATTEMPTS)
         if not isinstance(outputs[0], Tensor):
-            return Later(wait)
+            return AwaitedCotangents(wait)
         # This sweep is itself recorded, so mark the results as having no derivative.
         operands = [one for one in (*cotangents, *values) if one is not None]
         mark = _Finished(self.name)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from msgflux.autodiff.internal import UNTRACKED, Branch, grad_scope, own_stream
+from msgflux.autodiff.internal import RandomStream, grad_scope, mark_unrecorded, own_stream
 from msgflux.basics.internal import count
 from msgflux.bridge.internal import SYNC, AlsoAsync, Mode, current_thread_call, refuse_to_stall
 from msgflux.errors import ArgumentError, MsgfluxError, ReplicaError
@@ -121,7 +121,7 @@ class Remote(Flow, Shared, AlsoAsync):
 
     async def _run_here(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """As a replica would, but where the tape's answers are."""
-        stream, timing = Branch(), recorded_timing() or {}
+        stream, timing = RandomStream(), recorded_timing() or {}
         if _LOST in timing:
             message = f"No replica of {self._describe_step()} answered when this was recorded."
             raise ReplicaError(message, retryable=timing[_LOST])
@@ -141,7 +141,8 @@ class Remote(Flow, Shared, AlsoAsync):
         metadata = dict(current_scope.get().metadata)
         tapes = [] if adoption is None else adoption.settings()
         recording = scope.recording is not None and scope.recording.open
-        context = metadata, trace_id, trace_headers(), tapes, Branch().seed, recording, scope.paused
+        seed = RandomStream().seed
+        context = metadata, trace_id, trace_headers(), tapes, seed, recording, scope.paused
         try:
             request = pack((args, kwargs, *context))
         except MsgfluxError:  # that of a lazy operation, which has only now run
@@ -163,7 +164,7 @@ class Remote(Flow, Shared, AlsoAsync):
             adoption.adopt(reply.traces, snapshot.modules)
         outputs = tracked(tensors)
         for output in outputs:  # copies, to which a gradient would flow in vain
-            output._source = None if scope.paused else UNTRACKED
+            mark_unrecorded(output)
         if reply.error is not None:
             raise reply.error
         if reply.reached:

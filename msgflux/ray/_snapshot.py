@@ -7,6 +7,7 @@ from operator import is_
 from typing import Any
 
 from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import data_of, source_of
 from msgflux.errors import UsageError
 from msgflux.nn import Module
 from msgflux.nn.internal import members_of
@@ -69,7 +70,7 @@ def _same(before: list[Any], now: list[Any]) -> bool:
 
 
 def _weights(tensors: list[Tensor]) -> list[Any]:
-    return [part for tensor in tensors for part in (tensor._data, tensor._source)]
+    return [part for tensor in tensors for part in (data_of(tensor), source_of(tensor))]
 
 
 def _attributes(step: Module) -> list[Any]:
@@ -84,7 +85,7 @@ def _attributes(step: Module) -> list[Any]:
             survey = members_of(module)
             found += [value for name, value in vars(module).copy().items() if name not in _CACHES]
             for member in survey.parameters:
-                found += member.value, member.value._data
+                found += member.value, data_of(member.value)
             stack += [child.value for child in survey.children]
     return found
 

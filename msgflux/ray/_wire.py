@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import UNTRACKED, Leaf
+from msgflux.autodiff.internal import is_untracked, received
 from msgflux.bridge.internal import is_cancellation
 from msgflux.errors import UsageError
 from msgflux.records import Entry
@@ -135,7 +135,7 @@ def _pickler() -> Any:
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Tensor):
                 self.tensors.append(value)
-                flags = value.requires_grad, value._source is UNTRACKED
+                flags = value.requires_grad, is_untracked(value)
                 return _tensor, (type(value), value.value(), *flags)
             if isinstance(value, BaseException) and _pickles_as_built_in(type(value)):
                 return _reduce_error(value)
@@ -169,8 +169,7 @@ def _fill_class(fill: Any, kind: type, state: Any) -> None:
 def _tensor(
     kind: type[Tensor], data: Any, leaf: bool, untracked: bool, *, into: list[Tensor], plain: bool
 ) -> Tensor:
-    tensor = object.__new__(Tensor if plain else kind)
-    tensor._data, tensor._source = data, Leaf() if leaf else UNTRACKED if untracked else None
+    tensor = received(Tensor if plain else kind, data, requires_grad=leaf, untracked=untracked)
     into.append(tensor)
     return tensor
 

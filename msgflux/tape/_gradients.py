@@ -19,15 +19,11 @@ class GradientLog:
         self._outputs: dict[int, Collection[int]] = {}
 
     def watch(self, entry: Entry, output: Any) -> None:
-        if type(output) is not Tensor:
-            keys = {one._source._key for one in _tensors(output) if one._source is not None}
-            if keys:
-                self._outputs[entry.id] = keys
-                self.watched |= keys
-        elif output._source is not None:
-            key = output._source._key
-            self._outputs[entry.id] = (key,)
-            self.watched.add(key)
+        tensors = (output,) if type(output) is Tensor else _tensors(output)
+        keys = {key for one in tensors if (key := one.grad_key) is not None}
+        if keys:
+            self._outputs[entry.id] = keys
+            self.watched |= keys
 
     def report(self, squares: Mapping[int, float], elapsed: Mapping[int | None, int]) -> None:
         spent = dict(elapsed)

@@ -10,7 +10,7 @@ from typing import Any, Self, TypedDict, Unpack, overload
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Block, Queue, backward, grad_scope, gradient
+from msgflux.autodiff.internal import GradBlock, LazyQueue, backward, grad_scope, gradient
 from msgflux.basics.internal import count
 from msgflux.bridge.internal import ASYNC, SYNC, AlsoAsync, Mode, drive
 from msgflux.errors import UsageError
@@ -62,10 +62,10 @@ class Tape(ForwardHooks, AlsoAsync):
             max_entries=count("max_entries", max_entries, 0),
             policy=policy_of(redact),
         )
-        self._queue = Queue() if lazy else None
+        self._queue = LazyQueue() if lazy else None
         self._gradients: GradientLog | None = None
         self._entered = False
-        self._block: Block | None = None
+        self._block: GradBlock | None = None
         self._metadata_source: Mapping[str, Any] | None = None
 
     @property
@@ -229,7 +229,7 @@ class Tape(ForwardHooks, AlsoAsync):
         if self._grad or grad_scope.get().recording is not None:
             self._gradients = GradientLog(self._log.by_id)
         if self._gradients is not None or self._queue is not None:
-            self._block = Block(record=self._grad, stage=self._queue, listener=self._gradients)
+            self._block = GradBlock(record=self._grad, stage=self._queue, listener=self._gradients)
             self._block.__enter__()
         return self
 

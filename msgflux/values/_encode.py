@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Pending, resolve
+from msgflux.autodiff.internal import computed_data
 from msgflux.basics.internal import message_of
 from msgflux.values._redact import REDACTED, Policy
 from msgflux.values._secrets import Secret
@@ -181,10 +181,10 @@ class _Encoder:
     def _array(self, value: Any, kind: type) -> Any:
         tag = "array" if issubclass(kind, np.ndarray) else "scalar"
         if issubclass(kind, Tensor):
-            tag, data = "tensor", value._data
-            if type(data) is Pending and not (data.operation and data.operation.results):
+            tag, computed = "tensor", computed_data(value)
+            if computed is None:
                 return missing(value, "not computed yet")
-            value = resolve(data)
+            value = computed
         elif issubclass(kind, _loaded("numpy.ma", "MaskedArray")):
             return missing(value, "tapes do not store masks")
         array = np.asarray(value)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import data_of
 from msgflux.basics.internal import positional_names
 from msgflux.nn import Lambda, Module
 from msgflux.nn.internal import members_of
@@ -54,7 +55,7 @@ def spec_of(name: str, value: Any) -> Spec:
     kind: Any = type(value)  # not isinstance, which would ask the value for its __class__
     try:
         if kind is Tensor:
-            value = value._data
+            value = data_of(value)
         elif (spec := plain_spec(name, kind)) is not None:
             return spec
         elif kind is list or kind is tuple:

@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 import msgflux as mf
-from msgflux.autodiff._dispatch import SAMPLES, every_function, numpy_name
+from msgflux.autodiff._dispatch import SAMPLES, numpy_name
 
 
 def _set(a, index, values):
@@ -72,4 +72,4 @@ def members(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
-CASES = [Case(function, n) for function in every_function() for n in range(len(SAMPLES[function]))]
+CASES = [Case(function, n) for function in SAMPLES for n in range(len(SAMPLES[function]))]

@@ -7,9 +7,8 @@ import numpy as np
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Elementwise
-from msgflux.autodiff._operator import Rule
 from msgflux.autodiff._tensor import Tensor, as_tensor, check_real, own_array
-from msgflux.autodiff._ufuncs import Binary, Unary
+from msgflux.autodiff._types import Rule
 from msgflux.errors import GradientError
 
 ANY: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x()))
@@ -35,8 +34,7 @@ _LN2, _LN10 = math.log(2), math.log(10)
 def ufunc(
     function: Any, samples: tuple[Sample, ...], *partials: Rule | None, linear: Any = None
 ) -> None:
-    family = Unary if function.nin == 1 else Binary
-    operation = family(function.__name__, function, *partials, linear=linear)
+    operation = Elementwise(function.__name__, function, *partials, linear=linear)
     implements(function, *samples)(operation)
 
 

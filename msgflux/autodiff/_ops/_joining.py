@@ -11,6 +11,7 @@ from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Fused, is_nonzero
 from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._types import Wanted
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 
@@ -32,7 +33,7 @@ def _join_tangents(tangents: Sequence[Any], out: Any, *parts: Any, axis: int) ->
     )
 
 
-def _split_cotangent(g: Any, wanted: Sequence[Any], out: Any, *parts: Any, axis: int) -> Any:
+def _split_cotangent(g: Any, wanted: Wanted, out: Any, *parts: Any, axis: int) -> Any:
     edges = itertools.pairwise(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
     return [
         _part(g, axis, *edge) if want else None for edge, want in zip(edges, wanted, strict=True)
@@ -40,7 +41,7 @@ def _split_cotangent(g: Any, wanted: Sequence[Any], out: Any, *parts: Any, axis:
 
 
 class _Concatenation(Fused):
-    def _is_linear(self, values: Sequence[Any], wanted: Sequence[Any]) -> bool:
+    def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
         return not any(not want and is_nonzero(x) for x, want in zip(values, wanted, strict=True))
 
 

@@ -7,13 +7,14 @@ import numpy as np
 from msgflux.autodiff._dispatch import implements
 from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._primitive import Primitive
+from msgflux.autodiff._types import DType
 from msgflux.errors import UnsupportedError
 
 # NumPy does not export the types of its results.
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 
 
-def linalg_dtype(*operands: Any) -> np.dtype[Any]:
+def linalg_dtype(*operands: Any) -> DType:
     for x in operands:
         if x.dtype.kind == "f" and x.dtype.type not in (np.float32, np.float64):
             raise UnsupportedError(f"np.linalg cannot take {x.dtype}. Use float32 or float64.")

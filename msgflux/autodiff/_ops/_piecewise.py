@@ -6,7 +6,6 @@ import numpy as np
 
 from msgflux.autodiff._dispatch import Sample, implements, unsupported
 from msgflux.autodiff._families import Constant, Elementwise
-from msgflux.autodiff._operator import Rule
 from msgflux.autodiff._ops._elementwise import (
     ANY,
     PAIRS,
@@ -18,6 +17,7 @@ from msgflux.autodiff._ops._elementwise import (
     ufunc,
 )
 from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._types import Rule
 from msgflux.errors import ArgumentError, UsageError
 
 ufunc(np.absolute, ANY, lambda g, out, x: g * np.sign(x))

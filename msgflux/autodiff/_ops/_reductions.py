@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Constant, Elementwise, Fused, Linear
-from msgflux.autodiff._operator import Rule
 from msgflux.autodiff._ops._elementwise import cast, quotient_or_zero
 from msgflux.autodiff._tensor import as_tensor
+from msgflux.autodiff._types import Rule, Wanted
 from msgflux.errors import ArgumentError, ShapeError
 
 AXES: tuple[Sample, ...] = (
@@ -60,7 +60,7 @@ def reduction(name: str, forward: Rule, slopes: Rule) -> Fused:
     def push(tangents: Sequence[Any], out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
         return _sum(tangents[0] * slopes(out, x, axis), axis=axis, keepdims=keepdims)
 
-    def pull(g: Any, wanted: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    def pull(g: Any, wanted: Wanted, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
         return (g.reshape(kept_shape(x.shape, axis)) * slopes(out, x, axis),)
 
     return Fused(name, forward, reduced_shape(forward), push, pull)

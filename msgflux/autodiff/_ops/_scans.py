@@ -12,6 +12,7 @@ from msgflux.autodiff._families import Fused, Linear
 from msgflux.autodiff._ops._elementwise import as_operand, cast
 from msgflux.autodiff._ops._reductions import AXES, axes_of, reduction
 from msgflux.autodiff._tensor import as_tensor
+from msgflux.autodiff._types import Wanted
 from msgflux.errors import ArgumentError
 
 _SCANS: tuple[Sample, ...] = (
@@ -53,7 +54,7 @@ def _cumprod_push(tangents: Sequence[Any], out: Any, x: Any, axis: int) -> Any:
     return _recurrence(x[..., 1:], tangent * _before(out)).swapaxes(axis, -1)
 
 
-def _cumprod_pull(g: Any, wanted: Any, out: Any, x: Any, axis: int) -> Any:
+def _cumprod_pull(g: Any, wanted: Wanted, out: Any, x: Any, axis: int) -> Any:
     g, out, x = (value.swapaxes(axis, -1) for value in (g, out, x))
     after = _recurrence(x[..., :0:-1], g[..., ::-1])[..., ::-1]
     return ((after * _before(out)).swapaxes(axis, -1),)

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Elementwise, Unary
+from msgflux.autodiff.internal import Elementwise, as_tensor
 from msgflux.nn.functional._operands import as_float
-
-_FEW = 2048  # elements
 
 
 def _logistic(x: Any) -> Any:
@@ -18,31 +16,23 @@ def _logistic(x: Any) -> Any:
 
 
 def _silu_partial(g: Any, out: Any, x: Any) -> Any:
-    gate = _sigmoid(x)
-    return g * (gate + np.minimum(out, np.finfo(x.dtype).max) * (1 - gate))
+    logistic = _sigmoid(x)
+    return g * (logistic + np.minimum(out, np.finfo(x.dtype).max) * (1 - logistic))
 
 
-def _rectify(x: Any) -> Any:
-    if x.size > _FEW and x.dtype.kind == "f" and x.flags.c_contiguous:
-        result = np.zeros(x.shape, x.dtype)
-        return np.maximum(x, result, out=result)  # NumPy vectorizes it only between whole arrays
-    return np.maximum(x, _ZEROS.get(x.dtype, 0))  # a Python 0 is converted on every call
-
-
-def zero_where_off(g: Any, out: Any) -> Any:
+def _zero_where_off(g: Any, out: Any) -> Any:
     bits = _BITS.get(g.dtype)
     if bits is None:
         return np.where(out == 0, 0, g)
     # np.where is ten times slower on a random mask, and a product of floats makes NaN of 0 * inf.
-    return (g.view(bits) * (out != _ZEROS.get(out.dtype, 0))).view(g.dtype)
+    return (g.view(bits) * (out != 0)).view(g.dtype)
 
 
 _BITS = {np.dtype(f"f{size}"): np.dtype(f"i{size}") for size in (2, 4, 8)}
-_ZEROS = {dtype: np.zeros((), dtype) for dtype in _BITS}
-relu_slope: Elementwise = Elementwise(
-    "relu_slope", zero_where_off, lambda d, _, g, out: relu_slope(d, out), None, linear="first"
+_relu_slope: Elementwise = Elementwise(
+    "relu_slope", _zero_where_off, lambda d, _, g, out: _relu_slope(d, out), None, linear="first"
 )
-rectifier = Unary("relu", _rectify, lambda g, out, x: relu_slope(g, out))
+_relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: _relu_slope(g, out))
 _sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
 # Here and in the partial, an infinity is made finite before it meets a zero.
 _silu = Elementwise(
@@ -58,17 +48,17 @@ softplus = Elementwise(
 
 def relu(input: ArrayLike) -> Tensor:
     """`max(x, 0)`. Its derivative at 0 is 0."""
-    return rectifier._shortcut(input if isinstance(input, Tensor) else Tensor(input))  # type: ignore[no-any-return]
+    return _relu(as_tensor(input))
 
 
 def sigmoid(input: ArrayLike) -> Tensor:
     """`1 / (1 + exp(-x))`."""
-    return _sigmoid(as_float(input))  # type: ignore[no-any-return]
+    return _sigmoid(as_float(input))
 
 
 def silu(input: ArrayLike) -> Tensor:
     """`x * sigmoid(x)`."""
-    return _silu(as_float(input))  # type: ignore[no-any-return]
+    return _silu(as_float(input))
 
 
 def tanh(input: ArrayLike) -> Tensor:

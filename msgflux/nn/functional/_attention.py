@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import as_tensor, place
+from msgflux.autodiff.internal import as_tensor, call_location
 from msgflux.basics.internal import number
 from msgflux.errors import ShapeError, UsageError
 from msgflux.nn.functional._dropout import drop
@@ -42,7 +42,7 @@ def scaled_dot_product_attention(
     if not _fit(q.shape, k.shape, v.shape):
         raise ShapeError(
             f"Attention cannot take a query of shape {q.shape}, a key of {k.shape} and a value of "
-            f"{v.shape}{place()}: give (..., queries, width), (..., keys, width) and "
+            f"{v.shape}{call_location()}: give (..., queries, width), (..., keys, width) and "
             "(..., keys, value_width)."
         )
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else number("scale", scale, -math.inf)

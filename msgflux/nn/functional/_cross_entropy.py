@@ -5,89 +5,63 @@ backward pass need not compute it again. The rules give the whole derivative to 
 have passed `indices_below`: as part of a flat index, one out of range would read the next row.
 """
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Constant, Fused, apply, grad_scope, wrap
+from msgflux.autodiff.internal import Array, Constant, Fused, Wanted
 from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
 
-Options = tuple[int, float, bool]  # the ignored label, the smoothing, and whether it is a mean
 
-FEW_ROWS = 64
-FEW_CLASSES = 32  # in rows so short, NumPy spends more on finding elements than on arithmetic
-
-
-def fused_cross_entropy(x: Any, labels: Any, options: Options) -> Any:
-    if type(x._data) is np.ndarray and grad_scope.get().stage is None:
-        scores = wrap(_log_shares_of_rows(x._data), None)  # all that the gate would do
-    else:
-        scores = _scores(x)
-    return apply(_loss, (x, scores, labels), {"options": options})
+class Options(NamedTuple):
+    ignore_index: int
+    smoothing: float
+    mean: bool
 
 
-def _log_shares_of_rows(x: Any) -> Any:
-    rows, classes = x.shape
-    if classes <= FEW_CLASSES and rows >= 3 * classes:  # a reduction starts anew on every row
-        return log_shares(x.T.copy(), 0).T.copy()
-    return log_shares(x, 1)
+def fused_cross_entropy(x: Tensor, labels: Tensor | Array, options: Options) -> Tensor:
+    return _loss(x, _scores(x, axis=1), labels, options=options)
 
 
-def _counted(labels: Any, ignored: int) -> Any:
-    """Which rows count, or `None` if all do. For a few, asking Python is quicker than NumPy."""
-    found = ignored in labels.tolist() if len(labels) <= FEW_ROWS else (labels == ignored).any()
-    return labels != ignored if found else None
+def _flat_positions(scores: Array, labels: Array) -> Array:
+    """Where each row's label is, once the scores are flattened."""
+    return np.arange(0, scores.size, scores.shape[1]) + labels
 
 
-@functools.lru_cache(maxsize=8)
-def _row_starts(rows: int, classes: int) -> Any:
-    return np.arange(0, rows * classes, classes)
-
-
-@functools.lru_cache(maxsize=8)
-def targets(classes: int, smoothing: float, dtype: np.dtype[Any]) -> Any:
-    """For each label, the share that it gives to every class."""
-    return (np.eye(classes) * (1 - smoothing) + smoothing / classes).astype(dtype)
-
-
-def total(x: Any, scores: Any, labels: Any, options: Options) -> Any:
+def _total(x: Array, scores: Array, labels: Array, options: Options) -> Any:
     ignored, smoothing, mean = options
-    if (counted := _counted(labels, ignored)) is not None:
-        scores, labels = scores[counted], labels[counted]
+    if np.count_nonzero(skipped := labels == ignored):
+        scores, labels = scores[~skipped], labels[~skipped]
     rows, classes = scores.shape
     if not rows:
         return scores.dtype.type(np.nan if mean else 0)
-    picked = scores.take(_row_starts(rows, classes) + labels)
+    picked = scores.take(_flat_positions(scores, labels))
     if smoothing:
         picked = picked * (1 - smoothing) + np.add.reduce(scores * (smoothing / classes), 1)
     return (0 - np.add.reduce(picked)) / (rows if mean else 1)  # negation would give -0.0
 
 
-def gradient(x: Any, scores: Any, labels: Any, options: Options) -> Any:
+def _gradient(x: Array, scores: Array, labels: Array, options: Options) -> Array:
     ignored, smoothing, mean = options
-    if (counted := _counted(labels, ignored)) is not None:
+    if np.count_nonzero(skipped := labels == ignored):
         slopes = np.zeros_like(scores)
-        slopes[counted] = gradient(x, scores[counted], labels[counted], options)
+        slopes[~skipped] = _gradient(x, scores[~skipped], labels[~skipped], options)
         return slopes
     rows, classes = scores.shape
     slopes = np.exp(scores, order="C")
-    if classes <= FEW_CLASSES:
-        slopes -= targets(classes, smoothing, slopes.dtype).take(labels, 0)
-    else:
-        slopes.ravel()[_row_starts(rows, classes) + labels] -= 1 - smoothing
-        if smoothing:
-            slopes -= smoothing / classes
+    slopes.ravel()[_flat_positions(scores, labels)] -= 1 - smoothing
+    if smoothing:
+        slopes -= smoothing / classes
     if mean:
         slopes /= rows
     return slopes
 
 
-def _pull(g: Any, wanted: Any, out: Any, x: Any, scores: Any, labels: Any, options: Options) -> Any:
-    if isinstance(x, Tensor):
-        return (_slopes(x, scores, labels, options=options) * g,)
-    return (gradient(x, scores, labels, options) * g,)
+def _pull(
+    g: Any, wanted: Wanted, out: Any, x: Any, scores: Any, labels: Any, options: Options
+) -> Any:
+    return (_slopes(x, scores, labels, options=options) * g,)
 
 
 def _weigh_rows(labels: Any, options: Options, dtype: Any) -> Any:
@@ -102,21 +76,21 @@ def _curvature(d: Any, x: Any, scores: Any, labels: Any, options: Options) -> An
     return through_shares(d, fused_softmax(x, axis=1), 1) * weights
 
 
-_scores = Constant("log_softmax", _log_shares_of_rows, lambda x: (x.shape, x.dtype))
+_scores = Constant("log_softmax", log_shares, lambda x, axis: (x.shape, x.dtype))
 _row_weights = Constant(
     "row_weights", _weigh_rows, lambda labels, options, dtype: ((*labels.shape, 1), dtype)
 )
 _slopes = Fused(
     "cross_entropy_slopes",
-    gradient,
+    _gradient,
     lambda x, scores, labels, options: (x.shape, x.dtype),
     lambda dx, out, *operands, **params: _curvature(dx[0], *operands, **params),
     lambda g, wanted, out, *operands, **params: (_curvature(g, *operands, **params),),
 )
 _loss = Fused(
     "cross_entropy",
-    total,
+    _total,
     lambda x, scores, labels, options: ((), x.dtype),
-    lambda dx, out, *operands, **params: (dx[0] * apply(_slopes, operands, params)).sum(),
+    lambda dx, out, *operands, **params: (dx[0] * _slopes(*operands, **params)).sum(),
     _pull,
 )

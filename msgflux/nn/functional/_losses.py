@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import place
+from msgflux.autodiff.internal import call_location
 from msgflux.basics.internal import choice, number
 from msgflux.errors import ShapeError
 from msgflux.nn._indices import indices_below
 from msgflux.nn.functional._activations import softplus
-from msgflux.nn.functional._cross_entropy import fused_cross_entropy
+from msgflux.nn.functional._cross_entropy import Options, fused_cross_entropy
 from msgflux.nn.functional._operands import as_float, check_broadcasts, in_dtype_of
 from msgflux.nn.functional._softmax import log_softmax
 
@@ -49,7 +49,8 @@ def cross_entropy(
     if axis < 0 or not (soft or labels.shape == expected):
         raise ShapeError(
             f"cross_entropy cannot take logits of shape {logits.shape} with targets of shape "
-            f"{labels.shape}{place()}: give one class index for each row, in shape {expected}."
+            f"{labels.shape}{call_location()}: give one class index for each row, "
+            f"in shape {expected}."
         )
     classes = shape[axis]
     weights = None if weight is None else in_dtype_of(logits, weight)
@@ -60,8 +61,8 @@ def cross_entropy(
         labels = indices_below(classes, labels, "The label", allowed=ignore_index)
         usual = len(shape) == 2 and weights is None and reduction != "none" and smoothing < 1
         if usual and classes and logits.dtype.itemsize >= 4:
-            options = ignore_index, smoothing, reduction == "mean"
-            return fused_cross_entropy(logits, labels, options)  # type: ignore[no-any-return]
+            options = Options(ignore_index, smoothing, mean=reduction == "mean")
+            return fused_cross_entropy(logits, labels, options)
 
     costs: Any = -log_softmax(logits, axis)
     if soft:
@@ -140,7 +141,7 @@ def _paired(loss: str, name: str, x: Tensor, given: ArrayLike) -> Any:
     if other.shape != x.shape:
         raise ShapeError(
             f"{loss} cannot take an input of shape {x.shape} with a {name} of shape {other.shape}"
-            f"{place()}: reshape one of them, so that the shapes are equal."
+            f"{call_location()}: reshape one of them, so that the shapes are equal."
         )
     return other
 

@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import as_tensor, place
+from msgflux.autodiff.internal import as_tensor, call_location
 from msgflux.errors import ShapeError
 
 
@@ -25,6 +25,6 @@ def check_broadcasts(name: str, given: tuple[int, ...], onto: tuple[int, ...]) -
     pairs = zip(reversed(given), reversed(onto), strict=False)
     if len(given) > len(onto) or any(length not in (1, full) for length, full in pairs):
         raise ShapeError(
-            f"{name} has shape {given}, which does not broadcast to {onto}{place()}. "
+            f"{name} has shape {given}, which does not broadcast to {onto}{call_location()}. "
             "Counting from the last axis, each length must be equal or 1."
         )

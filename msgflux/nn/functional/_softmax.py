@@ -73,10 +73,10 @@ def softmax(input: ArrayLike, axis: int = -1) -> Tensor:
     A score of `-inf` gets 0. A row with `inf`, or with nothing but `-inf`, gives NaN.
     """
     x = as_float(input)
-    return fused_softmax(x, axis=normalize_axis_index(axis, x.ndim))  # type: ignore[no-any-return]
+    return fused_softmax(x, axis=normalize_axis_index(axis, x.ndim))
 
 
 def log_softmax(input: ArrayLike, axis: int = -1) -> Tensor:
     """The logarithm of the softmax along an axis, which does not overflow."""
     x = as_float(input)
-    return _log_softmax(x, axis=normalize_axis_index(axis, x.ndim))  # type: ignore[no-any-return]
+    return _log_softmax(x, axis=normalize_axis_index(axis, x.ndim))

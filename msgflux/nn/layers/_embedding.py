@@ -144,7 +144,7 @@ class EmbeddingBag(_Table):
             pooled = scatter_add(rows, bags, template=(ARRAY,), shape=(size, self.weight.shape[1]))
         if self.mode == "mean":
             pooled = pooled / np.maximum(lengths, 1).astype(pooled.dtype)[:, None]
-        return pooled  # type: ignore[no-any-return]
+        return pooled
 
     def _weights(self, given: Any, indices: Any) -> Any:
         if self.mode != "sum":

@@ -1,6 +1,5 @@
 """The affine layer."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,33 +7,36 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import NO_PARAMS, Fused, apply, dtype_of, generator, place, total
-from msgflux.autodiff.internal import Linear as LinearOperator
+from msgflux.autodiff.internal import (
+    Array,
+    Fused,
+    Wanted,
+    call_location,
+    dtype_of,
+    generator,
+    sum_present,
+)
 from msgflux.basics.internal import count
 from msgflux.errors import ShapeError
 from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 
 _ARRAYS = (Tensor, np.ndarray)
-SMALL = 4096  # elements
 _LARGE, _FEW_ROWS, _MANY_FEATURES = 2**16, 64, 256
 
 
-def _forward(x: Any, weight: Any, bias: Any) -> Any:
-    size = weight.size
-    if size >= _LARGE and x.ndim == 2 and 1 < len(x) <= _FEW_ROWS and x.shape[1] >= _MANY_FEATURES:
-        output = (weight @ x.T).T.copy()  # this way round, BLAS reads the weight more quickly
-    elif 1 < x.size <= SMALL and size > 1 and x.ndim <= 2:
-        # `dot` starts sooner than `@`, but clears its result first. And it takes a lone element
-        # for a factor, so that a zero would wipe out a NaN.
-        output = x.dot(weight.T)
+def _forward(x: Array, weight: Array, bias: Array) -> Array:
+    output: Array
+    few_rows = x.ndim == 2 and 1 < len(x) <= _FEW_ROWS
+    if few_rows and weight.size >= _LARGE and x.shape[1] >= _MANY_FEATURES:
+        output = (
+            weight @ x.T
+        ).T.copy()  # up to twice as fast, since BLAS reads the weight in order
     else:
         output = x @ weight.T
-    if output.dtype is not bias.dtype and output.dtype != bias.dtype:
+    if output.dtype != bias.dtype:
         return output + bias
-    # Broadcasting a single row would take longer than adding it.
-    rows = output[0] if output.ndim == 2 and len(output) == 1 else output
-    rows += bias
+    output += bias
     return output
 
 
@@ -46,42 +48,21 @@ def _shape(x: Any, weight: Any, bias: Any) -> Any:
 def _push(tangents: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     dx, dweight, dbias = tangents
     by_input = None if dx is None else dx @ weight.T
-    return total([by_input, None if dweight is None else x @ dweight.T, dbias])
+    return sum_present([by_input, None if dweight is None else x @ dweight.T, dbias])
 
 
-@functools.lru_cache(maxsize=16)
-def _ones(length: int, dtype: np.dtype[Any]) -> Any:
-    return np.ones(length, dtype)
-
-
-def _add_rows(rows: Any) -> Any:
-    """As a product where BLAS can take it, since a reduction starts anew on every row."""
-    if rows.dtype.char in "fd" and rows.flags.c_contiguous and len(rows) <= SMALL:
-        return _ones(len(rows), rows.dtype).dot(rows)
-    return np.add.reduce(rows)
-
-
-# An operation of its own, so that a gradient is rounded alike whether or not it is recorded.
-_sum_of_rows = LinearOperator(
-    "sum_of_rows",
-    _add_rows,
-    lambda rows: (rows.shape[1:], rows.dtype),
-    lambda g, rows: np.broadcast_to(g, rows.shape),
-)
-
-
-def _pull(g: Any, wanted: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
+def _pull(g: Any, wanted: Wanted, out: Any, x: Any, weight: Any, bias: Any) -> Any:
     rows = g
     if g.ndim != 2:
         rows, x = g.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
     return (
         g @ weight if wanted[0] else None,
         rows.T @ x if wanted[1] else None,
-        (_add_rows if type(rows) is np.ndarray else _sum_of_rows)(rows) if wanted[2] else None,
+        rows.sum(0) if wanted[2] else None,
     )
 
 
-affine = Fused("linear", _forward, _shape, _push, _pull)
+_affine = Fused("linear", _forward, _shape, _push, _pull)
 
 
 class Linear(Module):
@@ -121,11 +102,11 @@ class Linear(Module):
         if x.shape[-1:] != weight.shape[1:]:
             raise ShapeError(
                 f"A weight of shape {weight.shape} cannot take an input of shape {x.shape}"
-                f"{place() or ' in ' + self.name}: the last axes must be equal."
+                f"{call_location() or ' in ' + self.name}: the last axes must be equal."
             )
         if bias is None:
             return x @ weight.T  # type: ignore[no-any-return]
-        return apply(affine, (x, weight, bias), NO_PARAMS)  # type: ignore[no-any-return]
+        return _affine(x, weight, bias)  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         bias = self.bias is not None

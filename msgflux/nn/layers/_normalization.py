@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Fused, place
+from msgflux.autodiff.internal import Fused, call_location
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, ShapeError
 from msgflux.nn._module import Module
@@ -74,7 +74,7 @@ class LayerNorm(Module):
         if x.shape[-len(last) :] != last:
             raise ShapeError(
                 f"A normalized_shape of {last} cannot take an input of shape {x.shape}"
-                f"{place() or ' in ' + self.name}: the last axes must be equal."
+                f"{call_location() or ' in ' + self.name}: the last axes must be equal."
             )
         rows = x if len(last) == 1 else x.reshape(*x.shape[: -len(last)], math.prod(last))
         centered = rows - rows.mean(axis=-1, keepdims=True)

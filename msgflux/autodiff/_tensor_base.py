@@ -1,0 +1,90 @@
+"""What a tensor holds. It knows nothing of operations, so the files that run them can use it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from msgflux.autodiff._node import UNTRACKED, GradNode, Leaf, Source, node_of
+from msgflux.autodiff._pending import Data, Pending, resolve
+from msgflux.autodiff._types import Array, DType
+from msgflux.errors import GradientError, ShapeError
+
+
+class TensorBase:
+    """Values, and where their gradient goes. `Tensor` adds what can be done with them."""
+
+    __slots__ = ("__weakref__", "_data", "_source")
+
+    _data: Data
+    _source: Source | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._data.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._data.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._data.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._data.size
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether a gradient can flow to this tensor."""
+        return self._source is not None and self._source is not UNTRACKED
+
+    @property
+    def grad(self) -> Array | None:
+        """What `backward` has added up, for a tensor made with `requires_grad`; else `None`."""
+        return self._source.grad if isinstance(self._source, Leaf) else None
+
+    @grad.setter
+    def grad(self, value: ArrayLike | None) -> None:
+        source = self._source
+        if isinstance(source, Leaf) and source is not UNTRACKED:
+            grad = None if value is None else np.asarray(value, self.dtype)
+            if grad is not None and grad.shape != self.shape:
+                raise ShapeError(f"A gradient of shape {grad.shape} does not fit {self.shape}.")
+            source.grad = grad
+        elif value is not None:
+            raise GradientError("Only a tensor made with requires_grad=True has a grad to set.")
+
+    @property
+    def grad_node(self) -> GradNode | None:
+        """The recorded invocation that computed this tensor, or `None`."""
+        return node_of(self._source)
+
+    @property
+    def grad_key(self) -> int | None:
+        """What names this value in `GradEdge.key` and in its node's `output_keys`, or `None`."""
+        source = self._source
+        return None if source is None or source is UNTRACKED else source._key
+
+
+def data_of(tensor: TensorBase) -> Any:
+    """The tensor's own array, which must not be changed, or the `Pending` in its place."""
+    return tensor._data
+
+
+def source_of(tensor: TensorBase) -> Source | None:
+    """Where the tensor's gradient goes, or `None` for a constant."""
+    return tensor._source
+
+
+def computed_data(tensor: TensorBase) -> Array | None:
+    """Like `data_of`, but `None` while the values are still to be computed."""
+    data = tensor._data
+    if type(data) is Pending and not (data.operation and data.operation.results):
+        return None
+    return np.asarray(resolve(data))
