@@ -10,7 +10,7 @@ from msgflux.agents._conversation import Conversation, claimed
 from msgflux.agents._errors import BudgetError, OutputError
 from msgflux.agents._signatures import body_of, receiver
 from msgflux.agents._tools import Tools, as_tools
-from msgflux.agents._turn import Turn, tell
+from msgflux.agents._turn import Turn
 from msgflux.agents._typed import Invalid, Output
 from msgflux.basics.internal import count
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
@@ -19,7 +19,7 @@ from msgflux.models import Message, Reply, Usage
 from msgflux.nn import Module
 from msgflux.nn.internal import as_module, call_step
 from msgflux.runtime import annotate
-from msgflux.runtime.internal import attempt
+from msgflux.runtime.internal import Position, attempting, emit_in
 
 T = TypeVar("T")
 
@@ -192,7 +192,7 @@ class Agent(Module, Generic[T]):
                 break  # no model would see the results
             # Only now, since a delta stops an enclosing Retry or Fallback from trying again.
             if text and not streamed:
-                await tell(mode, text, "delta")
+                await emit_in(mode, text, "delta")
             if not wanted:
                 return output  # type: ignore[no-any-return]
             messages += await turn.run(mode, calls)
@@ -216,8 +216,10 @@ class Agent(Module, Generic[T]):
             return True
 
         await mode.checkpoint()
-        with attempt(notice):
-            reply = await call_step(self.model, mode, ([*messages],), options, {"flow.turn": turn})
+        with attempting(notice):
+            reply = await call_step(
+                self.model, mode, ([*messages],), options, Position("turn", turn)
+            )
         if not isinstance(reply, Reply):
             raise UsageError(
                 f"The model of {self.name} returned a {type(reply).__name__}, not a Reply. "

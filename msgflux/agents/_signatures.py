@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from msgflux.agents._typed import Invalid, Schema, Typed, drop_nulls, no_schema
 from msgflux.errors import UsageError
 from msgflux.nn import Batch, Fallback, Lambda, Module, Parallel, Race, Sequential
-from msgflux.nn.internal import Wrapper
+from msgflux.nn.internal import Wrapper, runs_aforward
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -38,7 +38,7 @@ def body_of(target: Any) -> Any:
         return target
     if hasattr(target, "_as_tool"):
         return target._as_tool
-    return getattr(target, "aforward" if target._prefers_aforward else "forward")
+    return getattr(target, "aforward" if runs_aforward(target) else "forward")
 
 
 class Signature:

@@ -18,7 +18,7 @@ from msgflux.bridge.internal import Mode
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.models import ToolSpec
 from msgflux.nn import Lambda, Module
-from msgflux.nn.internal import Flow, Wrapper, call_step
+from msgflux.nn.internal import Args, Flow, Kwargs, Wrapper, call_step
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -63,7 +63,7 @@ class ModuleTool(Tool, Flow, Wrapper):
     def __init__(self, step: Module) -> None:
         self.step = step
 
-    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         return await call_step(self.step, mode, args, kwargs)
 
 

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from msgflux.agents._tools import Tool, as_text
 from msgflux.agents._typed import Invalid, parse
-from msgflux.bridge.internal import ASYNC, SYNC, Mode
+from msgflux.bridge.internal import ASYNC, Mode
 from msgflux.errors import ToolDenied, ToolError
 from msgflux.models import Message, Reply, ToolCall
-from msgflux.nn.internal import Tasks, call_step
-from msgflux.runtime import aemit, emit
-from msgflux.runtime.internal import recorded_timing
+from msgflux.nn.internal import call_step, fan_out
+from msgflux.runtime.internal import Label, Position, emit_in
 
 _Request = tuple[ToolCall, dict[str, Any] | Invalid]
-
-
-async def tell(mode: Mode, data: Any, type: str) -> None:
-    if mode is SYNC:
-        emit(data, type=type)
-    else:
-        await aemit(data, type=type)
 
 
 class Turn:
@@ -45,34 +39,21 @@ class Turn:
     async def run(self, mode: Mode, first: int) -> list[Message]:
         """The results, in order. Calls are numbered from `first`, so no two in a run are alike."""
         for call, _ in self._requests:
-            await tell(mode, call, "tool_call")
+            await emit_in(mode, call, "tool_call")
         if len(self._requests) == 1:
             return [await self._answer(mode, first, self._requests[0])]
-        return await mode.settle(self._all(first), "An agent with several tools to run")
+        answer, numbers = partial(self._answer, ASYNC), itertools.count(first)
+        together = fan_out("tool call", answer, self._requests, labels=numbers)
+        return await mode.settle(together, "An agent with several tools to run")
 
-    async def _all(self, first: int) -> list[Message]:
-        waiting, results = dict(enumerate(self._requests, first)), dict[int, Message]()
-
-        async def answer(number: int, request: _Request) -> None:
-            results[number] = await self._answer(ASYNC, number, request)
-
-        failed = (recorded_timing() or {}).get("flow.failed")
-        if failed in waiting:
-            async with Tasks("tool call") as tasks:
-                tasks.start(failed, answer, failed, waiting.pop(failed))
-        async with Tasks("tool call") as tasks:
-            for number, request in waiting.items():
-                tasks.start(number, answer, number, request)
-        return [results[number] for number in sorted(results)]
-
-    async def _answer(self, mode: Mode, number: int, request: _Request) -> Message:
+    async def _answer(self, mode: Mode, number: Label, request: _Request) -> Message:
         text = await self._result(mode, number, *request)
         message = Message(role="tool", content=text, tool_call_id=request[0].id)
-        await tell(mode, message, "tool_result")
+        await emit_in(mode, message, "tool_result")
         return message
 
     async def _result(
-        self, mode: Mode, number: int, call: ToolCall, data: dict[str, Any] | Invalid
+        self, mode: Mode, number: Label, call: ToolCall, data: dict[str, Any] | Invalid
     ) -> str:
         tool = self._tools.get(call.name)
         if tool is None:
@@ -84,16 +65,16 @@ class Turn:
             args, kwargs = tool._bind(data)
         except Invalid as fault:
             return f"Error: {call.name} did not run, as its arguments were invalid: {fault}."
-        stamp = {
-            "flow.item": number,
+        attributes = {
             "otel.name": f"execute_tool {call.name}",
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.type": "function",
         }
+        position = Position("item", number, attributes)
         try:
-            return as_text(await call_step(tool, mode, args, kwargs, stamp), call.name)
+            return as_text(await call_step(tool, mode, args, kwargs, position), call.name)
         except ToolDenied as denial:
             return f"Error: this call of {call.name} was denied. {denial}".strip()
         except ToolError as error:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from contextvars import copy_context
-from typing import Any, Generic, TypeVar
+from contextvars import Context, copy_context
+from typing import Generic, TypeVar
 
 import anyio
 
@@ -49,7 +49,7 @@ class LoopCall(Generic[T]):
         """Called on the loop's thread."""
         (self._cancel or self._give_up)()
 
-    def _start(self, context: Any) -> None:
+    def _start(self, context: Context) -> None:
         try:
             self._loop.spawn(self._run, context)
         except RuntimeError:  # trio is shutting down
@@ -85,31 +85,31 @@ class LoopCall(Generic[T]):
 def run_on_loop(function: Callable[[], Awaitable[T]], what: str) -> T:
     """Run async code from blocking code, in a copy of this context, and wait for it.
 
-    A fallback thread uses its caller's loop, and any other thread the background loop.
+    A worker thread uses its caller's loop, and any other thread the background loop.
     `what` names the waiter in the error that a thread with a running loop gets.
     """
     refuse_to_stall(what)
-    job = current_thread_call()
-    if job is None or job.finished:
+    thread = current_thread_call()
+    if thread is None or thread.finished:
         return LoopCall(function, background_loop()).wait()
-    errand = LoopCall(function, job.loop)
-    job.errands.add(errand)
+    call = LoopCall(function, thread.loop)
+    thread.on_cancel.add(call.cancel)
     try:
-        if job.cancelled:
+        if thread.cancelled:
             raise cancellation()
-        return errand.wait()
+        return call.wait()
     finally:
-        job.errands.discard(errand)
+        thread.on_cancel.discard(call.cancel)
 
 
 def run_despite_cancellation(
-    function: Callable[[], Awaitable[Any]], what: str, timeout: float
+    function: Callable[[], Awaitable[object]], what: str, timeout: float
 ) -> None:
     """`run_on_loop`, for cleaning up. The caller's loop may be ending, hence the timeout."""
     refuse_to_stall(what)
-    job = current_thread_call()
+    thread = current_thread_call()
     try:
-        LoopCall(function, background_loop() if job is None else job.loop).wait(timeout)
+        LoopCall(function, background_loop() if thread is None else thread.loop).wait(timeout)
     except BaseException as error:
         if not is_cancellation(error):
             raise

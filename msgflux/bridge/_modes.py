@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
+from msgflux.basics.internal import is_internal
 from msgflux.bridge._loop_calls import run_despite_cancellation, run_on_loop
 from msgflux.bridge._loops import cancellation
 from msgflux.bridge._thread_calls import cancelled, run_in_thread
@@ -26,16 +27,23 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     except RuntimeError as error:
-        raise_bare_stop(error)
+        if unwrapped(error) is not error:
+            raise unwrapped(error) from None
         raise
     raise AssertionError("a coroutine suspended in synchronous mode")
 
 
-def raise_bare_stop(error: RuntimeError) -> None:
-    """Python wraps a StopIteration that leaves a coroutine, but a plain caller expects it bare."""
-    wrapped_here = error.__traceback__ is not None and error.__traceback__.tb_next is None
-    if wrapped_here and isinstance(error.__cause__, StopIteration):
-        raise error.__cause__ from None
+def unwrapped(error: BaseException) -> BaseException:
+    """The error, or the `StopIteration` that Python wrapped in it as it left one of our coroutines.
+
+    A plain caller knows of no coroutine, and expects what its `forward` raised.
+    """
+    stop, trace = error.__cause__, error.__traceback__
+    if type(error) is not RuntimeError or not isinstance(stop, StopIteration):
+        return error
+    while trace is not None and is_internal(trace.tb_frame):
+        trace = trace.tb_next
+    return stop if trace is None else error
 
 
 def discard(awaitable: object) -> None:

@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
-from msgflux.bridge._fork import reset_after_fork
+from msgflux.bridge._fork import ForkSafeLock, reset_after_fork
 from msgflux.bridge._loops import Signal
 
-
-class _Guard:
-    """One lock for all permits, because a ticket may wait for several at once."""
-
-    def __init__(self) -> None:
-        self.reset()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        # Re-entrant, because the collector may close an abandoned waiter while it is held.
-        self.lock = threading.RLock()
-
-
-guard = _Guard()
+guard = ForkSafeLock()  # one for all permits, because a ticket may wait for several at once
 
 
 class Permits:

@@ -1,11 +1,12 @@
 """Keeps threads that wait for a shared step from starving it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 
 from msgflux.bridge._permits import Permits, guard
 from msgflux.bridge._slots import loans
 from msgflux.bridge._thread_calls import current_thread_call
+from msgflux.bridge._variables import setting
 
 
 class Queueing:
@@ -27,14 +28,8 @@ class Queueing:
         finally:
             self._count(-lends)
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        token = loans.set((*loans.get(), self._loan))
-        try:
-            yield
-        finally:
-            with suppress(ValueError):
-                loans.reset(token)
+    def serving(self) -> AbstractContextManager[None]:
+        return setting(loans, (*loans.get(), self._loan))
 
     def _count(self, change: int) -> None:
         if change:

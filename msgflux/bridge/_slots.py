@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from contextvars import ContextVar
 
 from msgflux.bridge._permits import Permits, Ticket, guard
+from msgflux.bridge._variables import restore
 from msgflux.errors import ArgumentError
 
 _slots = Permits(64, lasting=True)
@@ -64,8 +64,7 @@ class Hold:
 
     def __exit__(self, *exc_info: object) -> None:
         self.share(-1)
-        with suppress(ValueError):  # an abandoned coroutine is being closed from another context
-            _holds.reset(self._token)
+        restore(self._token)
 
     def share(self, change: int) -> None:
         with guard.lock:

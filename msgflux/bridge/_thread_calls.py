@@ -5,30 +5,26 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TypeVar
 
 import anyio
 
-from msgflux.bridge._loops import Loop, Signal, this_loop
+from msgflux.bridge._loops import Loop, Signal
 from msgflux.bridge._outcome import Outcome
 from msgflux.bridge._slots import Slot
 from msgflux.bridge._workers import workers
 
-if TYPE_CHECKING:
-    from msgflux.bridge._loop_calls import LoopCall
-
 T = TypeVar("T")
 
-_current: ContextVar[ThreadCall | None] = ContextVar("msgflux.job", default=None)
+_current: ContextVar[ThreadCall | None] = ContextVar("msgflux.thread_call", default=None)
 
 
 def current_thread_call() -> ThreadCall | None:
-    job = _current.get()
-    return job if job is not None and job.pid == os.getpid() else None  # a fork leaves it behind
+    call = _current.get()
+    return call if call is not None and call.pid == os.getpid() else None  # a fork leaves it behind
 
 
 def cancelled() -> bool:
@@ -36,8 +32,8 @@ def cancelled() -> bool:
 
     A thread cannot be stopped from outside, so long work should ask now and then, and return.
     """
-    job = current_thread_call()
-    return job is not None and job.cancelled
+    call = current_thread_call()
+    return call is not None and call.cancelled
 
 
 class ThreadCall:
@@ -46,7 +42,7 @@ class ThreadCall:
     def __init__(self, slot: Slot, loop: Loop) -> None:
         self.loop = loop
         self.pid = os.getpid()
-        self.errands: set[LoopCall[Any]] = set()
+        self.on_cancel: set[Callable[[], None]] = set()  # cancels the async calls that it makes
         self.cancelled = False
         self.finished = False
         self._slot = slot
@@ -69,8 +65,8 @@ class ThreadCall:
         self.cancelled = True
         if self._claim.acquire(blocking=False):
             self._finish()
-        for errand in list(self.errands):
-            errand.cancel()
+        for cancel in list(self.on_cancel):
+            cancel()
 
     def _run(self, function: Callable[[], T], outcome: Outcome[T]) -> None:
         if not self._claim.acquire(blocking=False):
@@ -86,7 +82,7 @@ class ThreadCall:
         except BaseException as error:
             if not self.cancelled:
                 outcome.error = error
-            del outcome  # its error leads to this frame, and no one may come to take it
+            del outcome  # Break the reference cycle, as no one may come to take the error.
 
     def _report(self, done: Callable[[], object]) -> None:
         if self._started:
@@ -103,64 +99,11 @@ async def run_in_thread(function: Callable[[], T]) -> T:
     await anyio.lowlevel.checkpoint_if_cancelled()
     done, slot = Signal(), Slot()
     await slot.acquire()
-    job = ThreadCall(slot, done.loop)
-    outcome = job.start(function, done.set)
+    call = ThreadCall(slot, done.loop)
+    outcome = call.start(function, done.set)
     try:
         await done.wait()
     except BaseException:
-        job.cancel()
+        call.cancel()
         raise
     return outcome.unwrap()
-
-
-class Jobs:
-    """Blocking calls that one task iterates over, as they end.
-
-    A task for each would cost more than its thread does. Leaving the block abandons the rest.
-    """
-
-    def __init__(self) -> None:
-        self._loop = this_loop()
-        self._running: dict[Hashable, tuple[ThreadCall, Outcome[Any]]] = {}
-        self._ended: deque[Hashable] = deque()
-        self._waiter: deque[Signal] = deque(maxlen=1)  # so that only one thread can take it
-
-    def __len__(self) -> int:
-        return len(self._running)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        while self._running:
-            self._running.popitem()[1][0].cancel()
-
-    def try_start(self, key: Hashable, function: Callable[[], Any]) -> bool:
-        """False if the call would have to wait for a slot."""
-        slot = Slot()
-        if not slot.try_acquire():
-            return False
-        job = ThreadCall(slot, self._loop)
-        self._running[key] = job, job.start(function, partial(self._end, key))
-        return True
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> tuple[Hashable, Outcome[Any]]:
-        if not self._running:
-            raise StopAsyncIteration
-        while not self._ended:
-            self._waiter.append(signal := Signal())
-            if not self._ended:
-                await signal.wait()
-        key = self._ended.popleft()
-        return key, self._running.pop(key)[1]
-
-    def _end(self, key: Hashable) -> None:
-        self._ended.append(key)
-        try:
-            signal = self._waiter.pop()
-        except IndexError:
-            return
-        signal.set()

@@ -20,7 +20,7 @@ from msgflux.bridge._fork import reset_after_fork
 _IDLE_SECONDS = 10
 
 _Work = tuple[Callable[[], object], Callable[[], object]]
-_Bell = SimpleQueue[None]
+_Wakeups = SimpleQueue[None]
 
 
 class _Workers:
@@ -30,64 +30,64 @@ class _Workers:
 
     def reset(self) -> None:
         self._queue: deque[_Work] = deque()
-        self._idle: list[_Bell] = []  # newest last, so that the rest can retire
-        self._coming = False  # whether a thread is on its way. A race only wakes one too many
+        self._idle: list[_Wakeups] = []  # newest last, so that the rest can retire
+        self._waking = False  # whether a thread is on its way. A race only wakes one too many
 
     def submit(self, work: Callable[[], object], then: Callable[[], object]) -> None:
         """Neither may raise. By the time `then` is called, the thread can be given more work."""
         self._queue.append((work, then))
-        self._summon()
+        self._wake_one()
 
-    def _summon(self) -> None:
-        if self._coming:
+    def _wake_one(self) -> None:
+        if self._waking:
             return
         try:
-            self._coming = True
+            self._waking = True
             try:
                 self._idle.pop().put(None)
             except IndexError:
                 run = Context().run
                 threading.Thread(None, run, "msgflux worker", (self._serve,), daemon=True).start()
         except BaseException:
-            self._coming = False
+            self._waking = False
             raise
 
     def _serve(self) -> None:
-        bell = _Bell()
+        wakeups = _Wakeups()
         while True:
-            self._coming = False
-            taken = self._take(bell)
+            self._waking = False
+            taken = self._take(wakeups)
             while taken is not None:
                 work, then = taken
                 del taken
                 work()
                 del work
-                taken = self._take(bell)
+                taken = self._take(wakeups)
                 then()
                 del then
-            if not self._rest(bell):
+            if not self._wait_for_work(wakeups):
                 return
 
-    def _take(self, bell: _Bell) -> _Work | None:
+    def _take(self, wakeups: _Wakeups) -> _Work | None:
         try:
             taken = self._queue.popleft()
         except IndexError:
-            self._idle.append(bell)
+            self._idle.append(wakeups)
             return None
         if self._queue:
             with suppress(RuntimeError):  # no more threads are to be had; this one will come back
-                self._summon()
+                self._wake_one()
         return taken
 
-    def _rest(self, bell: _Bell) -> bool:
+    def _wait_for_work(self, wakeups: _Wakeups) -> bool:
         """False if the thread is no longer needed."""
         try:
-            bell.get(timeout=_IDLE_SECONDS)
+            wakeups.get(timeout=_IDLE_SECONDS)
         except Empty:
-            with suppress(ValueError):  # or else the bell is about to ring
-                self._idle.remove(bell)
+            with suppress(ValueError):  # or else it is about to be woken
+                self._idle.remove(wakeups)
                 return False
-            bell.get()
+            wakeups.get()
         return True
 
 

@@ -15,7 +15,7 @@ from msgflux.cli._console import note, say
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.nn import Module
 from msgflux.records import Entry
-from msgflux.records.internal import values_of
+from msgflux.records.internal import decisions_of, role_of, values_of
 from msgflux.replay.internal import check_whole, comparable, fingerprint, fits, root_of, tagged
 from msgflux.tape import Tape
 from msgflux.tape.internal import log_of
@@ -23,7 +23,7 @@ from msgflux.values.internal import REDACTED, describe
 from msgflux.views.internal import Parting, in_outcome, partings
 
 # Inside a call with one of these, a replay leaves out what did not decide the outcome.
-_SHORTCUTS = {"flow.winner", "flow.failed", "flow.expired", "flow.batch_size"}
+_SHORTCUTS = {"winner", "failed", "expired", "batch_size"}
 _NAME_A_BUILDER = "Name a function that takes no arguments and builds the pipeline."
 _AS_OPTIONS = {
     r"allow_redacted=True": "--allow-redacted",
@@ -62,7 +62,7 @@ def replay_and_compare(
             raise
 
     ours, theirs = root, again.entries[0]
-    merged = [entry for entry in again.entries if "flow.batch_size" in entry.attributes]
+    merged = [entry for entry in again.entries if "batch_size" in decisions_of(entry)]
     _align(tape, root, again)
     if mismatch is not None:
         say(["The replay left the tape.", f"  {mismatch}"])
@@ -163,8 +163,8 @@ def _first_parting(tape: Tape, root: Entry, again: Tape, external: Sequence[str]
     def may_skip_calls(entry: Entry, replayed: Entry) -> bool:
         paths = replayed.path, relative(replayed.path, root.path) or ""
         return (
-            entry._role == "external"
-            or not _SHORTCUTS.isdisjoint(entry.attributes)
+            role_of(entry) == "external"
+            or not _SHORTCUTS.isdisjoint(decisions_of(entry))
             or any(fnmatch.fnmatchcase(path, glob) for glob in external for path in paths)
         )
 

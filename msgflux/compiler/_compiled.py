@@ -8,13 +8,13 @@ from types import MethodType
 from typing import Any
 
 from msgflux.autodiff.internal import grad_scope
-from msgflux.basics.internal import is_async, name_of
+from msgflux.basics.internal import is_async, is_built_in, name_of
 from msgflux.bridge.internal import run_in_thread
 from msgflux.compiler._cache import Cache
 from msgflux.compiler._tracing import needs_its_call, watching
 from msgflux.errors import UsageError
 from msgflux.nn import Lambda, Module
-from msgflux.nn.internal import Shared, as_module, members_of
+from msgflux.nn.internal import Shared, as_module, members_of, runs_aforward
 
 
 def _blocks(module: Module) -> bool:
@@ -24,7 +24,7 @@ def _blocks(module: Module) -> bool:
 
 
 def _passes_on(module: Module) -> bool:
-    return module._prefers_aforward and type(module).aforward.__module__.startswith("msgflux.")  # type: ignore[attr-defined]
+    return runs_aforward(module) and is_built_in(type(module).aforward)  # type: ignore[attr-defined]
 
 
 def _tree(root: Module) -> list[Module]:

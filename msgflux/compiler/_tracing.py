@@ -9,11 +9,11 @@ from typing import Any
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import data_of, is_placeholder, leaves_of
+from msgflux.bridge.internal import Mode
 from msgflux.compiler._guards import ITEM, Guards, Reader
 from msgflux.nn import Fallback, Lambda, Module, Race
-from msgflux.nn.internal import BOOKKEEPING
-from msgflux.runtime import Call, ForwardHooks
-from msgflux.runtime.internal import Scope, current_scope
+from msgflux.nn.internal import BOOKKEEPING, Wrapper, has_hooks, is_async_only
+from msgflux.runtime.internal import Interceptor, Proceed, TrackedCall, intercepting, isolated
 
 # These have defaults on the class, so an instance may gain them later.
 _SWITCHES = {
@@ -24,21 +24,20 @@ _SWITCHES = {
 
 def needs_its_call(module: Module) -> bool:
     """Whether it does something in each call that no graph can hold."""
-    if module._forward_hooks or module.external:
+    if has_hooks(module) or module.external:
         return True
     if isinstance(module, Lambda):
         return module._is_async
-    if module._wraps:
+    if isinstance(module, Wrapper):
         return not module._traceable
-    async_only = module._prefers_aforward and type(module).forward is Module.forward
-    return async_only or isinstance(module, Fallback | Race)
+    return is_async_only(module) or isinstance(module, Fallback | Race)
 
 
 class _Abandon(BaseException):
     """Ends a trace before a hook or an external call gets tensors that have no values."""
 
 
-class _ModuleGuards(Guards):
+class _ModuleGuards(Guards, Interceptor):
     """Also watches all of each module that can be reached, or that the trace calls."""
 
     def __init__(self) -> None:
@@ -63,10 +62,11 @@ class _ModuleGuards(Guards):
             self.note(ITEM, attributes, name, state=name in value._buffer_names)
         self.follow(value, {*noted, *attributes}, "forward")
 
-    def intercept(self, call: Call) -> None:
+    async def intercept(self, call: TrackedCall, proceed: Proceed, mode: Mode) -> Any:
         self.add(call.module)
         if self.eager:
             raise _Abandon
+        return await proceed()
 
     def undo_stores(self, abandoned: bool) -> None:
         """A module that keeps a tensor from its call must not be left with one without values."""
@@ -91,14 +91,12 @@ class _ModuleGuards(Guards):
 
 @contextlib.contextmanager
 def watching() -> Iterator[Guards]:
-    """The caller's tapes do not see the calls of a trace. An observer makes them interceptable."""
-    watch, outer = _ModuleGuards(), current_scope.get()
-    token = current_scope.set(Scope((ForwardHooks(),), outer.metadata, interceptor=watch))  # type: ignore[arg-type]
-    abandoned = False
+    """The block in which a trace runs. No observer sees its calls, and no replay answers them."""
+    guards, abandoned = _ModuleGuards(), False
     try:
-        yield watch
+        with isolated(), intercepting(guards):
+            yield guards
     except _Abandon:
         abandoned = True
     finally:
-        current_scope.reset(token)
-        watch.undo_stores(abandoned)
+        guards.undo_stores(abandoned)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 import os
-import random
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-import anyio
 import httpx
 from pydantic import SecretStr
 
 from msgflux.basics.internal import count, number
+from msgflux.bridge.internal import ASYNC
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import (
     DecodingError,
@@ -33,6 +32,7 @@ from msgflux.models._errors import (
     Reported,
 )
 from msgflux.models._wire import decode, encode
+from msgflux.nn.internal import Backoff, retry
 from msgflux.runtime import annotate
 from msgflux.values.internal import Secret, without_secrets
 
@@ -45,7 +45,6 @@ _LONGEST_WAIT = 60.0  # if a server asks for more, the caller had better know at
 _LONGEST_QUOTE = 500
 _CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
 _GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
-_jitter = random.SystemRandom()
 
 FAILURES = (
     *(StatusError, TransportError, RequestTimeoutError, ResponseTooLargeError, DecodingError),
@@ -116,23 +115,31 @@ class Service:
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat `attempt` while it raises a retryable `ModelError`, within the bounds."""
-        failures = 0
-        while True:
-            try:
-                return await attempt()
-            except ModelError as error:
-                if not (error.retryable and self._max_retries):
-                    raise
-                failures += 1
+        made = 0
+
+        def numbered(number: int) -> Awaitable[T]:
+            nonlocal made
+            made = number
+            if number > 1:
+                annotate(**{"http.request.resend_count": number - 1})
+            return attempt()
+
+        try:
+            return await retry(
+                numbered,
+                ASYNC,
+                name=self.model,
+                attempts=self._max_retries + 1,
+                may_retry=lambda error: isinstance(error, ModelError),
+                backoff=Backoff(self._backoff, _LONGEST_BACKOFF, _LONGEST_WAIT),
+            )
+        except ModelError as error:
+            if error.retryable and self._max_retries:
+                error.retryable = False  # or an outer Retry would multiply the attempts
                 asked = error.retry_after or 0
-                if failures > self._max_retries or asked > _LONGEST_WAIT:
-                    error.retryable = False  # or an outer Retry would multiply the attempts
-                    wait = f" The server asks for a wait of {asked:.0f} s." if asked >= 1 else ""
-                    error.args = (f"{error}{wait} Gave up after attempt {failures}.",)
-                    raise
-            annotate(**{"http.request.resend_count": failures})
-            pause = min(self._backoff * 2 ** min(failures - 1, 32), _LONGEST_BACKOFF)
-            await anyio.sleep(max(pause * _jitter.uniform(0.5, 1.5), asked))
+                wait = f" The server asks for a wait of {asked:.0f} s." if asked >= 1 else ""
+                error.args = (f"{error}{wait} Gave up after attempt {made}.",)
+            raise
 
     def explain(self, error: Exception) -> ModelError:
         """One of `FAILURES`, as the caller should see it."""

@@ -1,4 +1,10 @@
-"""Modules: the base class, containers, flow and numeric layers."""
+"""Modules: the base class, containers, flow and numeric layers.
+
+`_module` has `Module`, whose methods lead to the rest: `_invoke` is the path of a call, with
+`_hooks`; `_members`, `_tree` and `_paths` find what a module holds and name it; `_state` and
+`_checkpoint` save it. Those files know a module only as the `ModuleBase` of `_base`. On `Module`
+are built `flow`, which decides when other modules run, and `layers`, which applies `functional`.
+"""
 
 from msgflux.nn import functional
 from msgflux.nn._containers import ModuleDict, ModuleList
@@ -6,9 +12,9 @@ from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 from msgflux.nn.flow._attempts import Fallback, Retry
 from msgflux.nn.flow._batch import Batch
-from msgflux.nn.flow._fan_out import Map, Parallel
 from msgflux.nn.flow._lambda import Lambda
 from msgflux.nn.flow._limit import Limit
+from msgflux.nn.flow._parallel import Map, Parallel
 from msgflux.nn.flow._race import Race
 from msgflux.nn.flow._sequential import Sequential
 from msgflux.nn.flow._timeout import Timeout

@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors
@@ -19,11 +19,9 @@ from numpy.typing import NDArray
 from msgflux.autodiff import Tensor
 from msgflux.basics.internal import atomic_write
 from msgflux.errors import StateError, UsageError
+from msgflux.nn._base import ModuleBase
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._state import LoadResult, state_items, tied_keys
-
-if TYPE_CHECKING:
-    from msgflux.nn._module import Module
 
 VERSION = 1
 _VERSION, _VALUES, _CHECKSUM = "msgflux.version", "msgflux.values", "msgflux.sha256"
@@ -48,7 +46,7 @@ _LOOKALIKES = {
 _Arrays = dict[str, NDArray[Any]]
 
 
-def save(module: Module, path: str | os.PathLike[str]) -> None:
+def save_checkpoint(module: ModuleBase, path: str | os.PathLike[str]) -> None:
     _check_path(path)
     try:
         data = _serialize({key: item.value for key, item in state_items(module).items()})
@@ -58,14 +56,14 @@ def save(module: Module, path: str | os.PathLike[str]) -> None:
         file.write(data)
 
 
-def load(module: Module, path: str | os.PathLike[str], strict: bool) -> LoadResult:
+def load_checkpoint(module: ModuleBase, path: str | os.PathLike[str], strict: bool) -> LoadResult:
     _check_path(path)
     try:
         # Read once, not mapped, so that the header and the data come from the same file.
         with open(path, "rb") as file:
             state = _deserialize(file.read())
         _complete_ties(module, state)
-        return module.load_state_dict(state, strict)
+        return cast(LoadResult, module.load_state_dict(state, strict))
     except StateError as error:
         raise StateError(f"{os.fspath(path)} was not loaded: {error}") from None
 
@@ -267,7 +265,7 @@ def _decode(form: Any, arrays: _Arrays) -> Any:
     return _COLLECTIONS[tag](body)
 
 
-def _complete_ties(module: Module, state: dict[str, Any]) -> None:
+def _complete_ties(module: ModuleBase, state: dict[str, Any]) -> None:
     """Other writers store a shared value under one of its names. Give it the rest."""
     for keys in tied_keys(state_items(module)):
         for given in [key for key in keys if key in state][:1]:

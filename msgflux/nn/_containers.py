@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Mutable
 from typing import Any, Self, overload
 
 from msgflux.errors import ArgumentError, UsageError
+from msgflux.nn._members import note_change
 from msgflux.nn._module import Module
 
 
@@ -41,9 +42,11 @@ class ModuleList(Module, MutableSequence[Module]):
     def __setitem__(self, index: Any, value: Any) -> None:
         admitted: Any = map(self._admit, value) if isinstance(index, slice) else self._admit(value)
         self._items[index] = admitted
+        note_change(self, "_items")
 
     def __delitem__(self, index: int | slice) -> None:
         del self._items[index]
+        note_change(self, "_items")
 
     def __len__(self) -> int:
         return len(self._items)
@@ -54,6 +57,7 @@ class ModuleList(Module, MutableSequence[Module]):
     def insert(self, index: int, value: Module) -> None:
         """Put a module before that index."""
         self._items.insert(index, self._admit(value))
+        note_change(self, "_items")
 
 
 class ModuleDict(Module, MutableMapping[str, Module]):
@@ -74,9 +78,11 @@ class ModuleDict(Module, MutableMapping[str, Module]):
         if not isinstance(key, str) or not key or "." in key:
             raise ArgumentError(f"A key is part of a path, so it is text without dots: {key!r}.")
         self._items[key] = _checked(module)
+        note_change(self, "_items")
 
     def __delitem__(self, key: str) -> None:
         del self._items[key]
+        note_change(self, "_items")
 
     def __len__(self) -> int:
         return len(self._items)

@@ -1,11 +1,10 @@
-"""The checks on a `Module` subclass, made when it is defined."""
+"""What is checked and settled when a `Module` subclass is defined."""
 
 import inspect
-from collections.abc import Coroutine
-from typing import Any, NoReturn
 
-from msgflux.basics.internal import is_async
+from msgflux.basics.internal import is_async, is_built_in
 from msgflux.errors import UsageError
+from msgflux.nn._base import ModuleBase
 
 FLAGS = ("blocking", "external")
 
@@ -41,19 +40,22 @@ def check_class(cls: type) -> None:
         )
 
 
-def prefers_aforward(cls: type) -> bool:
-    """Whether there is an `aforward` that no later `forward` has left out of date."""
-    for base in cls.__mro__:
-        if "aforward" in vars(base):
-            return vars(base)["aforward"] is not None
-        if "forward" in vars(base):
-            return False
-    return False
+def choose_methods(cls: type) -> tuple[bool, bool]:
+    """Whether a plain call runs `forward`, and whether `acall` runs `aforward`.
+
+    Each falls back to the other method, and an override must not be skipped. So a later `forward`
+    replaces an inherited `aforward`, and a later `aforward` replaces a built-in `forward`. A user's
+    own `forward` always runs, since its author may have meant the two as twins.
+    """
+    forward, aforward = (_defined_at(cls, name) for name in ("forward", "aforward"))
+    if aforward > forward or getattr(cls, "aforward", None) is None:
+        return True, False
+    owner = cls.__mro__[forward]
+    is_default = ModuleBase in owner.__bases__  # which waits for `aforward` by itself
+    return is_default or aforward == forward or not is_built_in(owner), True
 
 
-def refuse_coroutine(name: str, coroutine: Coroutine[Any, Any, Any]) -> NoReturn:
-    coroutine.close()
-    raise UsageError(
-        f"{name}.forward returned a coroutine, whose work would run after the call had ended. "
-        "Write `async def aforward`, and await it there."
-    )
+def _defined_at(cls: type, name: str) -> int:
+    """How far along the class's bases the attribute is found."""
+    bases = cls.__mro__
+    return next((index for index, base in enumerate(bases) if name in vars(base)), len(bases))

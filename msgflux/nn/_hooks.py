@@ -6,20 +6,13 @@ import inspect
 import io
 import pickle
 import sys
-import threading
-import weakref
 from collections.abc import Callable
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgflux.basics.internal import name_of
 from msgflux.errors import UsageError
-from msgflux.runtime import RemovableHandle
 
-if TYPE_CHECKING:
-    from msgflux.nn._module import Module
-
-_registering = threading.RLock()
 _SIGNATURES = {
     "pre": ("module", "args", "kwargs"),
     "post": ("module", "args", "kwargs", "output"),
@@ -35,8 +28,8 @@ class Hook:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
-    def describe(self, module: Module) -> str:
-        return f"The hook {name_of(self.function)} on {module.name}"
+    def describe(self, module_name: str) -> str:
+        return f"The hook {name_of(self.function)} on {module_name}"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Hook:
         try:
@@ -47,7 +40,7 @@ class Hook:
                 "function that calls it, which copies share, or remove it first."
             ) from error
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # cloudpickle, which calls from a frame of its own, can store far more than pickle can.
         if "cloudpickle" not in sys._getframe(1).f_globals.get("__name__", ""):
             try:
@@ -61,10 +54,13 @@ class Hook:
 
 
 class _Trial(pickle.Pickler):
-    """Pickles a hook without the modules that it refers to, which would lead back to it."""
+    """Pickles a hook without the modules that it refers to, which would pickle it again."""
 
     def persistent_id(self, value: object) -> int | None:
         return id(value) if hasattr(type(value), "_forward_hooks") else None
+
+
+HookKind = Literal["pre", "post", "error"]
 
 
 class HookSet(NamedTuple):
@@ -78,25 +74,8 @@ class HookSet(NamedTuple):
 NO_HOOKS = HookSet()
 
 
-def register(
-    module: Module, kind: Literal["pre", "post", "error"], function: Any, prepend: bool
-) -> RemovableHandle:
-    _check_signature(function, _SIGNATURES[kind])
-    hook, owner = Hook(function), weakref.ref(module)
-
-    def change(edit: Callable[[tuple[Hook, ...]], tuple[Hook, ...]]) -> None:
-        module = owner()
-        if module is not None:
-            with _registering:
-                hooks = module._forward_hooks or NO_HOOKS
-                hooks = hooks._replace(**{kind: edit(getattr(hooks, kind))})
-                vars(module)["_forward_hooks"] = hooks if any(hooks) else None
-
-    change(lambda hooks: (hook, *hooks) if prepend else (*hooks, hook))
-    return RemovableHandle(lambda: change(lambda hooks: tuple(h for h in hooks if h is not hook)))
-
-
-def _check_signature(function: Any, names: tuple[str, ...]) -> None:
+def check_signature(function: Callable[..., Any], kind: HookKind) -> None:
+    names = _SIGNATURES[kind]
     try:
         inspect.signature(function, follow_wrapped=False).bind(*names)
     except ValueError:

@@ -1,153 +1,144 @@
-"""The course of one call that has hooks or observers, for `m(...)` and `acall` alike."""
+"""The one path of a call, for `m(...)` and `acall` alike.
+
+Observers see it begin, interceptors wrap it, hooks wrap the body, and observers see it end.
+"""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Awaitable, Coroutine, Mapping
+from functools import partial
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
-from msgflux.bridge.internal import ASYNC, SYNC, Mode, discard, is_cancellation
+from msgflux.bridge.internal import SYNC, Mode, discard, is_cancellation, run_in_thread, run_on_loop
 from msgflux.errors import UsageError
-from msgflux.nn._definition import refuse_coroutine
-from msgflux.nn._hooks import Hook, HookSet
+from msgflux.nn._base import ModuleBase, is_wrapper
+from msgflux.nn._hooks import NO_HOOKS, Hook
 from msgflux.nn._paths import path_of
-from msgflux.runtime import Call
-from msgflux.runtime.internal import StandIn, call_cell, current_scope, log_failure, process
+from msgflux.runtime.internal import (
+    TrackedCall,
+    current_scope,
+    is_watched,
+    log_failure,
+    run_through,
+)
 
-if TYPE_CHECKING:
-    from msgflux.nn._module import Module
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
-async def invoke(
-    module: Module,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    mode: Mode,
-    stamp: Mapping[str, Any] | None = None,
-    into: list[Any] | None = None,
-) -> Any:
-    """Begin, pre-hooks, the body, post or error hooks, end.
-
-    `stamp` gives the call its first attributes. The output is returned, or appended to `into`.
-    """
-    hooks = module._forward_hooks
-    call = answer = None
+async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:
+    if not is_watched():
+        return await _with_hooks(module, args, kwargs, mode)
+    scope = current_scope.get()
+    call = TrackedCall(module, module.name, args, kwargs.copy(), scope.metadata, is_wrapper(module))
+    _find_path(call)
     try:
-        scope = current_scope.get()
-        if scope.observers or process.observers:
-            parent = call_cell.get()[0]
-            if parent is None or (root := parent._root) is None:
-                root, path = module, ""
-            else:
-                path = path_of(module, root, parent.module, parent.path)
-            call = Call(scope, parent, module, root, module.name, path, args, kwargs.copy())
-            if stamp:
-                call.attributes.update(stamp)
-            call._begin(scope)
-            interceptor = scope.interceptor or process.interceptor
-            if interceptor is not None and (answer := interceptor.intercept(call)) is not None:
-                hooks = None
-        try:
-            if hooks is not None:
-                if stamp is not None:  # a flow module gives the same dict to all its children
-                    kwargs = kwargs.copy()
-                for hook in hooks.pre:
-                    result = hook.function(module, args, kwargs)
-                    if result is not None and inspect.isawaitable(result):
-                        result = await mode.settle(result, hook.describe(module))
-                    if result is not None:
-                        args, kwargs = _new_arguments(result, hook, module)
-            if answer is not None:
-                output = await answer(mode)
-            elif mode is SYNC:
-                output = module.forward(*args, **kwargs)
-                if type(output) is CoroutineType:
-                    refuse_coroutine(module.name, output)
-            elif module._prefers_aforward:
-                output = await module.aforward(*args, **kwargs)  # type: ignore[attr-defined]
-            else:
-                output = await module._forward_async(args, kwargs)
-            for hook in () if hooks is None else hooks.post:
-                result = hook.function(module, args, kwargs, output)
-                if result is not None and result is not output and inspect.isawaitable(result):
-                    result = await mode.settle(result, hook.describe(module))
-                if result is not None:
-                    output = result
-        except BaseException as error:
-            if hooks is not None and hooks.error:
-                await _tell_error_hooks(hooks, module, args, kwargs, error, mode)
-            raise
+        call.begin(scope.all_observers())
+        proceed = partial(_with_hooks, module, args, kwargs, mode)
+        output = await run_through(scope.all_interceptors(), call, proceed, mode)
     except BaseException as error:
-        if call is not None:
-            call._end(error)
-            call = parent = None  # they hold the error, whose traceback holds this frame
+        call.end(error)
+        del call  # Break the reference cycle: it holds the error, which holds this frame.
         raise
-    if call is not None:
-        call.output = output
-        call._end(None)
-    return output if into is None else into.append(output)
-
-
-async def run_noted(
-    above: StandIn,
-    module: Module,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    stamp: dict[str, Any],
-) -> Any:
-    """`invoke`, for an async call without hooks, inside one that has no `Call` so far.
-
-    `Module.acall` has the same steps written out.
-    """
-    note = above.begin(module, args, kwargs, stamp)
-    if note is None:
-        return await invoke(module, args, kwargs, ASYNC, stamp)
-    try:
-        if module._prefers_aforward:
-            output = await module.aforward(*args, **kwargs)  # type: ignore[attr-defined]
-        else:
-            output = await module._forward_async(args, kwargs)
-    except BaseException as error:
-        note.fail(error)
-        del above, note  # they lead to the error, whose traceback holds this frame
-        raise
-    note.end(output)
+    call.output = output
+    call.end()
     return output
 
 
-def _new_arguments(
-    result: Any, hook: Hook, module: Module
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _find_path(call: TrackedCall) -> None:
+    caller = call.caller
+    if caller is not None and caller.root is not None:
+        call.root = caller.root
+        call.path = path_of(call.module, caller.root, caller.module, caller.path)
+
+
+async def _with_hooks(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:
+    pre, post, on_error = module._forward_hooks or NO_HOOKS
+    try:
+        for hook in pre:
+            result = hook.function(module, args, kwargs)
+            if result is not None and inspect.isawaitable(result):
+                result = await mode.settle(result, hook.describe(module.name))
+            if result is not None:
+                args, kwargs = _new_arguments(result, hook.describe(module.name))
+        if mode is SYNC:
+            output = run_body(module, args, kwargs)
+        else:
+            output = await arun_body(module, args, kwargs)
+        for hook in post:
+            result = hook.function(module, args, kwargs, output)
+            if result is not None and result is not output and inspect.isawaitable(result):
+                result = await mode.settle(result, hook.describe(module.name))
+            if result is not None:
+                output = result
+    except BaseException as error:
+        for hook in on_error:
+            await _run_error_hook(hook, module, args, kwargs, error, mode)
+        raise
+    return output
+
+
+def run_body(module: ModuleBase, args: Args, kwargs: Kwargs) -> Any:
+    """The module's own work, for a plain call."""
+    if not module._runs_forward:
+        return wait_for_aforward(module, args, kwargs)
+    output = module.forward(*args, **kwargs)
+    if type(output) is CoroutineType:
+        _refuse_coroutine(module, output)
+    return output
+
+
+def arun_body(module: ModuleBase, args: Args, kwargs: Kwargs) -> Awaitable[Any]:
+    """The module's own work, for `acall`."""
+    if module._runs_aforward:
+        return module.aforward(*args, **kwargs)  # type: ignore[attr-defined, no-any-return]
+    return _forward_in_task(module, args, kwargs)
+
+
+async def _forward_in_task(module: ModuleBase, args: Args, kwargs: Kwargs) -> Any:
+    if module.blocking:
+        return await run_in_thread(partial(run_body, module, args, kwargs))
+    return run_body(module, args, kwargs)
+
+
+def wait_for_aforward(module: ModuleBase, args: Args, kwargs: Kwargs) -> Any:
+    if not hasattr(module, "aforward"):
+        raise UsageError(f"{module.name} cannot be called. Give it forward or aforward.")
+    return run_on_loop(partial(module.aforward, *args, **kwargs), f"{module.name}, being async,")
+
+
+def _refuse_coroutine(module: ModuleBase, coroutine: Coroutine[Any, Any, Any]) -> NoReturn:
+    coroutine.close()
+    raise UsageError(
+        f"{module.name}.forward returned a coroutine, whose work would run after the call had "
+        "ended. Write `async def aforward`, and await it there."
+    )
+
+
+def _new_arguments(result: object, hook: str) -> tuple[Args, Kwargs]:
     match result:
         case (tuple() | list() as args, Mapping() as kwargs):
             return tuple(args), dict(kwargs)
     raise UsageError(
-        f"{hook.describe(module)} returned a {type(result).__name__} that is not (args, kwargs). "
+        f"{hook} returned a {type(result).__name__} that is not (args, kwargs). "
         "Return None, or a tuple of arguments and a dict: `return (text,), kwargs`."
     )
 
 
-async def _tell_error_hooks(
-    hooks: HookSet,
-    module: Module,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    error: BaseException,
-    mode: Mode,
+async def _run_error_hook(
+    hook: Hook, module: ModuleBase, args: Args, kwargs: Kwargs, error: BaseException, mode: Mode
 ) -> None:
-    stopping = is_cancellation(error)
-    for hook in hooks.error:
-        result = None
-        try:
-            result = hook.function(module, args, kwargs, error)
-            # A coroutine that is being closed cannot wait for anything.
-            if inspect.isawaitable(result) and not isinstance(error, GeneratorExit):
-                await (mode.clean_up if stopping else mode.settle)(result, hook.describe(module))
-        except Exception:
-            if not stopping:
-                raise
-            # To raise would swallow the cancellation.
-            log_failure(f"{hook.describe(module)} failed while the call was cancelled")
-        finally:
-            discard(result)
+    cancelled, what, result = is_cancellation(error), hook.describe(module.name), None
+    try:
+        result = hook.function(module, args, kwargs, error)
+        # A coroutine that is being closed cannot wait for anything.
+        if inspect.isawaitable(result) and not isinstance(error, GeneratorExit):
+            await (mode.clean_up if cancelled else mode.settle)(result, what)
+    except Exception:
+        if not cancelled:
+            raise
+        log_failure(f"{what} failed while the call was cancelled")  # to raise would swallow that
+    finally:
+        discard(result)

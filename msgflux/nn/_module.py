@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
-from functools import partial
 from os import PathLike
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 from msgflux.basics.internal import join_path
-from msgflux.bridge.internal import ASYNC, SYNC, raise_bare_stop, run_in_thread, run_on_loop
+from msgflux.bridge.internal import ASYNC, SYNC, drive
 from msgflux.errors import ArgumentError, NotFoundError, UsageError
+from msgflux.nn._base import CACHES, ModuleBase, add_hook
+from msgflux.nn._checkpoint import load_checkpoint, save_checkpoint
 from msgflux.nn._definition import (
     FLAGS,
     check_class,
     check_flag,
-    prefers_aforward,
-    refuse_coroutine,
+    choose_methods,
 )
-from msgflux.nn._hooks import HookSet, register
-from msgflux.nn._invoke import invoke
+from msgflux.nn._invoke import Args, Kwargs, arun_body, invoke, run_body, wait_for_aforward
+from msgflux.nn._members import HOLDERS, Members, note_change
 from msgflux.nn._parameter import Parameter
-from msgflux.nn._paths import PathIndex, invalidate
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
-from msgflux.nn._tree import CONTAINERS, Members, draw, walk
+from msgflux.nn._tree import draw, walk
 from msgflux.runtime import RemovableHandle
-from msgflux.runtime.internal import StandIn, begin_outermost, call_cell, current_scope, process
+from msgflux.runtime.internal import is_watched
 
 if TYPE_CHECKING:
     from msgflux.nn.flow._sequential import Sequential
@@ -33,9 +31,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
-
-_Args = tuple[Any, ...]
-_Kwargs = dict[str, Any]
 
 
 class _Sync(Protocol[P, R]):
@@ -57,12 +52,7 @@ class _ACall(Protocol):
     def __get__(self, obj: _Sync[P, T], owner: Any, /) -> Callable[P, Coroutine[Any, Any, T]]: ...
 
 
-class _ClassName:
-    def __get__(self, instance: object, owner: type) -> str:
-        return owner.__name__
-
-
-class Module:
+class Module(ModuleBase):
     """A step in a pipeline. Subclass it, and write `forward`, `aforward` or both.
 
     `m(...)` runs `forward`, and `await m.acall(...)` runs `aforward`. Each falls back to the
@@ -79,126 +69,70 @@ class Module:
         training: Set by `train` and `eval`.
     """
 
-    name: str = _ClassName()  # type: ignore[assignment]
-    blocking: bool = True
-    external: bool = False
-    training: bool = True
-
-    # Defaults on the class, so that a subclass need not call super().__init__().
-    _forward_hooks: HookSet | None = None
-    _buffer_names: tuple[str, ...] = ()
-    _survey: Members | None = None
-    _path_index: PathIndex | None = None
-    _prefers_aforward: ClassVar[bool] = False
-    _wraps: ClassVar[bool] = False  # whether it shares the path of its `step`
-    _traceable: ClassVar[bool] = False  # whether this wrapper can be part of a compiled graph
-    _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         check_class(cls)
-        cls._prefers_aforward = prefers_aforward(cls)
+        cls._runs_forward, cls._runs_aforward = choose_methods(cls)
 
-    # Calls
-
-    def __call__(self: _Sync[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run `forward`, with the hooks and observers."""
-        if self._forward_hooks or current_scope.get().observers or process.observers:  # type: ignore[attr-defined]
-            # `drive(invoke(...))`, without the cost of the exception that hands a result over.
-            result: list[T] = []
-            try:
-                for _ in invoke(self, args, kwargs, SYNC, None, result).__await__():  # type: ignore[arg-type]
-                    raise AssertionError("a coroutine suspended in synchronous mode")
-            except RuntimeError as error:
-                raise_bare_stop(error)
-                raise
-            return result[0]
-        output = self.forward(*args, **kwargs)
-        if type(output) is CoroutineType:
-            refuse_coroutine(self.name, output)  # type: ignore[attr-defined, arg-type]
-        return output
+    # Calls. The one shortcut is for a call that has no hooks, observers or interceptors.
 
     if TYPE_CHECKING:
-        forward: Callable[..., Any]
+
+        def __call__(self: _Sync[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+            """Run `forward`, with the hooks and observers."""
+
         acall: _ACall
     else:
 
-        def forward(self, /, *args, **kwargs):
-            """The work, for plain callers. Left as it is, it waits for `aforward`."""
-            if not hasattr(self, "aforward"):
-                raise UsageError(f"{self.name} cannot be called. Give it forward or aforward.")
-            return run_on_loop(
-                partial(self.aforward, *args, **kwargs), f"{self.name}, being async,"
-            )
+        def __call__(self, /, *args, **kwargs):
+            """Run `forward`, with the hooks and observers."""
+            if self._forward_hooks or is_watched():
+                return drive(invoke(self, args, kwargs, SYNC))
+            return run_body(self, args, kwargs)
 
         async def acall(self, /, *args, **kwargs):
             """Run `aforward`, or else `forward`, with the hooks and observers."""
-            if not (self._forward_hooks or current_scope.get().observers or process.observers):
-                if self._prefers_aforward:
-                    return await self.aforward(*args, **kwargs)
-                return await self._forward_async(args, kwargs)
-            if self._forward_hooks:
-                note = None
-            elif isinstance(above := call_cell.get(), StandIn):
-                note = above.begin(self, args, kwargs, None)
-            else:
-                note = begin_outermost(self, args, kwargs) if above[0] is None else None
-            if note is None:
+            if self._forward_hooks or is_watched():
                 return await invoke(self, args, kwargs, ASYNC)
-            try:  # as in `run_noted`, which would cost every call one more frame
-                if self._prefers_aforward:
-                    output = await self.aforward(*args, **kwargs)
-                else:
-                    output = await self._forward_async(args, kwargs)
-            except BaseException as error:
-                note.fail(error)
-                del above, note  # they lead to the error, whose traceback holds this frame
-                raise
-            note.end(output)
-            return output
+            return await arun_body(self, args, kwargs)
 
-    async def _forward_async(self, args: _Args, kwargs: _Kwargs) -> Any:
-        if self.blocking:
-            output = await run_in_thread(partial(self.forward, *args, **kwargs))
-        else:
-            output = self.forward(*args, **kwargs)
-        if type(output) is CoroutineType:
-            refuse_coroutine(self.name, output)
-        return output
+        def forward(self, /, *args, **kwargs):
+            """The work, for plain callers. Left as it is, it waits for `aforward`."""
+            return wait_for_aforward(self, args, kwargs)
 
     def __rshift__(self, step: Callable[..., Any]) -> Sequential:
         """`a >> b` is `Sequential(a, b)`, and `a >> b >> c` is `Sequential(a, b, c)`.
 
         A `Sequential` on the left is not itself part of the result, only its steps are.
         """
-        from msgflux.nn.flow._sequential import chain  # which is built on this class
+        from msgflux.nn.flow._sequential import chain  # late, since it is built on this class
 
         return chain(self, step)
 
     def __rrshift__(self, step: Callable[..., Any]) -> Sequential:
-        from msgflux.nn.flow._sequential import chain
+        from msgflux.nn.flow._sequential import chain  # late, as above
 
         return chain(step, self)
 
     # Hooks
 
     def register_forward_pre_hook(
-        self, hook: Callable[[Any, _Args, _Kwargs], Any], *, prepend: bool = False
+        self, hook: Callable[[Any, Args, Kwargs], Any], *, prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, kwargs)` first. It may return new `(args, kwargs)`."""
-        return register(self, "pre", hook, prepend)
+        return add_hook(self, "pre", hook, prepend)
 
     def register_forward_hook(
-        self, hook: Callable[[Any, _Args, _Kwargs, Any], Any], *, prepend: bool = False
+        self, hook: Callable[[Any, Args, Kwargs, Any], Any], *, prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, kwargs, output)` on success. It may return a new output."""
-        return register(self, "post", hook, prepend)
+        return add_hook(self, "post", hook, prepend)
 
     def register_forward_error_hook(
-        self, hook: Callable[[Any, _Args, _Kwargs, BaseException], Any], *, prepend: bool = False
+        self, hook: Callable[[Any, Args, Kwargs, BaseException], Any], *, prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, kwargs, error)` on failure or cancellation, which goes on."""
-        return register(self, "error", hook, prepend)
+        return add_hook(self, "error", hook, prepend)
 
     # The tree
 
@@ -219,8 +153,8 @@ class Module:
         modules = walk(self, prefix) if recurse else [(prefix, self, Members(self))]
         return _unique(
             (join_path(path, member.name), member.value)
-            for path, _, survey in modules
-            for member in survey.parameters
+            for path, _, members in modules
+            for member in members.parameters
         )
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
@@ -307,37 +241,35 @@ class Module:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state as a safetensors file. If that fails, the old file stays whole."""
-        from msgflux.nn._checkpoint import save  # which imports safetensors
-
-        save(self, path)
+        save_checkpoint(self, path)
 
     def load(self, path: str | PathLike[str], *, strict: bool = True) -> LoadResult:
         """Take all of a safetensors file or, raising `StateError` with the cause, none of it."""
-        from msgflux.nn._checkpoint import load
-
-        return load(self, path, strict)
+        return load_checkpoint(self, path, strict)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in FLAGS:
             check_flag(type(self).__name__, name, value)
-        reshapes = isinstance(value, _HOLDERS) or isinstance(vars(self).get(name), _HOLDERS)
+        may_hold = isinstance(value, HOLDERS) or isinstance(vars(self).get(name), HOLDERS)
         super().__setattr__(name, value)
-        if reshapes and self._survey is not None:
-            invalidate(self._survey, name)
+        if may_hold:
+            note_change(self, name)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        if self._survey is not None:
-            invalidate(self._survey, name)
+        note_change(self, name)
 
     def __getstate__(self) -> Any:
         state: Any = super().__getstate__()
         attributes = (state[0] if isinstance(state, tuple) else state) or {}  # a tuple with slots
-        kept = {k: v for k, v in attributes.items() if k not in ("_survey", "_path_index")}
+        kept = {k: v for k, v in attributes.items() if k not in CACHES}
         return (kept, state[1]) if isinstance(state, tuple) else kept
 
 
-_HOLDERS = (Module, Parameter, *CONTAINERS)
+def is_async_only(module: Module) -> bool:
+    """Whether a plain call has to wait for its `aforward`."""
+    default = type(module).forward is Module.forward
+    return module._runs_aforward and (default or not module._runs_forward)
 
 
 def _unique(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:

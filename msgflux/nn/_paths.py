@@ -1,139 +1,188 @@
-"""The path of a module in a tree, cheap enough to ask for on every call."""
+"""The path of a module in a tree, in a time that does not grow with the tree.
+
+The root keeps an index of its `named_modules()`. A module tells the indexes that hold it when an
+attribute is assigned, and they read again only what is below that module. A list or dict can change
+with no assignment, so each look-up also checks that the module is still where the index has it.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Iterator
+from typing import Any
 
 from msgflux.basics.internal import join_path
-from msgflux.nn._tree import Members, Watch, members_of
+from msgflux.nn._base import ModuleBase, step_of
+from msgflux.nn._members import Keys, Members, members_of, note_change, updating
 
-if TYPE_CHECKING:
-    from msgflux.nn._module import Module
+_FEW_CONTAINERS = 32  # so many modules with lists or dicts are quick to check for a new member
+_MOST_OUTSIDERS = 1024
 
 
-class Route:
-    """How a module was reached.
+def path_of(module: ModuleBase, root: ModuleBase, caller: ModuleBase | None, above: str) -> str:
+    """The module's name in the root's tree, or else its caller's path, `above`, plus its name."""
+    index: PathIndex | None = root._path_index
+    if index is None:
+        with updating.lock:
+            index = vars(root)["_path_index"] = PathIndex(root)
+    if (path := index.find(module, caller)) is not None:
+        return path
+    if caller is not None and step_of(caller) is module:
+        return above
+    step = step_of(module)
+    return join_path(above, module.name) if step is None else path_of(step, root, None, above)
+
+
+class _Node:
+    """One module in the index. It keeps no module alive.
 
     Attributes:
-        hops: For each module on the way, the keys to the next.
-        holder_path: That of the last of those modules.
-        attribute: The holder's name for it, unless it is in a container.
-        below: The routes that go one hop further, by their modules' ids.
-        assignments: How many there had been when it was found.
+        holder: The node that holds it under its first name. `keys` lead from there to it.
+        children: The nodes of the modules that have their first names directly in this one.
+        repeats: The ids of its other children, which were named before.
+        version: The version of its members when they were read.
     """
 
-    __slots__ = ("assignments", "attribute", "below", "holder_path", "hops", "path")
+    __slots__ = ("children", "holder", "id", "keys", "module", "path", "repeats", "version")
 
-    def __init__(self, path: str, assignments: int = -1) -> None:
-        self.path = path
-        self.hops: tuple[tuple[Any, ...], ...] = ()
-        self.holder_path: str | None = None
-        self.attribute: str | None = None
-        self.below: dict[int, Route] = {}
-        self.assignments = assignments
+    def __init__(self, module: ModuleBase, path: str, holder: _Node | None, keys: Keys) -> None:
+        self.module, self.id, self.path, self.keys = weakref.ref(module), id(module), path, keys
+        self.holder = holder
+        self.children: list[_Node] = []
+        self.repeats: list[int] = []
+        self.version = 0
 
-    def to(self, module: Module, root: Module, caller: Module) -> Route:
-        """`path_of`, for the caller that this leads to. Having its route saves the look-ups."""
-        route = self.below.get(id(module))
-        if (
-            route is not None
-            and route.assignments == PathIndex.assignments
-            and (
-                caller.__dict__.get(route.attribute) is module  # type: ignore[arg-type]
-                or _follow(caller, route.hops[-1:]) is module
-            )
-        ):
-            return route
-        return route_of(module, root, path_of(module, root, caller, self.path))
+    def first_moved(self, module: ModuleBase | None, caller: ModuleBase | None) -> _Node | None:
+        """The nearest node on the way to the root whose module is no longer there, if any."""
+        node = self
+        while node.holder is not None:
+            holder = node.holder.module()
+            if _follow(holder, node.keys) is not module:
+                return node
+            if holder is caller:  # the rest of the way was checked when that was called
+                break
+            node, module = node.holder, holder
+        return None
+
+    def below(self) -> Iterator[_Node]:
+        for child in self.children:
+            yield child
+            yield from child.below()
+
+    def all_repeats(self) -> set[int]:
+        return {key for node in (self, *self.below()) for key in node.repeats}
 
 
 class PathIndex:
-    """The names in one root's `named_modules()`, with the route by which to check each."""
+    """The first name of each module in one root's tree.
 
-    assignments = 0  # counts those that may have changed the shape of any surveyed tree
+    Attributes:
+        changed: The ids of the modules whose children may have changed since they were read.
+    """
 
-    def __init__(self, root: Module) -> None:
-        self.assignments = PathIndex.assignments
-        self.routes: dict[int, Route] = {}
-        self.watches: list[Watch] = []
-        self._add(root, Route("", self.assignments))
+    def __init__(self, root: ModuleBase) -> None:
+        self.changed: set[int] = set()
+        self._root = weakref.ref(root)
+        self._outsiders: set[str] = set()  # the names of modules that were sought in vain
+        self._build(root)
 
-    def _add(self, module: Module, route: Route) -> None:
-        self.routes[id(module)] = route
-        survey = members_of(module)
-        self.watches += survey.watches
-        for name, keys, child in survey.children:
-            if id(child) not in self.routes:
-                further = Route(join_path(route.path, name), self.assignments)
-                further.hops, further.holder_path = (*route.hops, keys), route.path
-                further.attribute = keys[0] if len(keys) == 1 else None
-                route.below[id(child)] = further
-                self._add(child, further)
+    def find(self, module: ModuleBase, caller: ModuleBase | None) -> str | None:
+        node = self._nodes.get(id(module))
+        if node is None or self.changed or node.first_moved(module, caller) is not None:
+            with updating.lock:
+                node = self._find_again(module, caller)
+        return None if node is None else node.path
 
+    def _find_again(self, module: ModuleBase, caller: ModuleBase | None) -> _Node | None:
+        self._catch_up()
+        node = self._node_of(module)
+        if node is not None:
+            if (moved := node.first_moved(module, caller)) is None:
+                return node
+            if moved.holder is not None and (holder := moved.holder.module()) is not None:
+                note_change(holder, moved.keys[0])
+        self._check_containers(module.name, caller)
+        self._catch_up()
+        return self._node_of(module)
 
-def invalidate(survey: Members, name: str) -> None:
-    """Note that an attribute of the surveyed module was assigned or deleted."""
-    survey.stale = True
-    survey.bulk = {keys for keys in survey.bulk if keys[0] != name}
-    survey.children, survey.parameters, survey.watches = [], [], []  # let go of the old values
-    PathIndex.assignments += 1
+    def _node_of(self, module: ModuleBase) -> _Node | None:
+        node = self._nodes.get(id(module))
+        return node if node is not None and node.module() is module else None
 
+    def _check_containers(self, name: str, caller: ModuleBase | None) -> None:
+        """Notice a module that was put straight into a list or a dict.
 
-def path_of(module: Module, root: Module, caller: Module | None, caller_path: str) -> str:
-    """The module's name in the root's tree, or else its caller's path plus its own name."""
-    index = root._path_index
-    if index is not None and index.assignments == PathIndex.assignments:
-        route = index.routes.get(id(module))
-        if route is not None:
-            # The way to the caller was checked when it was called, so often the last hop will do.
-            beneath = route.holder_path == caller_path and caller is not None
-            if (
-                beneath
-                and (
-                    caller.__dict__.get(route.attribute) is module  # type: ignore[arg-type]
-                    or _follow(caller, route.hops[-1:]) is module
+        A global module is never found, and must not cost a search of a large tree on each call.
+        So there, only the first module of each name is sought beyond its caller.
+        """
+        if caller is not None:
+            members_of(caller)
+        if len(self._with_containers) > _FEW_CONTAINERS:
+            if name in self._outsiders:
+                return
+            if len(self._outsiders) >= _MOST_OUTSIDERS:
+                self._outsiders.clear()
+            self._outsiders.add(name)
+        for node in list(self._with_containers.values()):
+            if (holder := node.module()) is not None:
+                members_of(holder)
+
+    def _catch_up(self) -> None:
+        while self.changed:
+            node = self._nodes.get(self.changed.pop())
+            module = None if node is None else node.module()
+            if node is not None and module is not None and not self._read_again(node, module):
+                self._build(self._root() or module)
+
+    def _build(self, root: ModuleBase) -> None:
+        top = _Node(root, "", None, ())
+        self._nodes, self._with_containers = {top.id: top}, dict[int, _Node]()
+        self._shared: set[int] = set()  # the modules that have had more than one name
+        self._read(top, root)
+
+    def _read(self, node: _Node, module: ModuleBase) -> None:
+        members = members_of(module)
+        members.listeners.add(self)
+        node.version, node.children, node.repeats = members.version, [], []
+        self._note_containers(node, members)
+        for name, keys, child in members.children:
+            if self._node_of(child) is not None:
+                node.repeats.append(id(child))
+                self._shared.add(id(child))
+            else:
+                inner = self._nodes[id(child)] = _Node(
+                    child, join_path(node.path, name), node, keys
                 )
-            ):
-                return route.path
-            if _follow(root, route.hops) is module:
-                return route.path
-        elif not any(map(Watch.changed, index.watches)):
-            return _outside(module, root, caller, caller_path)
-    for route in () if index is None else index.routes.values():
-        route.below = {}  # calls that are still running may hold these
-    index = vars(root)["_path_index"] = PathIndex(root)
-    route = index.routes.get(id(module))
-    return _outside(module, root, caller, caller_path) if route is None else route.path
+                node.children.append(inner)
+                self._read(inner, child)
+
+    def _note_containers(self, node: _Node, members: Members) -> None:
+        if members.containers:
+            self._with_containers[node.id] = node
+
+    def _read_again(self, node: _Node, module: ModuleBase) -> bool:
+        """False if the first name of a shared module may have changed, outside this node too."""
+        members = members_of(module)
+        if members.version == node.version:
+            self._note_containers(node, members)
+            return True
+        named, repeats = {one.id for one in node.below()}, node.all_repeats()
+        for old in node.below():
+            if self._nodes.get(old.id) is old:
+                del self._nodes[old.id]
+                self._with_containers.pop(old.id, None)
+        self._read(node, module)
+        named_now = {one.id for one in node.below()}
+        lost = (named - named_now) & self._shared
+        return not lost and node.all_repeats() <= repeats | named_now
 
 
-def route_of(module: Module, root: Module, path: str) -> Route:
-    """The route for a path that has just been found. Outside the tree, it leads no further."""
-    index = root._path_index
-    route = None if index is None else index.routes.get(id(module))
-    return route if route is not None and route.path == path else Route(path)
-
-
-def _outside(module: Module, root: Module, caller: Module | None, caller_path: str) -> str:
-    if caller is not None and _wrapped(caller) is module:
-        return caller_path
-    step = _wrapped(module)
-    if step is not None:
-        return path_of(step, root, None, caller_path)
-    return join_path(caller_path, module.name)
-
-
-def _wrapped(module: Module) -> Module | None:
-    """The step whose path a wrapper shares."""
-    return vars(module).get("step") if module._wraps else None
-
-
-def _follow(value: Any, hops: tuple[Any, ...]) -> Any:
+def _follow(module: ModuleBase | None, keys: Keys) -> object:
     try:
-        for keys in hops:
-            value = value.__dict__
-            for key in keys:
-                # Not a bare subscript, which would make a defaultdict grow.
-                value = value.get(key) if isinstance(value, dict) else value[key]
+        value: Any = module.__dict__
+        for key in keys:
+            # Not a bare subscript, which would make a defaultdict grow.
+            value = value.get(key) if isinstance(value, dict) else value[key]
     except (AttributeError, LookupError, TypeError):
         return None
     return value

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msgflux.autodiff import Tensor
 from msgflux.basics.internal import join_path
 from msgflux.errors import StateError, UsageError
+from msgflux.nn._base import ModuleBase
 from msgflux.nn._parameter import Parameter, adopt, without_gradient
 from msgflux.nn._tree import walk
-
-if TYPE_CHECKING:
-    from msgflux.nn._module import Module
 
 
 class LoadResult(NamedTuple):
@@ -26,20 +24,20 @@ class LoadResult(NamedTuple):
 
 
 class _Item(NamedTuple):
-    module: Module
+    module: ModuleBase
     name: str
     value: Any
 
 
-def own_buffers(module: Module) -> Iterator[tuple[str, Any]]:
+def own_buffers(module: ModuleBase) -> Iterator[tuple[str, Any]]:
     attributes = vars(module)
     return ((name, attributes[name]) for name in module._buffer_names if name in attributes)
 
 
-def state_items(root: Module) -> dict[str, _Item]:
+def state_items(root: ModuleBase) -> dict[str, _Item]:
     items: dict[str, _Item] = {}
-    for path, module, survey in walk(root, repeats=True):
-        parameters = [(member.name, member.value) for member in survey.parameters]
+    for path, module, members in walk(root, repeats=True):
+        parameters = [(member.name, member.value) for member in members.parameters]
         for name, value in (*parameters, *own_buffers(module)):
             key = join_path(path, name)
             if key in items:
@@ -67,11 +65,11 @@ def _snapshot(value: Any) -> Any:
     return copy.deepcopy(value) if changeable else value
 
 
-def state_of(root: Module) -> dict[str, Any]:
+def state_of(root: ModuleBase) -> dict[str, Any]:
     return {key: _snapshot(item.value) for key, item in state_items(root).items()}
 
 
-def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> LoadResult:
+def load_state(root: ModuleBase, state: Mapping[str, Any], strict: bool) -> LoadResult:
     if not isinstance(state, Mapping):
         raise UsageError(
             f"load_state_dict takes what state_dict() returns, not {type(state).__name__}."

@@ -1,23 +1,49 @@
 """What other packages use of `nn`, and users do not."""
 
+from msgflux.nn._argument_names import MOST_ARGUMENTS, argument_names
+from msgflux.nn._base import (
+    BOOKKEEPING,
+    CACHES,
+    has_hooks,
+    innermost,
+    is_wrapper,
+    runs_aforward,
+    step_of,
+)
+from msgflux.nn._invoke import Args, Kwargs
+from msgflux.nn._members import members_of
+from msgflux.nn._module import is_async_only
 from msgflux.nn._parameter import adopt
-from msgflux.nn._paths import Route, path_of, route_of
-from msgflux.nn._tree import BOOKKEEPING, members_of
+from msgflux.nn._paths import path_of
 from msgflux.nn.flow._base import Flow, Shared, Wrapper, call_step
+from msgflux.nn.flow._fan_out import fan_out
 from msgflux.nn.flow._lambda import as_module
+from msgflux.nn.flow._retry_loop import Backoff, retry
 from msgflux.nn.flow._tasks import Tasks
 
 __all__ = [
     "BOOKKEEPING",
+    "CACHES",
+    "MOST_ARGUMENTS",
+    "Args",
+    "Backoff",
     "Flow",
-    "Route",
+    "Kwargs",
     "Shared",
     "Tasks",
     "Wrapper",
     "adopt",
+    "argument_names",
     "as_module",
     "call_step",
+    "fan_out",
+    "has_hooks",
+    "innermost",
+    "is_async_only",
+    "is_wrapper",
     "members_of",
     "path_of",
-    "route_of",
+    "retry",
+    "runs_aforward",
+    "step_of",
 ]

@@ -1,4 +1,8 @@
-"""Observers for production: logs, OpenTelemetry spans and a flight recorder."""
+"""Observers for production: logs, OpenTelemetry spans and a flight recorder.
+
+Each has its own file, and `_disclosure` says what all three may show. The recorder is a tape for
+each outermost call, a rule for which to keep (`_keep`), and a folder from `store`.
+"""
 
 from msgflux.observe._logging import LoggingHooks
 from msgflux.observe._otel import OpenTelemetryHooks

@@ -12,18 +12,12 @@ import numpy as np
 
 from msgflux.basics.internal import printable, shorten
 from msgflux.errors import UsageError
+from msgflux.nn.internal import argument_names
 from msgflux.records import ErrorSummary
 from msgflux.records.internal import summarise
 from msgflux.runtime import Call
 from msgflux.values import Redactor
-from msgflux.values.internal import (
-    DEFAULT_POLICY,
-    REDACTED,
-    Decoder,
-    argument_names,
-    encode,
-    policy_of,
-)
+from msgflux.values.internal import DEFAULT_POLICY, REDACTED, Decoder, encode, policy_of
 
 _LABEL = 200
 _VALUE = 4_000

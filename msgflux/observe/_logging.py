@@ -41,22 +41,23 @@ class LoggingHooks(ForwardHooks):
             )
         self._logger = logger or logging.getLogger("msgflux.calls")
         self._show = Disclosure(values, error_messages, redact)
-        self._arguments: dict[int, dict[str, Any]] = {}
+        self._running: dict[int, dict[str, Any] | None] = {}  # by call id, with its arguments
 
     def on_forward_begin(self, call: Call) -> None:
         """Note the arguments, if they are to be logged, before the call can change them."""
+        self._running[call.id] = None
         if self._show.values and self._logger.isEnabledFor(self._level(call)):
-            self._arguments[call.id] = self._show.arguments(call)
+            self._running[call.id] = self._show.arguments(call)
 
     def on_forward_end(self, call: Call) -> None:
         """Write the record."""
-        arguments = self._arguments.pop(call.id, None)
+        arguments = self._running.pop(call.id, None)
         level = self._level(call)
         if self._logger.isEnabledFor(level):
             self._logger.handle(self._record(call, level, arguments))
 
     def _level(self, call: Call) -> int:
-        inner = call.parent is not None and self in call.parent._observers
+        inner = call.parent is not None and call.parent.id in self._running
         if call.status == "error":
             return logging.WARNING if inner else logging.ERROR
         return logging.DEBUG if inner else logging.INFO

@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-import math
 import os
-import random
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
 
-from msgflux.basics.internal import count, is_async, number
-from msgflux.bridge.internal import reset_after_fork
-from msgflux.errors import UsageError
+from msgflux.basics.internal import count, number
 from msgflux.observe._disclosure import Disclosure
-from msgflux.observe._draft import Draft
-from msgflux.observe._notes import SIZED, Note, note_inside, note_outermost
+from msgflux.observe._keep import KeepRule
+from msgflux.records.internal import CallLog
 from msgflux.runtime import Call, ForwardHooks
-from msgflux.runtime.internal import Scope
+from msgflux.runtime.internal import tracked
 from msgflux.store.internal import BLOCK, Folder, Writer
-from msgflux.tape import Tape
-from msgflux.tape.internal import log_of
 from msgflux.values import Redactor
 
 
-class _Dice(random.Random):
-    """Apart from the global generator, so that sampling disturbs no seeded program."""
+class _Request:
+    """An outermost call, and its tape until it ends."""
 
-    def reset(self) -> None:
-        self.seed()
+    __slots__ = ("log", "outermost")
 
-
-_dice = _Dice()
-reset_after_fork(_dice)
+    def __init__(self, outermost: int, log: CallLog) -> None:
+        self.outermost = outermost
+        self.log: CallLog | None = log
 
 
 class FlightRecorder(ForwardHooks):
@@ -63,19 +56,12 @@ class FlightRecorder(ForwardHooks):
         redact: Redactor | None = None,
         max_bytes: int = 256 * 2**20,
     ) -> None:
-        if keep is not None and (not callable(keep) or is_async(keep)):
-            raise UsageError("keep= takes a plain function of a call: keep=lambda call: ...")
-        self._keep = keep
-        self._sample = number("sample", sample, 0, 1)
-        self._slow = math.inf if slower_than is None else number("slower_than", slower_than) * 1e9
+        self._rule = KeepRule(sample, slower_than, keep)
         self._show = Disclosure(values, error_messages, redact)
         self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
         self._closed = False
-        # Notes pass these methods by, and a subclass that has its own must see every call.
-        self._takes_notes = not values and all(
-            getattr(type(self), method) is getattr(FlightRecorder, method)
-            for method in ("on_forward_begin", "on_forward_end")
-        )
+        self._request: ContextVar[_Request | None] = ContextVar("msgflux.request", default=None)
+        self._running: dict[int, _Request] = {}  # by the id of each call in one
 
     @property
     def lost(self) -> int:
@@ -99,60 +85,40 @@ class FlightRecorder(ForwardHooks):
         self.flush()
 
     def on_forward_begin(self, call: Call) -> None:
-        """Note the call, on a new tape if it is outermost."""
-        draft = call._inherited.get(self)
-        if draft is None or draft.closed:  # background work may outlive its request
+        """Start an entry, on a new tape if the call is outermost."""
+        request = self._request.get()
+        log = None if request is None else request.log
+        if request is None or log is None:  # background work may outlive its request
             if self._closed:
                 return
-            draft = self._draft()
-            draft.adopt(call)
-            alone = call.parent is None and call._observers == (self,)
-            if alone and self._takes_notes and call.module is not None:
-                note_inside(draft, call)
-        draft.begin(call)
+            show = self._show
+            log = CallLog(values=show.values, messages=show.messages, policy=show.policy)
+            self._request.set(request := _Request(call.id, log))
+        self._running[call.id] = request
+        log.begin(tracked(call))
 
     def on_forward_end(self, call: Call) -> None:
-        """Note the end. If the call is outermost, store its tape or drop it."""
-        draft = call._inherited.get(self)
-        if draft is None:
+        """Finish an entry. If the call is outermost, store its tape or drop it."""
+        request = self._running.pop(call.id, None)
+        if request is None or (log := request.log) is None:
             return
-        if (draft.eager or type(call.output) in SIZED) and not draft.closed:
-            draft.end(call)
-        if call.id == draft.root:
-            try:
-                if not self._closed and self._wants(call, draft):
-                    self._store(call, draft.tape())
-            finally:
-                draft.close()
+        log.end(tracked(call))
+        if call.id == request.outermost:
+            request.log = None
+            if not self._closed and self._rule.wants(call):
+                self._store(call, log)
 
-    def _note(
-        self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope
-    ) -> Note | None:
-        if self._closed or self._keep is not None:  # `keep` is given the outermost `Call`
-            return None
-        return note_outermost(self._draft, module, args, kwargs, scope)
+    def _on_event(self, call: Call, type: str, data: object) -> None:
+        if (log := self._log_of(call)) is not None:
+            log.event(tracked(call), type, data)
 
-    def _draft(self) -> Draft:
-        return Draft(self, self._show, -1 if _dice.random() < self._sample else self._slow)
+    def _log_of(self, call: Call) -> CallLog | None:
+        request = self._running.get(call.id)
+        return None if request is None else request.log
 
-    def _on_event(self, call: Call, type: str, data: Any) -> None:
-        if self._show.values and (log := self._log_of(call)) is not None:
-            log.event(call, type, data)
-
-    def _log_of(self, call: Call) -> Any:
-        draft = call._inherited.get(self)
-        return None if draft is None or draft.closed else log_of(draft.tape())
-
-    def _wants(self, call: Call, draft: Draft) -> bool:
-        return (
-            call.status == "error"
-            or call.duration_ns > draft.patience
-            or (self._keep is not None and bool(self._keep(call)))
-        )
-
-    def _store(self, call: Call, tape: Tape) -> None:
-        log_of(tape).close()
-        tape.metadata = {"trace_id": call.trace_id, **log_of(tape).snapshots.plain(call.metadata)}
+    def _store(self, call: Call, log: CallLog) -> None:
+        log.close()
+        log.metadata = {"trace_id": call.trace_id, **log.snapshots.plain(call.metadata)}
         if call.parent is None:  # otherwise, several tapes may share the trace
-            tape.id = call.trace_id
-        self._writer.put(log_of(tape))
+            log.id = call.trace_id
+        self._writer.put(log)

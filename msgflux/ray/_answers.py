@@ -10,6 +10,7 @@ from msgflux.ray._wire import (
 from msgflux.records.internal import CallLog
 from msgflux.replay.internal import Player, Rebuilder
 from msgflux.runtime import Call, ForwardHooks
+from msgflux.runtime.internal import tracked
 from msgflux.values.internal import Policy
 
 _NO_LIMIT = 2**62
@@ -36,13 +37,13 @@ class Answers(ForwardHooks):
         self._calls, self._answers = _log(values=False), _log(values=True)
 
     def on_forward_begin(self, call: Call) -> None:
-        self._calls.begin(call)
+        self._calls.begin(tracked(call))
         if call.module is not None and call.module.external:
-            self._answers.begin(call)
+            self._answers.begin(tracked(call))
 
     def on_forward_end(self, call: Call) -> None:
-        self._calls.end(call)
-        self._answers.end(call)
+        self._calls.end(tracked(call))
+        self._answers.end(tracked(call))
 
     def packed(self) -> bytes:
         self._calls.close()

@@ -15,9 +15,9 @@ from msgflux.ray._forward import like_the_caller, reached_by
 from msgflux.ray._snapshot import Version
 from msgflux.ray._wire import (
     Request,
+    needing_gradients,
     pack,
     pack_error,
-    tracked,
     unpack,
     with_traceback,
 )
@@ -25,15 +25,15 @@ from msgflux.ray._wire import (
 
 async def backward(version: Version, request: Request, tensors: list[Tensor], work: bytes) -> bytes:
     """Run a call again, and answer with the cotangent of each operand, or `None`."""
-    step, operands = version.step, [*version.operands, *tracked(tensors)]
+    step, operands = version.step, [*version.operands, *needing_gradients(tensors)]
     try:
         answers, reached, expected, cotangents, wanted = unpack(work)[0]
         player = player_of(answers, step)
-        with like_the_caller(request, ()), player.context():
+        with like_the_caller(request, ()), player.playing():
             output = await step.acall(*request.args, **request.kwargs)
         if player.failure is not None:
             raise player.failure
-        outputs = tracked(pack(output).tensors)
+        outputs = needing_gradients(pack(output).tensors)
         if reached_by(outputs, operands, step) != reached or not all(
             map(_close, outputs, expected)
         ):

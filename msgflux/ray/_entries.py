@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from time import perf_counter_ns
 
 from msgflux.autodiff.internal import map_leaves
 from msgflux.basics.internal import join_path
 from msgflux.nn import Module
 from msgflux.nn.internal import path_of
-from msgflux.ray._wire import TapeSettings, Trace
+from msgflux.ray._wire import Recorded, TapeSettings
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog
-from msgflux.runtime import Call, Event
-from msgflux.runtime.internal import current_scope, merge, next_call_id, process
+from msgflux.runtime import Event
+from msgflux.runtime.internal import TrackedCall, current_scope, next_call_id
 from msgflux.values.internal import without_secrets
 
 
 class Adoption:
     """The tapes that are recording one remote call, and the ids that its inner calls get here."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: TrackedCall) -> None:
         self._call = call
         self._ids: dict[int, int] = defaultdict(next_call_id)
-        observers = merge(process.observers, current_scope.get().observers)
+        observers = current_scope.get().all_observers()
         logs = (observer._log_of(call) for observer in observers)
-        self._logs: list[CallLog] = [
-            log for log in logs if log is not None and call.id in log.by_id
-        ]
+        self._logs = [log for log in logs if isinstance(log, CallLog) and call.id in log.by_id]
 
     def settings(self) -> list[TapeSettings]:
         return [
-            (log.values, log.messages, max(0, log._max_entries - len(log.entries)), log.policy)
+            TapeSettings(
+                values=log.values,
+                messages=log.messages,
+                max_entries=max(0, log.max_entries - len(log.entries)),
+                policy=log.policy,
+            )
             for log in self._logs
         ]
 
@@ -39,17 +41,17 @@ class Adoption:
         call_id = self._call.id if event.call_id is None else self._ids[event.call_id]
         return event._replace(path=join_path(self._call.path, event.path), call_id=call_id)
 
-    def adopt(self, traces: tuple[Trace, ...], modules: list[Module]) -> None:
-        now = self._call._epoch + perf_counter_ns()
+    def adopt(self, traces: tuple[Recorded, ...], modules: list[Module]) -> None:
+        now = self._call.trace.now_ns()
         for log, trace in zip(self._logs, traces, strict=False):  # a failure may have no traces
             if trace.entries:
                 _fit_times(trace.entries, self._call.start_ns, now)
                 self._rename(log, trace, modules)
             log.adopt(self._call, trace.entries, trace.dropped)
 
-    def _rename(self, log: CallLog, trace: Trace, modules: list[Module]) -> None:
+    def _rename(self, log: CallLog, trace: Recorded, modules: list[Module]) -> None:
         call = self._call
-        root = log._roots.get(call.id, call._root)
+        root = log.root_of(call) or call.module
         # By the replica's id of a call: its id, module and path here, and its path there.
         top = call.id, call.module, log.by_id[call.id].path, ""
         callers = dict[int | None, tuple[int, Module | None, str, str]]()

@@ -12,20 +12,18 @@ from msgflux.nn import Module
 from msgflux.ray._answers import Answers
 from msgflux.ray._snapshot import Version
 from msgflux.ray._wire import (
+    Recorded,
     Reply,
     Request,
-    TapeSettings,
-    Trace,
+    needing_gradients,
     pack,
     pack_error,
-    tracked,
     unsendable,
     with_traceback,
 )
-from msgflux.runtime import Call, ExecutionContext, ForwardHooks
-from msgflux.runtime.internal import call_cell, current_scope, is_listening
-from msgflux.tape import Tape
-from msgflux.tape.internal import log_of
+from msgflux.records.internal import CallLog, Recorder
+from msgflux.runtime import ExecutionContext, ForwardHooks
+from msgflux.runtime.internal import continue_trace, is_listening
 
 
 class _Carrier(ForwardHooks):
@@ -40,8 +38,8 @@ class _Carrier(ForwardHooks):
 
 
 async def forward(version: Version, request: Request, tensors: list[Tensor]) -> bytes:
-    tapes = list(map(_tape, request.tapes))
-    observers: list[ForwardHooks] = [*tapes]
+    tapes = [CallLog(**settings) for settings in request.tapes]
+    observers: list[ForwardHooks] = [*map(Recorder, tapes)]
     if request.headers or is_listening():  # events get their paths from any observer
         observers.append(_Carrier(request.headers))
     answers = Answers() if request.recording else None
@@ -56,8 +54,10 @@ async def forward(version: Version, request: Request, tensors: list[Tensor]) -> 
     traces = tuple(_trace(tape, version) for tape in tapes)
     try:
         reply = Reply(output, error, traces)
-        if answers is not None and (outputs := tracked(pack(output).tensors)):
-            reached = reached_by(outputs, [*version.operands, *tracked(tensors)], version.step)
+        if answers is not None and (outputs := needing_gradients(pack(output).tensors)):
+            reached = reached_by(
+                outputs, [*version.operands, *needing_gradients(tensors)], version.step
+            )
             reply = Reply(output, None, traces, answers.packed(), reached)
         return pack(tuple(reply)).data
     except GradientError as refusal:
@@ -72,7 +72,7 @@ def like_the_caller(
 ) -> AbstractContextManager[object]:
     own_stream.set(RandomStream(request.seed))  # each call has a task, and so a context, of its own
     if request.trace_id is not None:
-        call_cell.set((_stand_in(request.trace_id),))
+        continue_trace(request.trace_id)
     if not (observers or request.metadata or request.headers or request.recording):
         return no_grad() if request.paused else nullcontext()
     with ExitStack() as stack:
@@ -87,13 +87,6 @@ def like_the_caller(
         return stack.pop_all()
 
 
-def _stand_in(trace_id: str) -> Call:
-    """The `Remote`'s call, as a parent from which those here take their trace. No one sees it."""
-    call = Call(current_scope.get(), None, None, None, "Remote", "", (), {})
-    call._trace_id.append(trace_id)
-    return call
-
-
 def _join_trace(headers: dict[str, str], stack: ExitStack) -> None:
     try:
         from opentelemetry import context, propagate
@@ -102,19 +95,11 @@ def _join_trace(headers: dict[str, str], stack: ExitStack) -> None:
     stack.callback(context.detach, context.attach(propagate.extract(headers)))
 
 
-def _tape(settings: TapeSettings) -> Tape:
-    values, messages, max_entries, policy = settings
-    tape = Tape(values=values, max_entries=max_entries)
-    log_of(tape).policy = policy
-    log_of(tape).messages = messages
-    return tape
-
-
-def _trace(tape: Tape, version: Version) -> Trace:
-    log_of(tape).close()
+def _trace(tape: CallLog, version: Version) -> Recorded:
+    tape.close()
     used = {entry.module_id for entry in tape.entries}
     places = {key: place for key, place in version.places.items() if key in used}
-    return Trace(tape.entries, tape.dropped, places)
+    return Recorded(tape.entries, tape.dropped, places)
 
 
 def reached_by(

@@ -12,7 +12,7 @@ from msgflux.errors import GradientError, ReplicaError
 from msgflux.ray._exchange import Exchange
 from msgflux.ray._pool import Pool
 from msgflux.ray._snapshot import Snapshot
-from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack
+from msgflux.ray._wire import Packet, Reply, needing_gradients, pack, unpack
 
 _ATTEMPTS = 3  # no `Retry` can wrap a backward pass, and it repeats no external call
 
@@ -43,7 +43,7 @@ class RemoteCall(_Finished):
 
     def record(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """Make the outputs, which no one else has seen yet, those of one node."""
-        record_outputs(self, [*self._snapshot.operands, *tracked(inputs)], outputs)
+        record_outputs(self, [*self._snapshot.operands, *needing_gradients(inputs)], outputs)
 
     def _each(self, value: Any) -> Sequence[Any]:
         return [value] if self.outputs == 1 else value

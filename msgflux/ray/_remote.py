@@ -8,27 +8,31 @@ from typing import Any, Self
 
 from msgflux.autodiff.internal import RandomStream, grad_scope, mark_unrecorded, own_stream
 from msgflux.basics.internal import count
-from msgflux.bridge.internal import SYNC, AlsoAsync, Mode, current_thread_call, refuse_to_stall
+from msgflux.bridge.internal import (
+    SYNC,
+    AlsoAsync,
+    Mode,
+    current_thread_call,
+    refuse_to_stall,
+    setting,
+)
 from msgflux.errors import ArgumentError, MsgfluxError, ReplicaError
-from msgflux.nn.internal import Flow, Shared, as_module, call_step
+from msgflux.nn.internal import Args, Flow, Kwargs, Shared, as_module, call_step, innermost
 from msgflux.ray._entries import Adoption
 from msgflux.ray._exchange import Exchange
 from msgflux.ray._gradient import RemoteCall
 from msgflux.ray._pool import Pool
-from msgflux.ray._wire import Packet, Reply, pack, tracked, unpack, unsendable
-from msgflux.replay.internal import Player
-from msgflux.runtime import annotate
+from msgflux.ray._wire import Packet, Reply, needing_gradients, pack, unpack, unsendable
 from msgflux.runtime.internal import (
     current_call,
     current_scope,
+    decide,
     is_listening,
-    process,
-    recorded_timing,
+    recorded_decisions,
     relay,
     trace_headers,
 )
 
-_LOST = "remote.lost"  # on the entry of a call that Ray failed: whether it was retryable
 _REFUSED = {
     "get_if_exists": "replicas serve one Remote only. Share the Remote itself",
     "max_pending_calls": "it would also refuse cancellations. Put nn.Limit around the Remote",
@@ -100,13 +104,13 @@ class Remote(Flow, Shared, AlsoAsync):
             if state.pool is None or not state.pool.is_open():
                 if state.pool is not None:
                     state.pool.close()
-                state.pool = Pool(self._describe_step(), self.replicas, self._options)
+                state.pool = Pool(innermost(self.step).name, self.replicas, self._options)
             return state.pool
 
-    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         if grad_scope.get().tracing:  # which has no values to send
             return await call_step(self.step, mode, args, kwargs)
-        if _is_replayed(self):
+        if self._must_run_here():
             return await self._run_here(mode, args, kwargs)
         what = f"Remote({self.step.name})"
         try:
@@ -116,26 +120,28 @@ class Remote(Flow, Shared, AlsoAsync):
             return await mode.settle(self._run_there(args, kwargs, blocking=False), what)
         except ReplicaError as error:
             if not hasattr(error, "__notes__"):  # or it is the step's own, from the replica
-                annotate(**{_LOST: error.retryable})
+                decide(lost=error.retryable)
             raise
 
-    async def _run_here(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """As a replica would, but where the tape's answers are."""
-        stream, timing = RandomStream(), recorded_timing() or {}
-        if _LOST in timing:
-            message = f"No replica of {self._describe_step()} answered when this was recorded."
-            raise ReplicaError(message, retryable=timing[_LOST])
-        token = own_stream.set(stream)
-        try:
-            return await call_step(self.step, mode, args, kwargs)
-        finally:
-            own_stream.reset(token)
+    def _must_run_here(self) -> bool:
+        """Whether an interceptor, such as a replay, has to see the calls inside this one."""
+        interceptors, call = current_scope.get().all_interceptors(), current_call()
+        if call is None or call.module is not self:  # `forward` was called directly
+            return bool(interceptors)
+        return any(interceptor.needs_inner_calls(call) for interceptor in interceptors)
 
-    async def _run_there(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, blocking: bool
-    ) -> Any:
+    async def _run_here(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
+        """As a replica would, but where the tape's answers are."""
+        stream, recorded = RandomStream(), recorded_decisions() or {}
+        if "lost" in recorded:
+            message = f"No replica of {innermost(self.step).name} answered when this was recorded."
+            raise ReplicaError(message, retryable=recorded["lost"])
+        with setting(own_stream, stream):
+            return await call_step(self.step, mode, args, kwargs)
+
+    async def _run_there(self, args: Args, kwargs: Kwargs, *, blocking: bool) -> Any:
         pool = self._pool()
-        snapshot = pool.snapshot(self.step, self._describe_step())
+        snapshot = pool.snapshot(self.step, innermost(self.step).name)
         call, scope = current_call(), grad_scope.get()
         adoption, trace_id = (None, None) if call is None else (Adoption(call), call.trace_id)
         metadata = dict(current_scope.get().metadata)
@@ -162,7 +168,7 @@ class Remote(Flow, Shared, AlsoAsync):
         reply = Reply(*fields)
         if adoption is not None:
             adoption.adopt(reply.traces, snapshot.modules)
-        outputs = tracked(tensors)
+        outputs = needing_gradients(tensors)
         for output in outputs:  # copies, to which a gradient would flow in vain
             mark_unrecorded(output)
         if reply.error is not None:
@@ -170,14 +176,6 @@ class Remote(Flow, Shared, AlsoAsync):
         if reply.reached:
             RemoteCall(pool, snapshot, request, reply).record(request.tensors, outputs)
         return reply.output
-
-
-def _is_replayed(remote: Remote) -> bool:
-    """Whether a tape has a say in the current call. What a resume runs afresh goes to a replica."""
-    player, call = current_scope.get().interceptor or process.interceptor, current_call()
-    if isinstance(player, Player) and call is not None and call.module is remote:
-        return not player.runs_afresh(call)
-    return player is not None
 
 
 async def _stream(exchange: Exchange, request: Packet, adoption: Adoption | None) -> Any:

@@ -10,11 +10,10 @@ from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import data_of, source_of
 from msgflux.errors import UsageError
 from msgflux.nn import Module
-from msgflux.nn.internal import members_of
+from msgflux.nn.internal import CACHES, members_of
 from msgflux.ray._failures import failure_of
-from msgflux.ray._wire import can_pack, pack, tracked, unpack
+from msgflux.ray._wire import can_pack, needing_gradients, pack, unpack
 
-_CACHES = ("_survey", "_path_index")
 _next_key = itertools.count(1).__next__
 
 
@@ -40,7 +39,7 @@ class Snapshot:
         except Exception as error:
             raise _unpicklable(step, error) from error
         self._weights = _weights(self._tensors)
-        self.operands = tracked(self._tensors)
+        self.operands = needing_gradients(self._tensors)
         try:
             self.reference = ray.put(data)
         except ray.exceptions.RayError as error:
@@ -62,7 +61,7 @@ class Version:
         modules, tensors = unpack(data)
         self.step: Module = modules[0]
         self.places = {id(module): place for place, module in enumerate(modules)}
-        self.operands = tracked(tensors)
+        self.operands = needing_gradients(tensors)
 
 
 def _same(before: list[Any], now: list[Any]) -> bool:
@@ -82,11 +81,11 @@ def _attributes(step: Module) -> list[Any]:
         found.append(module)
         if id(module) not in seen:
             seen.add(id(module))
-            survey = members_of(module)
-            found += [value for name, value in vars(module).copy().items() if name not in _CACHES]
-            for member in survey.parameters:
+            members = members_of(module)
+            found += [value for name, value in vars(module).copy().items() if name not in CACHES]
+            for member in members.parameters:
                 found += member.value, data_of(member.value)
-            stack += [child.value for child in survey.children]
+            stack += [child.value for child in members.children]
     return found
 
 

@@ -12,7 +12,7 @@ import pickle
 import traceback
 import weakref
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import is_untracked, received
@@ -24,9 +24,17 @@ from msgflux.values.internal import Policy
 NO_WEIGHTS = b"no weights"  # in place of a reply: send them, and ask again
 NO_STREAM = b"no stream"  # likewise: the replica has restarted since the last events
 
-TapeSettings = tuple[bool, bool, int, Policy]  # values, messages, max_entries, policy
 
 _sent_classes: weakref.WeakSet[type] = weakref.WeakSet()  # by value, as those of a script are
+
+
+class TapeSettings(TypedDict):
+    """The arguments of the `CallLog` that records on a replica for one of the caller's tapes."""
+
+    values: bool
+    messages: bool
+    max_entries: int
+    policy: Policy
 
 
 class Request(NamedTuple):
@@ -43,7 +51,7 @@ class Request(NamedTuple):
     paused: bool
 
 
-class Trace(NamedTuple):
+class Recorded(NamedTuple):
     """What one of the caller's tapes would have seen."""
 
     entries: list[Entry]
@@ -61,7 +69,7 @@ class Reply(NamedTuple):
 
     output: Any = None
     error: BaseException | None = None
-    traces: tuple[Trace, ...] = ()
+    traces: tuple[Recorded, ...] = ()
     answers: bytes = b""
     reached: tuple[frozenset[int], ...] = ()
 
@@ -96,7 +104,7 @@ def unpack(data: bytes, *, plain: bool = False) -> tuple[Any, list[Tensor]]:
         ) from error
 
 
-def pack_error(error: BaseException, traces: tuple[Trace, ...] = ()) -> bytes:
+def pack_error(error: BaseException, traces: tuple[Recorded, ...] = ()) -> bytes:
     return pack((None, error, traces)).data
 
 
@@ -108,7 +116,7 @@ def with_traceback(error: BaseException) -> BaseException:
     return error
 
 
-def tracked(tensors: list[Tensor]) -> list[Tensor]:
+def needing_gradients(tensors: list[Tensor]) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.requires_grad]
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import traceback
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from msgflux.basics.internal import message_of, shorten
+from msgflux.basics.internal import Json, is_internal, message_of, shorten
 from msgflux.errors import TapeError
-from msgflux.runtime.internal import Status, is_internal
+from msgflux.runtime.internal import Decisions, Position, Status
 from msgflux.values import Spec
 from msgflux.values.internal import Decoder, Policy
 
@@ -37,8 +38,6 @@ class ErrorSummary(NamedTuple):
 
 def summarise(error: BaseException, policy: Policy | None) -> ErrorSummary:
     """With no policy, the message is left out."""
-    import traceback  # only when needed, to keep importing msgflux cheap
-
     lines = deque(
         (
             (frame.f_code, line)
@@ -67,7 +66,7 @@ class Entry:
 
     Attributes:
         id: The call's id.
-        parent_id: That of the call that made it, or `None` if that is not on this tape.
+        parent_id: The id of the call that made it, or `None` if that is not on this tape.
         module_id: The same for all calls of one instance. `None` for a `traced` block.
         name: The module's name.
         path: Its name in `named_modules()` of the outermost module called within this tape.
@@ -77,14 +76,17 @@ class Entry:
         status: `"ok"`, `"error"` or `"cancelled"`; `"running"` until then.
         error: What went wrong, or `None`.
         start_ns: Nanoseconds since the epoch.
-        duration_ns: From before the pre-hooks to after the post-hooks.
-        attributes: What `annotate` and the flow modules added.
+        duration_ns: Nanoseconds from before the pre-hooks to after the post-hooks.
+        attributes: What `annotate` added, and what flow modules show as `flow.*`.
         grad_norm: The L2 norm of the gradient that the last backward pass brought to this call's
             output, or `None` if none reached it.
         backward_ns: The time that pass spent on this call and on those inside it, or `None`.
     """
 
     __slots__ = (
+        "_decisions",
+        "_key",
+        "_position",
         "_role",
         "_values",
         "attributes",
@@ -115,6 +117,7 @@ class Entry:
         params: tuple[str, ...],
         start_ns: int,
         role: Role,
+        position: Position | None,
     ) -> None:
         self.id = id
         self.parent_id = parent_id
@@ -132,6 +135,9 @@ class Entry:
         self.grad_norm: float | None = None
         self.backward_ns: int | None = None
         self._role = role
+        self._position = position
+        self._decisions: Decisions | None = None
+        self._key: str | None = None  # only if it was read from a file: "" if that had none
         self._values: Values | None = None
 
     @property
@@ -165,22 +171,34 @@ def children_of(entries: Sequence[Entry]) -> dict[int | None, list[Entry]]:
     return children
 
 
+def role_of(entry: Entry) -> Role:
+    return entry._role
+
+
+def decisions_of(entry: Entry) -> Decisions:
+    return entry._decisions or {}
+
+
+def has_values(entry: Entry) -> bool:
+    return entry._values is not None
+
+
 def values_of(entry: Entry) -> dict[str, Any]:
+    """The entry's snapshots, as in `Values`. Without values, those of a call with no arguments."""
     return {"args": [], "kwargs": []} if entry._values is None else entry._values.data
 
 
-def arguments_of(entry: Entry) -> list[tuple[str, Any]]:
+def arguments_of(entry: Entry) -> list[tuple[str, Json]]:
     """The snapshot of each argument, with its name."""
-    data = entry._values.data if entry._values else {}
-    names = [spec.name for spec in entry.inputs]
+    data, names = values_of(entry), [spec.name for spec in entry.inputs]
     positional = [
         (names[index] if index < len(names) else f"args[{index}]", value)
-        for index, value in enumerate(data.get("args", ()))
+        for index, value in enumerate(data["args"])
     ]
-    return [*positional, *((name, value) for name, value in data.get("kwargs", ()))]
+    return [*positional, *((name, value) for name, value in data["kwargs"])]
 
 
-def named_values(entry: Entry) -> list[tuple[str, Any]]:
-    """The arguments, and then the output if there was one."""
-    data = entry._values.data if entry._values else {}
+def named_values(entry: Entry) -> list[tuple[str, Json]]:
+    """The snapshots of the arguments, and then of the output if there was one."""
+    data = values_of(entry)
     return [*arguments_of(entry), *([("output", data["output"])] if "output" in data else [])]

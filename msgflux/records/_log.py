@@ -6,48 +6,52 @@ import heapq
 import os
 import threading
 from functools import cached_property
-from time import perf_counter_ns
 from typing import Any
 
 from msgflux.basics.internal import join_path
-from msgflux.nn.internal import members_of, path_of
-from msgflux.records._entry import Entry, Role, Values, summarise
-from msgflux.runtime import Call
-from msgflux.values.internal import (
-    DEFAULT_POLICY,
-    Policy,
-    Snapshots,
-    argument_names,
-    input_specs,
-    output_specs,
-)
+from msgflux.nn import Module
+from msgflux.nn.internal import argument_names, members_of, path_of
+from msgflux.records._entry import Entry, Values, summarise
+from msgflux.runtime import Call, ForwardHooks
+from msgflux.runtime.internal import TrackedCall, tracked
+from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, input_specs, output_specs
 
-_OWN = object()  # in place of a root: the tape began outside all modules, so `call.path` is right
 MAX_ENTRIES = 100_000
 _MAX_EVENTS = 100_000
 
 
 class CallLog:
+    """All that one tape holds.
+
+    Args:
+        values: Whether to keep snapshots of arguments, outputs and events.
+        messages: Whether to keep the messages of exceptions.
+        max_entries: Calls beyond this are only counted, in `dropped`.
+        policy: What to leave out.
+
+    Attributes:
+        classes: The classes that its snapshots name, by which those are read back.
+    """
+
     def __init__(
         self,
         *,
         values: bool = False,
+        messages: bool = True,
         max_entries: int = MAX_ENTRIES,
         policy: Policy = DEFAULT_POLICY,
     ) -> None:
+        self.values, self.messages, self.policy = values, messages, policy
+        self.max_entries = max_entries
         self.metadata: dict[str, Any] = {}
         self.entries: list[Entry] = []
         self.by_id: dict[int, Entry] = {}
+        self.classes: dict[str, type] = {}
         self.dropped = 0
         self.closed = False
-        self.values = values
-        self.messages = True
-        self.policy = policy
-        self.classes: dict[str, type] = {}
-        self._max_entries = max_entries
         self._events = 0
-        self._open: dict[int, Call] = {}
-        self._roots: dict[int, Any] = {}  # only where paths differ from the calls' own
+        self._open: dict[int, TrackedCall] = {}
+        self._roots: dict[int, Module | None] = {}  # only where paths differ from the calls' own
         # Re-entrant, because the collector may end an abandoned call while it is held.
         self._lock = threading.RLock()
 
@@ -55,53 +59,69 @@ class CallLog:
     def id(self) -> str:
         return os.urandom(16).hex()
 
-    def begin(self, call: Call) -> None:
-        if self.closed or len(self.entries) >= self._max_entries:
+    @cached_property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self.policy, self.classes)
+
+    def begin(self, call: TrackedCall) -> None:
+        if self.closed or len(self.entries) >= self.max_entries:
             with self._lock:
                 self.dropped += not self.closed
             return
-        module, caller = call.module, call.parent
-        parent = None if caller is None else self.by_id.get(caller.id)
-        root, path = _OWN, call.path
-        if caller is not None and (parent is None or parent.id in self._roots):
-            root, path = self._place(call, caller, parent)
+        module, parent = (
+            call.module,
+            None if call.parent is None else self.by_id.get(call.parent.id),
+        )
+        root, path = self._locate(call, parent)
         names = argument_names(module)
-        role: Role = None
-        module_id = None
-        params: tuple[str, ...] = ()
-        if module is not None:
-            module_id, params = id(module), members_of(module).parameter_names
-            role = "external" if module.external else "wrapper" if module._wraps else None
-        inputs = input_specs(names, call.args, call.kwargs)
-        parent_id = None if parent is None else parent.id
         entry = Entry(
-            call.id, parent_id, module_id, call.name, path, inputs, params, call.start_ns, role
+            call.id,
+            None if parent is None else parent.id,
+            None if module is None else id(module),
+            call.name,
+            path,
+            input_specs(names, call.args, call.kwargs),
+            () if module is None else members_of(module).parameter_names,
+            call.start_ns,
+            "external"
+            if module is not None and module.external
+            else "wrapper"
+            if call.wrapper
+            else None,
+            call.position,
         )
         if self.values:
             arguments = self.snapshots.arguments(names, call.args, call.kwargs)
             entry._values = Values(arguments, self.classes)
         with self._lock:
-            if self.closed:
-                return
-            if len(self.entries) >= self._max_entries:
-                self.dropped += 1
+            if self.closed or len(self.entries) >= self.max_entries:
+                self.dropped += not self.closed
                 return
             self.entries.append(entry)
             self.by_id[entry.id] = entry
             self._open[entry.id] = call
-            if root is not _OWN:
+            if root is not call.root or path != call.path:
                 self._roots[entry.id] = root
 
-    def _place(self, call: Call, caller: Call, parent: Entry | None) -> tuple[Any, str]:
-        """The root and the path of a call, on a tape that began inside other calls."""
-        root, above = (None, "") if parent is None else (self._roots.get(parent.id), parent.path)
+    def root_of(self, call: TrackedCall) -> Module | None:
+        """The module whose tree names the paths of this call, and of those in it, on this tape."""
+        return self._roots.get(call.id, call.root)
+
+    def _locate(self, call: TrackedCall, parent: Entry | None) -> tuple[Module | None, str]:
+        """A call's root and path. They are not its own if the tape began inside another call."""
+        caller = call.parent
+        if caller is None or parent is None:
+            return call.module, call.name if call.module is None else ""
+        if caller is call.caller and parent.id not in self._roots:
+            return call.root, call.path
+        root = self.root_of(caller)
         if call.module is None:
-            return root, join_path(above, call.name)
+            return root, join_path(parent.path, call.name)
         if root is None:
             return call.module, ""
-        return root, path_of(call.module, root, caller.module, above)
+        return root, path_of(call.module, root, caller.module, parent.path)
 
-    def end(self, call: Call) -> Entry | None:
+    def end(self, call: TrackedCall) -> Entry | None:
         if call.id not in self._open:
             return None
         error = call.error
@@ -121,12 +141,13 @@ class CallLog:
             entry.outputs, entry.error, entry.duration_ns = outputs, summary, call.duration_ns
             if attributes:
                 entry.attributes = attributes
+            entry._decisions = call.decisions or None
             if outcome and entry._values:
                 entry._values.data.update(outcome)
             entry.status = call.status
         return entry
 
-    def event(self, call: Call, type: str, data: Any) -> None:
+    def event(self, call: TrackedCall, type: str, data: object) -> None:
         if not self.values or call.id not in self._open:
             return
         snapshot = self.snapshots.of(data)
@@ -140,12 +161,12 @@ class CallLog:
                 elif not events or events[-1][0] <= _MAX_EVENTS:
                     events.append([self._events, type, self.snapshots.too_many(data)])
 
-    def adopt(self, call: Call, entries: list[Entry], dropped: int) -> None:
+    def adopt(self, call: TrackedCall, entries: list[Entry], dropped: int) -> None:
         """Take finished entries, in start order, that were made elsewhere inside an open call."""
         with self._lock:
             if call.id not in self._open:
                 return
-            kept = entries[: max(0, self._max_entries - len(self.entries))]
+            kept = entries[: max(0, self.max_entries - len(self.entries))]
             self.dropped += dropped + len(entries) - len(kept)
             events = []
             for entry in kept:
@@ -163,6 +184,7 @@ class CallLog:
             self.entries[at:] = heapq.merge(self.entries[at:], kept, key=lambda one: one.start_ns)
 
     def close(self) -> None:
+        """Record no more. The calls that are still running count as cancelled."""
         with self._lock:
             self.closed = True
             while self._open:
@@ -170,9 +192,25 @@ class CallLog:
                 entry = self.by_id[key]
                 entry.status = "cancelled"
                 entry.attributes = self.snapshots.plain(call.attributes) if call.attributes else {}
-                entry.duration_ns = call._epoch + perf_counter_ns() - entry.start_ns
+                entry._decisions = call.decisions.copy()
+                entry.duration_ns = call.trace.now_ns() - entry.start_ns
             self._roots.clear()
 
-    @cached_property
-    def snapshots(self) -> Snapshots:
-        return Snapshots(self.policy, self.classes)
+
+class Recorder(ForwardHooks):
+    """The observer that fills one log."""
+
+    def __init__(self, log: CallLog) -> None:
+        self._log = log
+
+    def on_forward_begin(self, call: Call) -> None:
+        self._log.begin(tracked(call))
+
+    def on_forward_end(self, call: Call) -> None:
+        self._log.end(tracked(call))
+
+    def _on_event(self, call: Call, type: str, data: object) -> None:
+        self._log.event(tracked(call), type, data)
+
+    def _log_of(self, call: Call) -> CallLog:
+        return self._log

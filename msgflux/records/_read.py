@@ -8,13 +8,14 @@ import json
 import os
 import warnings
 import zlib
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, cast
 
 from msgflux.errors import TapeError
 from msgflux.records._entry import Entry, ErrorSummary, Values
 from msgflux.records._log import CallLog
 from msgflux.records._write import FORMAT, MAX_FILE, MAX_FILE_ENTRIES, MAX_LINE, VERSION
+from msgflux.runtime.internal import Decisions, Position
 from msgflux.values import Spec
 from msgflux.values.internal import Decoder
 
@@ -28,19 +29,19 @@ class _NotJson(TapeError):
     pass
 
 
-def read_into(tape: CallLog, path: str | os.PathLike[str], *, header_only: bool = False) -> None:
+def read_into(log: CallLog, path: str | os.PathLike[str], *, header_only: bool = False) -> None:
     with open(path, "rb") as file:
         reader = _Reader(file)
         try:
-            expected = reader.header(tape)
+            expected = reader.header(log)
             if not header_only:
-                reader.entries(tape, expected)
+                reader.entries(log, expected)
         except TapeError as error:
             where = f", line {reader.number}" if reader.number > 1 else ""
             raise TapeError(f"Cannot read {os.fspath(path)}{where}: {error}") from None
-    if not header_only and len(tape.entries) < expected:
-        lost = expected - len(tape.entries)
-        tape.dropped += lost
+    if not header_only and len(log.entries) < expected:
+        lost = expected - len(log.entries)
+        log.dropped += lost
         warnings.warn(
             f"{os.fspath(path)} is cut short: {lost} of its {expected} entries are lost.",
             stacklevel=3,
@@ -53,7 +54,7 @@ class _Reader:
         self._file = file
         self._lines = self._read_lines()
 
-    def header(self, tape: CallLog) -> int:
+    def header(self, log: CallLog) -> int:
         """Fill in the tape's own fields, and give the number of entries that should follow."""
         if (line := next(self._lines, None)) is None:
             raise TapeError("it is empty. Save or copy the tape again.")
@@ -77,8 +78,8 @@ class _Reader:
             raise TapeError(
                 f"it has more than the {MAX_FILE_ENTRIES:,} entries that a file may hold."
             )
-        tape.id, tape.metadata = header.id, _facts(header.metadata)
-        tape.dropped, tape.values = header.dropped, header.values
+        log.id, log.metadata = header.id, _facts(header.metadata)
+        log.dropped, log.values = header.dropped, header.values
         return header.entries
 
     def entries(self, log: CallLog, expected: int) -> None:
@@ -160,7 +161,7 @@ def _entry(fields: Any) -> Entry:
     from msgflux.records._schema import EntryLine, checked  # late, since it imports pydantic
 
     line = checked(EntryLine, fields)
-    inputs = tuple(map(Spec._make, line.inputs))
+    inputs, attributes = tuple(map(Spec._make, line.inputs)), _facts(line.attributes)
     entry = Entry(
         line.id,
         line.parent_id,
@@ -171,10 +172,15 @@ def _entry(fields: Any) -> Entry:
         line.params,
         line.start_ns,
         line.role,
+        _position(attributes),
     )
     entry.outputs = tuple(map(Spec._make, line.outputs))
     entry.status, entry.duration_ns = line.status, line.duration_ns
-    entry.attributes = _facts(line.attributes)
+    entry.attributes, entry._key = attributes, line.key or ""
+    if not line.key:
+        entry._decisions = _shown_decisions(attributes)
+    elif line.decisions is not None:
+        entry._decisions = cast(Decisions, line.decisions.model_dump(exclude_none=True))
     entry.grad_norm = None if line.grad_norm is None else float(line.grad_norm)
     entry.backward_ns = line.backward_ns
     if line.error is not None:
@@ -182,3 +188,22 @@ def _entry(fields: Any) -> Entry:
     if line.values is not None:
         entry._values = Values(fields["values"], {})
     return entry
+
+
+def _position(attributes: Mapping[str, object]) -> Position | None:
+    for kind in ("branch", "item"):
+        if isinstance(label := attributes.get(f"flow.{kind}"), int | str):
+            return Position(kind, label)
+    return None
+
+
+def _shown_decisions(attributes: Mapping[str, object]) -> Decisions:
+    """A line with no key has its decisions only among its attributes."""
+    shown = {name: attributes.get(f"flow.{name}") for name in Decisions.__annotations__}
+    shown["lost"] = attributes.get("remote.lost", shown["lost"])
+    found = {
+        name: value
+        for name, value in shown.items()
+        if isinstance(value, int) or (name == "failed" and isinstance(value, str))
+    }
+    return cast(Decisions, found)

@@ -38,6 +38,17 @@ class Values(_Line):
     events: list[tuple[Natural, StrictStr, Any]] = []
 
 
+class DecisionsField(_Line):
+    attempts: Natural | None = None
+    winner: Natural | None = None
+    failed: Natural | StrictStr | None = None
+    committed: Natural | None = None
+    expired: StrictBool | None = None
+    refused: StrictBool | None = None
+    batch_size: Natural | None = None
+    lost: StrictBool | None = None
+
+
 class EntryLine(_Line):
     id: Natural
     parent_id: Natural | None
@@ -50,6 +61,8 @@ class EntryLine(_Line):
     inputs: tuple[SpecRow, ...]
     outputs: tuple[SpecRow, ...]
     role: Literal["external", "wrapper"] | None = None
+    key: StrictStr | None = None
+    decisions: DecisionsField | None = None
     params: tuple[StrictStr, ...] = ()
     error: Error | None = None
     attributes: dict[str, Any] = {}

@@ -13,8 +13,10 @@ from typing import Any
 
 from msgflux.basics.internal import atomic_write
 from msgflux.errors import TapeError
-from msgflux.records._entry import Entry
+from msgflux.records._entry import Entry, decisions_of
+from msgflux.records._keys import placed
 from msgflux.records._log import CallLog
+from msgflux.runtime.internal import stored_label
 from msgflux.values.internal import Policy, encode
 
 FORMAT, VERSION = "msgflux.tape", 1
@@ -31,27 +33,27 @@ _required_of = operator.attrgetter(*_REQUIRED)
 _TOO_LARGE = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
 
 
-def write_file(tape: CallLog, path: str | os.PathLike[str]) -> None:
+def write_file(log: CallLog, path: str | os.PathLike[str]) -> None:
     with atomic_write(path) as file:
         if not os.fspath(path).lower().endswith(".gz"):
-            file.writelines(file_lines(tape))
+            file.writelines(file_lines(log))
             return
         with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-            for line in file_lines(tape):
+            for line in file_lines(log):
                 packed.write(line)
 
 
-def file_lines(tape: CallLog) -> Iterator[bytes]:
+def file_lines(log: CallLog) -> Iterator[bytes]:
     """Refuses whatever the reader would refuse, so that every file written can be opened."""
-    entries, policy = list(tape.entries), tape.policy
+    entries, policy = list(log.entries), log.policy
     header = {
         "format": FORMAT,
         "version": VERSION,
-        "id": tape.id,
+        "id": log.id,
         "entries": len(entries),
-        "dropped": tape.dropped,
-        "values": tape.values,
-        "metadata": _facts(tape.metadata, policy),
+        "dropped": log.dropped,
+        "values": log.values,
+        "metadata": _facts(log.metadata, policy),
     }
     size = 0
     for fields in (header, *_scrubbed(entries, policy)):
@@ -72,7 +74,7 @@ def _scrubbed(entries: Iterable[Entry], policy: Policy) -> Iterator[dict[str, An
     """Each entry's fields. A name may be made from data, such as a URL, and paths repeat it."""
     scrub = functools.cache(policy.scrub)
     changed: dict[int | None, tuple[str, str]] = {}
-    for entry in entries:
+    for entry, _, key in placed(entries):
         path = entry.path
         # The caller's part first, or the end of the path would be taken for more of its secret.
         if (above := changed.get(entry.parent_id)) and path.startswith(above[0]):
@@ -83,7 +85,17 @@ def _scrubbed(entries: Iterable[Entry], policy: Policy) -> Iterator[dict[str, An
         fields["inputs"] = [(scrub(name), *rest) for name, *rest in entry.inputs]
         if entry.params:
             fields["params"] = list(map(scrub, entry.params))
+        # Only a replay needs these, and it needs values. A line that was read keeps its form.
+        if key and entry._values is not None and entry._key != "":
+            fields |= _for_replay(entry, key)
         yield fields
+
+
+def _for_replay(entry: Entry, key: str) -> dict[str, object]:
+    decisions = decisions_of(entry).copy()
+    if "failed" in decisions:
+        decisions["failed"] = stored_label(decisions["failed"])
+    return {"key": key, "decisions": decisions} if decisions else {"key": key}
 
 
 def _fields(entry: Entry, policy: Policy) -> dict[str, Any]:

@@ -1,17 +1,32 @@
 """What other packages use of `records`, and users do not."""
 
-from msgflux.records._entry import arguments_of, children_of, named_values, summarise, values_of
-from msgflux.records._log import CallLog
+from msgflux.records._entry import (
+    arguments_of,
+    children_of,
+    decisions_of,
+    has_values,
+    named_values,
+    role_of,
+    summarise,
+    values_of,
+)
+from msgflux.records._keys import placed
+from msgflux.records._log import CallLog, Recorder
 from msgflux.records._read import read_into
 from msgflux.records._write import file_lines, write_file
 
 __all__ = [
     "CallLog",
+    "Recorder",
     "arguments_of",
     "children_of",
+    "decisions_of",
     "file_lines",
+    "has_values",
     "named_values",
+    "placed",
     "read_into",
+    "role_of",
     "summarise",
     "values_of",
     "write_file",

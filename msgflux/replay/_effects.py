@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from msgflux.basics.internal import relative
 from msgflux.errors import ReplayMismatch, TapeError
 from msgflux.nn import Module
 from msgflux.records import Entry
 from msgflux.records.internal import values_of
-from msgflux.replay._inputs import fits, inputs_of
+from msgflux.replay._inputs import Inputs, fits, inputs_of
 from msgflux.replay._recorded import RecordedCalls
 from msgflux.runtime import Call
 from msgflux.values.internal import REDACTED
@@ -22,7 +21,7 @@ class Effects:
     """Refuses a call that would repeat a step that has moved, or send out a redacted value.
 
     Args:
-        script: The recorded calls.
+        recorded: The calls on the tape.
         root_path: The path on the tape of the call that is resumed.
         module: Today's module for that call.
 
@@ -30,8 +29,8 @@ class Effects:
         answered: The ids of the entries that have answered a call.
     """
 
-    def __init__(self, script: RecordedCalls, root_path: str, module: Module) -> None:
-        self._script, self._root_path = script, root_path
+    def __init__(self, recorded: RecordedCalls, root_path: str, module: Module) -> None:
+        self._recorded, self._root_path = recorded, root_path
         self.answered: set[int] = set()
         self._tree = list(module.named_modules())
         self._members = {id(member) for _, member in self._tree}
@@ -41,7 +40,7 @@ class Effects:
         """By name, the external calls that succeeded where today's tree has no such module."""
         today = {(path, member.name) for path, member in self._tree}
         moved = defaultdict(list)
-        for entry in self._script.effects:
+        for entry in self._recorded.effects:
             if (relative(entry.path, self._root_path), entry.name) not in today:
                 moved[entry.name].append(entry)
         return moved
@@ -54,7 +53,7 @@ class Effects:
             for entry in self._moved.get(member.name, ())
         )
 
-    def refuse_repeat(self, call: Call, path: str, inputs: Callable[[], Any]) -> None:
+    def refuse_repeat(self, call: Call, path: str, inputs: Callable[[], Inputs]) -> None:
         if id(call.module) not in self._members:  # its path says only who called it
             return
         for entry in self._moved.get(call.name, ()):

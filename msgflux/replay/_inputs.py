@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgflux.basics.internal import Json
 from msgflux.values.internal import REDACTED
 
+Inputs = dict[str, Any]  # the snapshots of a call's `args` and `kwargs`, made comparable
 
-def comparable(data: Any) -> Any:
+
+def comparable(data: Json) -> Json:
     """A snapshot without what may differ between equal values in two processes."""
     if isinstance(data, list):
         return [comparable(item) for item in data]
@@ -28,15 +31,15 @@ def comparable(data: Any) -> Any:
     return {key: comparable(item) for key, item in data.items()}
 
 
-def inputs_of(values: Mapping[str, Any]) -> dict[str, Any]:
+def inputs_of(values: Mapping[str, Any]) -> Inputs:
     return {"args": comparable(values["args"]), "kwargs": comparable(dict(values["kwargs"]))}
 
 
-def fingerprint(inputs: Any) -> str:
+def fingerprint(inputs: object) -> str:
     return json.dumps(inputs, sort_keys=True)
 
 
-def fits(recorded: Any, actual: Any) -> bool:
+def fits(recorded: object, actual: object) -> bool:
     """Equality, where a redacted part stands for anything: its policy is not on the tape."""
     if isinstance(recorded, str) and REDACTED in recorded:
         return recorded == REDACTED or (isinstance(actual, str) and _fits_text(recorded, actual))
@@ -60,7 +63,7 @@ def _fits_text(recorded: str, actual: str) -> bool:
     return actual.startswith(first) and actual.endswith(last) and at <= len(actual) - len(last)
 
 
-def tagged(data: Any, tag: str) -> Iterator[Mapping[str, Any]]:
+def tagged(data: Json, tag: str) -> Iterator[Mapping[str, Json]]:
     """The parts of a snapshot with this tag. What an exception holds is not searched."""
     stack = [data]
     while stack:

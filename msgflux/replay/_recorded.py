@@ -1,47 +1,31 @@
-"""The recorded calls, filed by where they stood and what they were given."""
+"""The recorded calls, filed by their keys and their inputs."""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgflux.basics.internal import relative
 from msgflux.records import Entry
-from msgflux.records.internal import children_of, values_of
-from msgflux.replay._inputs import fingerprint, fits, inputs_of
-from msgflux.replay._places import Places, Spot
+from msgflux.records.internal import children_of, placed, role_of, values_of
+from msgflux.replay._inputs import Inputs, fingerprint, fits, inputs_of
+from msgflux.runtime.internal import Place
 from msgflux.values.internal import REDACTED
 
 TOP = -1  # stands for the caller of the outermost calls
-ANYWHERE = -2
+ANYWHERE = -2  # stands for any caller
 
 
-def known_by(path: str, name: str, spot: Spot, root_path: str, *, wraps: bool) -> str:
-    """What tells a call from its siblings, whichever entry a replay starts from."""
-    # A block's name may be made from data, which may differ now or have been redacted.
-    if spot.block and (from_block := relative(path, spot.block)):
-        return from_block
-    from_root = relative(path, root_path)
-    from_caller = relative(path, spot.path)
-    if from_caller is not None:
-        return from_caller
-    return by_name(name, wraps) if from_root is None else f"/{from_root}"
-
-
-def by_name(name: str, wraps: bool) -> str:
-    return "?" if wraps else f"?{name}"
-
-
-class _Shelf:
-    """The calls at one place, in the order in which they began."""
+class _Group:
+    """The calls with one key, in the order in which they began."""
 
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque()
         self._by_inputs: dict[tuple[str, bool], deque[Entry]] | None = None
-        self._redacted: list[tuple[Entry, Any]] = []
+        self._redacted: list[tuple[Entry, Inputs]] = []
 
-    def with_inputs(self, inputs: Any, ok: bool) -> Iterator[deque[Entry]]:
+    def with_inputs(self, inputs: Inputs, ok: bool) -> Iterator[deque[Entry]]:
         if self._by_inputs is None:
             self._by_inputs = defaultdict(deque)
             for entry in self.entries:
@@ -57,63 +41,72 @@ class _Shelf:
                 yield deque([entry])
 
 
+class _Above(NamedTuple):
+    """What the calls inside a recorded one are filed by."""
+
+    callers: tuple[int, ...] = (TOP,)
+    outermost: Place | None = Place()  # until the replay's first call that is no wrapper
+    root_path: str = ""  # the path of that call
+
+
 class RecordedCalls:
     """Each recorded call can be taken once.
 
     Args:
         entries: All those on the tape.
-        root: The call to replay, or `None` for every outermost call, each known by its name.
+        root: The call to replay, or `None` for every outermost call.
 
     Attributes:
         effects: The external calls that succeeded.
+        keys: Each entry's key, by its id.
     """
 
     def __init__(self, entries: Sequence[Entry], root: Entry | None) -> None:
-        self.places = Places()
         self.children = children_of(entries)
         self.effects: list[Entry] = []
-        self._shelves: dict[tuple[int, int], _Shelf] = defaultdict(_Shelf)
-        self._at: dict[int, list[Entry]] = defaultdict(list)  # by place, taken or not
+        self.keys: dict[int, str] = {}
+        self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)  # by caller and key
+        self._by_key: dict[str, list[Entry]] = defaultdict(list)  # taken or not
         self._taken: set[int] = set()
-        # For each entry: the spot and the callers of the calls inside it, and its root's path.
-        above: dict[int | None, tuple[Spot, tuple[int, ...], str]] = {}
-        top: tuple[Spot, tuple[int, ...], str] = (Spot(), (TOP,), "")
-        for entry in entries:
-            if entry is root or (root is None and entry.parent_id is None):
-                spot, callers, root_path = top
-            elif entry.parent_id in above:
-                spot, callers, root_path = above[entry.parent_id]
-            else:
-                continue
-            if entry.module_id is None:  # a traced block is no part of a place
-                above[entry.id] = spot._replace(block=entry.path), callers, root_path
-                continue
-            if entry._role == "external" and entry.status == "ok":
-                self.effects.append(entry)
-            wraps = entry._role == "wrapper"
-            if spot.place:
-                key = known_by(entry.path, entry.name, spot, root_path, wraps=wraps)
-            else:
-                key, root_path = "" if root else by_name(entry.name, wraps), entry.path
-            place, inside = self.places.enter(
-                spot, entry.path, entry.name, entry.attributes, wraps=wraps, known_by=key
-            )
-            self._at[place].append(entry)
+        inside: dict[int | None, _Above] = {None: _Above()} if root is None else {}
+        for entry, place, key in placed(entries):
+            above = _Above() if entry is root else inside.get(entry.parent_id)
+            if above is not None:
+                is_block = entry.module_id is None
+                inside[entry.id] = above if is_block else self._file(entry, place, key, above)
+
+    def _file(self, entry: Entry, place: Place, key: str, above: _Above) -> _Above:
+        """File a call under its key, and under the one that it has in this replay, if another."""
+        callers, outermost, root_path = above
+        wrapper, live_key = role_of(entry) == "wrapper", key
+        if outermost is not None:
+            live_key, root_path = outermost.key_of(entry.name, "", wrapper), entry.path
+            outermost = outermost.in_call("", entry.name, "", True) if wrapper else None
+        elif relative(entry.path, root_path) is None:  # a shared module, named outside the replay
+            live_key = place.key_for(self.step_of(entry).name, entry.name, wrapper)
+        self.keys[entry.id] = key
+        for one in {key, live_key}:
+            self._by_key[one].append(entry)
             for caller in (*callers, ANYWHERE):
-                self._shelves[caller, place].entries.append(entry)
-            # A step is also filed under its wrappers' caller, in case they have been removed.
-            above[entry.id] = inside, (*callers, entry.id) if wraps else (entry.id,), root_path
+                self._groups[caller, one].entries.append(entry)
+        if role_of(entry) == "external" and entry.status == "ok":
+            self.effects.append(entry)
+        # A step is also filed under its wrappers' caller, in case they have been removed.
+        return _Above((*callers, entry.id) if wrapper else (entry.id,), outermost, root_path)
 
-    def path_at(self, place: int) -> str | None:
-        """As recorded. A shared module's may lie outside the call that is being replayed."""
-        return self._at[place][0].path if place in self._at else None
+    def step_of(self, entry: Entry) -> Entry:
+        """The entry itself, or that of the step inside all its wrappers."""
+        while role_of(entry) == "wrapper" and (inside := self.children.get(entry.id)):
+            entry = inside[-1]
+        return entry
 
-    def has(self, place: int) -> bool:
-        return place in self._at
+    def first(self, key: str) -> Entry | None:
+        """The first call with this key, taken or not."""
+        return self._by_key[key][0] if key in self._by_key else None
 
-    def has_success_within(self, place: int) -> bool:
-        """Whether a call that succeeded is left at a place, or inside one that failed there."""
-        stack = list(self._at.get(place, ()))
+    def has_success_within(self, key: str) -> bool:
+        """Whether a call that succeeded is left with this key, or inside one that failed."""
+        stack = list(self._by_key.get(key, ()))
         while stack:
             entry = stack.pop()
             if entry.status != "ok" or entry.module_id is None:
@@ -123,27 +116,27 @@ class RecordedCalls:
         return False
 
     def take_equal(
-        self, caller: int, place: int, inputs: Callable[[], Any], *, ok: bool = False
+        self, caller: int, key: str, inputs: Callable[[], Inputs], *, ok: bool = False
     ) -> Entry | None:
         """The first call left with these inputs; with `ok`, the first that succeeded."""
-        shelf = self._shelves.get((caller, place))
-        for entries in () if shelf is None else shelf.with_inputs(inputs(), ok):
+        group = self._groups.get((caller, key))
+        for entries in () if group is None else group.with_inputs(inputs(), ok):
             if (entry := self._take(entries)) is not None:
                 return entry
         return None
 
-    def take_nearest(self, caller: int, place: int, inputs: Callable[[], Any]) -> Entry | None:
+    def take_nearest(self, caller: int, key: str, inputs: Callable[[], Inputs]) -> Entry | None:
         """The first call left with these inputs, or else the first with any."""
-        shelf = self._shelves.get((caller, place))
-        if shelf is None:
+        group = self._groups.get((caller, key))
+        if group is None:
             return None
-        equal = self.take_equal(caller, place, inputs) if len(shelf.entries) > 1 else None
-        return equal or self._take(shelf.entries)
+        equal = self.take_equal(caller, key, inputs) if len(group.entries) > 1 else None
+        return equal or self._take(group.entries)
 
-    def untaken(self, caller: int, place: int) -> list[Entry] | None:
-        """The calls left at a place, or `None` if there never was one."""
-        shelf = self._shelves.get((caller, place))
-        return None if shelf is None else [e for e in shelf.entries if e.id not in self._taken]
+    def untaken(self, caller: int, key: str) -> list[Entry] | None:
+        """The calls left with this key, or `None` if there never was one."""
+        group = self._groups.get((caller, key))
+        return None if group is None else [e for e in group.entries if e.id not in self._taken]
 
     def events(self, entry: Entry) -> list[Any]:
         """Those of a call and of the calls inside it, as `[order, type, value]`."""

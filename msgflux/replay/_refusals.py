@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from msgflux.basics.internal import Json
 from msgflux.errors import ReplayMismatch, TapeError
 from msgflux.nn import Module
 from msgflux.records import Entry
 from msgflux.records.internal import values_of
-from msgflux.replay._inputs import fits, inputs_of, tagged
+from msgflux.replay._inputs import Inputs, fits, inputs_of, tagged
 from msgflux.values.internal import first_difference
 
 
-def differs(module: Module, path: str, entry: Entry, inputs: Any) -> ReplayMismatch:
+def differs(module: Module, path: str, entry: Entry, inputs: Inputs) -> ReplayMismatch:
     recorded = inputs_of(values_of(entry))
     names = [spec.name for spec in entry.inputs][: len(recorded["args"])]
     difference = first_difference(recorded["kwargs"], inputs["kwargs"], "kwargs")
@@ -46,7 +45,7 @@ def refuse_incomplete(entry: Entry, path: str) -> None:
     refuse_missing(needed, f"The call of {entry.name} at {path!r}")
 
 
-def refuse_missing(snapshot: Any, what: str) -> None:
+def refuse_missing(snapshot: Json, what: str) -> None:
     for part in tagged(snapshot, "missing"):
         raise TapeError(
             f"{what} cannot be replayed: the {part.get('type')} in it was not recorded "

@@ -9,13 +9,14 @@ from msgflux.basics.internal import relative
 from msgflux.bridge.internal import SYNC, Mode, is_cancellation, refuse_to_stall
 from msgflux.errors import EventLoopError, TapeError, UsageError
 from msgflux.nn import Module
-from msgflux.nn.internal import call_step
+from msgflux.nn.internal import call_step, step_of
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, values_of
+from msgflux.records.internal import CallLog, role_of, values_of
 from msgflux.replay._inputs import tagged
 from msgflux.replay._player import Player
 from msgflux.replay._refusals import refuse_missing
 from msgflux.replay._types import Rebuilder
+from msgflux.runtime import ExecutionContext
 
 
 async def run_again(
@@ -48,11 +49,11 @@ async def run_again(
     args, kwargs = rebuild(arguments)
     player = Player(tape, root, rebuild, tuple(external), resume, allow_redacted)
     try:
-        with player.context(tape.metadata):
+        with ExecutionContext(metadata=tape.metadata), player.playing():
             output = await call_step(module, mode, tuple(args), dict(kwargs))
     except BaseException as error:
         if player.failure in (None, error) or is_cancellation(error):
-            if mode is SYNC and isinstance(error, EventLoopError):  # whose fix is `acall`
+            if mode is SYNC and isinstance(error, EventLoopError):  # which tells of `acall`
                 method = "resume" if resume else "replay"
                 refuse_to_stall(f"The {method} of {root.name}", f"await tape.a{method}(...)")
             raise
@@ -102,7 +103,7 @@ def _owner(tape: CallLog, root: Entry, module: Module) -> Module:
     candidates = [module, *(one for path, one in module.named_modules() if path == root.path)]
     recorded = root
     for entry in tape.entries:
-        if recorded._role == "wrapper" and entry.parent_id == recorded.id:
+        if role_of(recorded) == "wrapper" and entry.parent_id == recorded.id:
             recorded = entry
     for candidate in candidates:
         if recorded.name in _names(candidate) and _resembles(tape, root, candidate):
@@ -115,11 +116,11 @@ def _owner(tape: CallLog, root: Entry, module: Module) -> Module:
     )
 
 
-def _names(module: Any) -> Iterator[str]:
+def _names(module: Module) -> Iterator[str]:
     """Those of a module's wrappers, and then its own."""
     yield module.name
-    if module._wraps:
-        yield from _names(module.step)
+    if (step := step_of(module)) is not None:
+        yield from _names(step)
 
 
 def _resembles(tape: CallLog, root: Entry, module: Module) -> bool:
@@ -137,7 +138,7 @@ def _resembles(tape: CallLog, root: Entry, module: Module) -> bool:
                 entry.module_id is not None
                 and path
                 and not path.endswith(entry.name)
-                and entry._role != "wrapper"
+                and role_of(entry) != "wrapper"
             ):
                 used.append((path, entry.name))
     return not used or any(

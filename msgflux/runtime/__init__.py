@@ -1,9 +1,17 @@
-"""Calls, contexts, observers, interceptors and events."""
+"""Calls, and who watches or intercepts them. It knows nothing of modules or tensors.
 
-from msgflux.runtime._call import Call, annotate, traced
-from msgflux.runtime._context import ExecutionContext, ForwardHooks, register_global_hooks
+A `Call` (`_call`) is what observers (`_observers`) see of one call. A `TrackedCall` (`_tracked`)
+adds what msgflux itself needs, such as its key and decisions (`_keys`), and is what interceptors
+(`_interceptors`) are given. `_context` says which observers and interceptors apply here, and
+`_current` is what code inside a call can do with it. `_events` and `_stream` carry its events.
+"""
+
+from msgflux.runtime._call import Call
+from msgflux.runtime._context import ExecutionContext, register_global_hooks
+from msgflux.runtime._current import annotate, traced
 from msgflux.runtime._events import Event, aemit, emit
 from msgflux.runtime._handle import RemovableHandle
+from msgflux.runtime._observers import ForwardHooks
 from msgflux.runtime._stream import Stream, astream
 
 __all__ = [

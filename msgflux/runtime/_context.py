@@ -1,101 +1,124 @@
-"""Who watches a run: observers, and the contexts that carry them."""
+"""Which observers, interceptors and metadata apply: in a `with` block, or in the whole process."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from msgflux.basics.internal import is_async
-from msgflux.bridge.internal import AlsoAsync
+from msgflux.bridge.internal import AlsoAsync, setting
 from msgflux.errors import UsageError
 from msgflux.runtime._handle import RemovableHandle
-
-if TYPE_CHECKING:
-    from msgflux.runtime._call import Call, StandIn
-    from msgflux.runtime._intercept import Interceptor
+from msgflux.runtime._interceptors import Interceptor
+from msgflux.runtime._observers import ForwardHooks, checked_observer, merge
 
 
-class ForwardHooks:
-    """An observer: it sees every call in a run, and cannot change any.
+class Watchers:
+    """Observers and interceptors. The tuples are replaced, never changed, so a call keeps its own.
 
-    Both methods run inline, in the call's own context, and may be called from several threads
-    at once. An exception in either is logged on the `msgflux` logger, without its text, and
-    goes no further.
+    Attributes:
+        active: Whether there is any. If none is, here or in the process, calls are not tracked.
     """
 
-    _takes_notes = False
+    __slots__ = ("active", "interceptors", "observers")
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        for method in ("on_forward_begin", "on_forward_end"):
-            if is_async(getattr(cls, method)):
-                raise UsageError(
-                    f"{cls.__name__}.{method} is async, but observers run inline. Make it a plain "
-                    "def, and hand slow work to a queue."
-                )
-
-    def on_forward_begin(self, call: Call) -> None:
-        """Called before the module's pre-hooks."""
-
-    def on_forward_end(self, call: Call) -> None:
-        """Called once for each begin, after the module's post or error hooks."""
-
-    def _note(
-        self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Scope
-    ) -> StandIn | None:
-        """Begin an outermost call without a `Call`, if possible. Asked only if `_takes_notes`."""
-
-    def _on_event(self, call: Call, type: str, data: Any) -> None:
-        """Called for each event that a stream takes from the call."""
-
-    def _propagate(self, headers: dict[str, str]) -> None:
-        """Add the headers that let another process join this observer's trace."""
-
-    def _log_of(self, call: Call) -> Any:
-        """The call log that takes the entries which this call makes in another process, if any."""
+    def __init__(
+        self, observers: tuple[ForwardHooks, ...] = (), interceptors: tuple[Interceptor, ...] = ()
+    ) -> None:
+        self.observers, self.interceptors = observers, interceptors
+        self.active = bool(observers or interceptors)
 
 
-class Scope:
-    """The sum of all the contexts that have been entered."""
+class _Process(Watchers):
+    """Those of the whole process, in every thread."""
 
-    __slots__ = ("interceptor", "metadata", "observers", "outer", "owner")
+    def __init__(self) -> None:
+        super().__init__()
+        self._registered: dict[object, ForwardHooks | Interceptor] = {}
+        self._lock = threading.RLock()
+
+    def add(self, watcher: ForwardHooks | Interceptor) -> RemovableHandle:
+        key = object()
+
+        def remove() -> None:
+            with self._lock:
+                del self._registered[key]
+                self._update()
+
+        with self._lock:
+            self._registered[key] = watcher
+            self._update()
+        return RemovableHandle(remove)
+
+    def _update(self) -> None:
+        watchers = self._registered.values()
+        self.observers = merge(one for one in watchers if isinstance(one, ForwardHooks))
+        self.interceptors = tuple(one for one in watchers if isinstance(one, Interceptor))
+        self.active = bool(watchers)
+
+
+process = _Process()
+
+
+class Scope(Watchers):
+    """The sum of all the contexts that have been entered.
+
+    Attributes:
+        everywhere: The watchers that come before its own: the process's, unless it is isolated.
+        outer: The scope to go back to when `owner` is left.
+    """
+
+    __slots__ = ("everywhere", "metadata", "outer", "owner")
 
     def __init__(
         self,
         observers: tuple[ForwardHooks, ...],
+        interceptors: tuple[Interceptor, ...],
         metadata: Mapping[str, Any],
+        everywhere: Watchers,
         outer: Scope | None = None,
         owner: object = None,
-        interceptor: Interceptor | None = None,
     ) -> None:
-        self.interceptor = interceptor
-        self.observers = observers
-        self.metadata = metadata
-        self.outer = outer
-        self.owner = owner
+        super().__init__(observers, interceptors)
+        self.metadata, self.everywhere = metadata, everywhere
+        self.outer, self.owner = outer, owner
+
+    def all_observers(self) -> tuple[ForwardHooks, ...]:
+        first = self.everywhere.observers
+        return merge(first, self.observers) if first and self.observers else first or self.observers
+
+    def all_interceptors(self) -> tuple[Interceptor, ...]:
+        return self.everywhere.interceptors + self.interceptors
 
 
 current_scope: ContextVar[Scope] = ContextVar(
     "msgflux.scope",
-    default=Scope((), MappingProxyType({})),  # noqa: B039 - never changed
+    default=Scope((), (), MappingProxyType({}), process),  # noqa: B039 - never changed
 )
+
+
+def is_watched() -> bool:
+    """Whether any observer or interceptor applies to a call made here."""
+    return current_scope.get().active or process.active
 
 
 def enter(
     owner: object,
-    observers: tuple[ForwardHooks, ...],
+    observers: tuple[ForwardHooks, ...] = (),
+    interceptors: tuple[Interceptor, ...] = (),
     metadata: Mapping[str, Any] | None = None,
-    interceptor: Interceptor | None = None,
 ) -> Scope:
     """Add to the current scope, until `owner` leaves it."""
     outer = current_scope.get()
     metadata = MappingProxyType({**outer.metadata, **metadata}) if metadata else outer.metadata
     if outer.observers:
         observers = merge(outer.observers, observers)
-    scope = Scope(observers, metadata, outer, owner, interceptor or outer.interceptor)
+    scope = Scope(
+        observers, outer.interceptors + interceptors, metadata, outer.everywhere, outer, owner
+    )
     current_scope.set(scope)
     return scope
 
@@ -113,29 +136,30 @@ def leave(variable: ContextVar[Any], owner: object) -> None:
         variable.set(scope.outer)
 
 
-def merge(*groups: Iterable[ForwardHooks]) -> tuple[ForwardHooks, ...]:
-    """Join groups of observers, keeping each once, so that it gets one begin for each call."""
-    return tuple({id(observer): observer for group in groups for observer in group}.values())
+@contextmanager
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Adds an interceptor, as the innermost, to the calls made in the block."""
+    enter(interceptor, interceptors=(interceptor,))
+    try:
+        yield
+    finally:
+        leave(current_scope, interceptor)
 
 
-def _checked(observer: object) -> ForwardHooks:
-    if isinstance(observer, ForwardHooks):
-        return observer
-    found = f"the class {observer.__name__}" if isinstance(observer, type) else repr(observer)
-    raise UsageError(f"An observer is an instance of a ForwardHooks subclass, but got {found}.")
+def isolated() -> AbstractContextManager[None]:
+    """Hides the calls made in the block from all the observers and interceptors around it."""
+    return setting(current_scope, Scope((), (), current_scope.get().metadata, Watchers()))
 
 
 class ExecutionContext(AlsoAsync):
     """Adds observers and metadata to the calls made inside a `with` block.
 
-    Contexts nest and add up, and follow the block into its tasks and fallback threads.
+    Contexts nest and add up, and follow the block into its tasks and worker threads.
 
     Args:
         hooks: Observers of every call in the block.
         metadata: Facts about the run, such as a request id. Inner values win.
     """
-
-    _interceptor: Interceptor | None = None
 
     def __init__(
         self, *, hooks: Iterable[ForwardHooks] = (), metadata: Mapping[str, Any] | None = None
@@ -144,45 +168,17 @@ class ExecutionContext(AlsoAsync):
             raise UsageError("hooks= takes a list of observers: write hooks=[observer].")
         if metadata is not None and not isinstance(metadata, Mapping):
             raise UsageError('metadata= takes a dict, such as {"request_id": "r1"}.')
-        self._observers = tuple(map(_checked, hooks))
-        if len(self._observers) > 1:
-            self._observers = merge(self._observers)
+        self._observers = merge(map(checked_observer, hooks))
         self._metadata = dict(metadata) if metadata else None
 
     def __enter__(self) -> Self:
-        enter(self, self._observers, self._metadata, self._interceptor)
+        enter(self, self._observers, metadata=self._metadata)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         leave(current_scope, self)
 
 
-class _Process:
-    """The observers of the whole process."""
-
-    def __init__(self) -> None:
-        self.observers: tuple[ForwardHooks, ...] = ()
-        self.interceptor: Interceptor | None = None  # for a test that replays, in all its threads
-        self._registered: dict[object, ForwardHooks] = {}
-        self._lock = threading.RLock()
-
-    def add(self, observer: ForwardHooks) -> RemovableHandle:
-        key = object()
-
-        def remove() -> None:
-            with self._lock:
-                self._registered.pop(key, None)
-                self.observers = merge(self._registered.values())
-
-        with self._lock:
-            self._registered[key] = observer
-            self.observers = merge(self._registered.values())
-        return RemovableHandle(remove)
-
-
-process = _Process()
-
-
 def register_global_hooks(hooks: ForwardHooks) -> RemovableHandle:
     """Let an observer see every call in the process, in every thread, until it is removed."""
-    return process.add(_checked(hooks))
+    return process.add(checked_observer(hooks))

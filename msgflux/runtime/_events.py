@@ -13,6 +13,8 @@ import anyio
 
 from msgflux.bridge import cancelled
 from msgflux.bridge.internal import (
+    SYNC,
+    Mode,
     Permits,
     Signal,
     Ticket,
@@ -20,9 +22,10 @@ from msgflux.bridge.internal import (
     guard,
     run_on_loop,
     running_loop,
+    setting,
 )
 from msgflux.errors import ArgumentError
-from msgflux.runtime._call import current_call
+from msgflux.runtime._tracked import current_call
 
 
 class Event(NamedTuple):
@@ -31,7 +34,7 @@ class Event(NamedTuple):
     Attributes:
         type: `"delta"` for a piece of the output; `"progress"` by default; or any other name.
         data: What was emitted.
-        path: That of the call that emitted it.
+        path: The path of the call that emitted it.
         call_id: That call's id, or `None` outside any module.
     """
 
@@ -89,7 +92,11 @@ class Channel:
 class Listener(NamedTuple):
     channel: Channel
     # One for each enclosing attempt, innermost first. Each is asked whether a delta may pass.
-    gates: tuple[Callable[[], bool], ...] = ()
+    commits: tuple[Callable[[], bool], ...] = ()
+
+    def takes(self, type: str) -> bool:
+        """Whether an event of this type may pass. A delta commits the attempts around it."""
+        return not self.channel.closed and (type != "delta" or all(ask() for ask in self.commits))
 
 
 current_listener: ContextVar[Listener | None] = ContextVar("msgflux.listener", default=None)
@@ -101,22 +108,19 @@ def is_listening() -> bool:
 
 
 @contextmanager
-def attempt(commit: Callable[[], bool]) -> Iterator[None]:
+def attempting(commit: Callable[[], bool]) -> Iterator[None]:
     """Ask `commit` before each delta from this block. After the block, none passes."""
     outer = current_listener.get()
     if outer is None:
         yield
         return
     running = True
-    token = current_listener.set(
-        Listener(outer.channel, (lambda: running and commit(), *outer.gates))
-    )
+    listener = Listener(outer.channel, (lambda: running and commit(), *outer.commits))
     try:
-        yield
+        with setting(current_listener, listener):
+            yield
     finally:
         running = False
-        with suppress(ValueError):  # an abandoned coroutine is being closed from another context
-            current_listener.reset(token)
 
 
 async def aemit(data: Any, *, type: str = "progress") -> None:
@@ -153,13 +157,21 @@ def emit(data: Any, *, type: str = "progress") -> None:
     _deliver(listener, ticket, type, data)
 
 
+async def emit_in(mode: Mode, data: object, type: str) -> None:
+    """`emit` or `aemit`, for logic that is written once."""
+    if mode is SYNC:
+        emit(data, type=type)
+    else:
+        await aemit(data, type=type)
+
+
 async def relay(event: Event) -> None:
     """Pass on an event from another process, whose own tapes have seen it."""
     listener = current_listener.get()
     if listener is not None:
         ticket = Ticket(listener.channel.room)
         await ticket.acquire()
-        if event.type != "delta" or all(gate() for gate in listener.gates):
+        if listener.takes(event.type):
             listener.channel.put(event, ticket)
         else:
             ticket.release()
@@ -169,12 +181,12 @@ def _deliver(listener: Listener, ticket: Ticket, type: str, data: Any) -> None:
     if not isinstance(type, str) or not type or not type.isprintable():
         ticket.release()
         raise ArgumentError(f"An event's type is a short name on one line, not {type!r}.")
-    if listener.channel.closed or (type == "delta" and not all(gate() for gate in listener.gates)):
+    if not listener.takes(type):
         ticket.release()
         return
     call = current_call()
     if call is None:
         listener.channel.put(Event(type, data, "", None), ticket)
     else:
-        call._tell("_on_event", call, type, data)
+        call.tell("_on_event", call, type, data)
         listener.channel.put(Event(type, data, call.path, call.id), ticket)

@@ -1,7 +1,7 @@
 """The handle that every registration returns."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 
 class RemovableHandle:
@@ -22,6 +22,6 @@ class RemovableHandle:
     def __exit__(self, *exc_info: object) -> None:
         self.remove()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # A module may keep its own handles. Their copies must not reach back to the original.
         return RemovableHandle, ()

@@ -12,8 +12,9 @@ import anyio
 from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import ASYNC, is_cancellation, running_loop, this_loop
 from msgflux.errors import ArgumentError, StreamError, UsageError
-from msgflux.runtime._context import ExecutionContext, ForwardHooks
+from msgflux.runtime._context import ExecutionContext
 from msgflux.runtime._events import Channel, Event, Listener, current_listener
+from msgflux.runtime._observers import ForwardHooks
 
 # With any observer at all, calls get records, and so events get paths.
 _WATCHED = ExecutionContext(hooks=[ForwardHooks()])

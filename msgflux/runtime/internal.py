@@ -1,49 +1,71 @@
 """What other packages use of `runtime`, and users do not."""
 
-from msgflux.runtime._call import (
-    StandIn,
-    Status,
-    begin_outermost,
-    call_cell,
-    current_call,
-    is_internal,
-    log_failure,
-    next_call_id,
-    trace_headers,
+from msgflux.runtime._call import Status
+from msgflux.runtime._context import (
+    current_scope,
+    enter,
+    intercepting,
+    is_watched,
+    isolated,
+    leave,
+    process,
 )
-from msgflux.runtime._context import Scope, current_scope, enter, leave, merge, process
+from msgflux.runtime._current import decide, recorded_decisions, trace_headers
 from msgflux.runtime._events import (
     Channel,
     Listener,
-    attempt,
+    attempting,
     current_listener,
+    emit_in,
     is_listening,
     relay,
 )
-from msgflux.runtime._intercept import Answer, recorded_timing
+from msgflux.runtime._interceptors import Interceptor, Proceed, run_through
+from msgflux.runtime._keys import Decisions, Label, Place, Position, stored_label
+from msgflux.runtime._observers import log_failure
+from msgflux.runtime._tracked import (
+    TrackedCall,
+    continue_trace,
+    current_call,
+    new_run,
+    next_call_id,
+    positioned,
+    tracked,
+)
 
 __all__ = [
-    "Answer",
     "Channel",
+    "Decisions",
+    "Interceptor",
+    "Label",
     "Listener",
-    "Scope",
-    "StandIn",
+    "Place",
+    "Position",
+    "Proceed",
     "Status",
-    "attempt",
-    "begin_outermost",
-    "call_cell",
+    "TrackedCall",
+    "attempting",
+    "continue_trace",
     "current_call",
     "current_listener",
     "current_scope",
+    "decide",
+    "emit_in",
     "enter",
-    "is_internal",
+    "intercepting",
     "is_listening",
+    "is_watched",
+    "isolated",
     "leave",
     "log_failure",
-    "merge",
+    "new_run",
     "next_call_id",
+    "positioned",
     "process",
-    "recorded_timing",
+    "recorded_decisions",
     "relay",
+    "run_through",
+    "stored_label",
     "trace_headers",
+    "tracked",
 ]

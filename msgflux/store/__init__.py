@@ -1,4 +1,8 @@
-"""A folder of tapes."""
+"""A folder of tapes.
+
+`_folder` names its files, keeps it within a size and finds tapes in it. `_writer` is the queue that
+keeps requests from waiting for the disk.
+"""
 
 from msgflux.store._folder import find_tapes
 

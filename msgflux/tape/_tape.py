@@ -1,10 +1,10 @@
-"""The tape."""
+"""The tape that users hold."""
 
 from __future__ import annotations
 
 import fnmatch
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
@@ -16,10 +16,10 @@ from msgflux.bridge.internal import ASYNC, SYNC, AlsoAsync, Mode, drive
 from msgflux.errors import UsageError
 from msgflux.nn import Module
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, read_into, write_file
+from msgflux.records.internal import CallLog, Recorder, read_into, write_file
 from msgflux.replay.internal import run_again
-from msgflux.runtime import Call, ForwardHooks
-from msgflux.runtime.internal import current_scope, enter, leave
+from msgflux.runtime import Call
+from msgflux.runtime.internal import current_scope, enter, leave, tracked
 from msgflux.tape._gradients import GradientLog
 from msgflux.values import Redactor
 from msgflux.values.internal import policy_of
@@ -33,7 +33,7 @@ class ReplayOptions(TypedDict, total=False):
     allow_redacted: bool
 
 
-class Tape(ForwardHooks, AlsoAsync):
+class Tape(Recorder, AlsoAsync):
     """Records every call inside a `with` block, across its tasks and threads.
 
     As an ordinary observer, in `ExecutionContext(hooks=[tape])`, it records calls alone: `grad`
@@ -57,10 +57,12 @@ class Tape(ForwardHooks, AlsoAsync):
         redact: Redactor | None = None,
     ) -> None:
         self._grad = grad
-        self._log = CallLog(
-            values=values,
-            max_entries=count("max_entries", max_entries, 0),
-            policy=policy_of(redact),
+        super().__init__(
+            CallLog(
+                values=values,
+                max_entries=count("max_entries", max_entries, 0),
+                policy=policy_of(redact),
+            )
         )
         self._queue = LazyQueue() if lazy else None
         self._gradients: GradientLog | None = None
@@ -79,7 +81,7 @@ class Tape(ForwardHooks, AlsoAsync):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """That of the context in which the tape began, or its first call did."""
+        """The metadata of the context in which the tape began, or its first call did."""
         return self._log.metadata
 
     @metadata.setter
@@ -194,26 +196,22 @@ class Tape(ForwardHooks, AlsoAsync):
         """`resume`, through `acall`."""
         return await self._rerun(module, ASYNC, True, options)
 
-    def _rerun(self, module: Module, mode: Mode, resume: bool, options: ReplayOptions) -> Any:
+    def _rerun(
+        self, module: Module, mode: Mode, resume: bool, options: ReplayOptions
+    ) -> Coroutine[Any, Any, Any]:
         return run_again(self._log, module, mode, resume=resume, **options)
 
     def on_forward_begin(self, call: Call) -> None:
         """Start an entry."""
         if call.metadata and not self._log.entries and not self._log.closed:
             self._take_metadata(call.metadata)
-        self._log.begin(call)
+        self._log.begin(tracked(call))
 
     def on_forward_end(self, call: Call) -> None:
         """Finish an entry."""
-        entry = self._log.end(call)
+        entry = self._log.end(tracked(call))
         if entry is not None and self._gradients is not None:
             self._gradients.watch(entry, call.output)
-
-    def _on_event(self, call: Call, type: str, data: Any) -> None:
-        self._log.event(call, type, data)
-
-    def _log_of(self, call: Call) -> CallLog:
-        return self._log
 
     def _take_metadata(self, metadata: Mapping[str, Any]) -> None:
         if metadata and metadata is not self._metadata_source:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from msgflux.replay.internal import Player, Rebuilder, check_whole
-from msgflux.runtime import ForwardHooks, register_global_hooks
+from msgflux.runtime import register_global_hooks
 from msgflux.runtime.internal import process
 from msgflux.tape import Tape
 from msgflux.tape.internal import log_of
@@ -55,12 +55,9 @@ def recorded_calls(request: pytest.FixtureRequest) -> Iterator[Path]:
         pytest.fail(f"There is no tape at {path}. Run the test once with --record-tapes.", False)
     tape = Tape.load(path)
     check_whole(log_of(tape))
-    player = process.interceptor = Player(log_of(tape), None, Rebuilder({}, (), None))
-    try:
-        with register_global_hooks(ForwardHooks()):  # so that calls pass the interceptor
-            yield path
-    finally:
-        process.interceptor = None
+    player = Player(log_of(tape), None, Rebuilder({}, (), None))
+    with process.add(player):
+        yield path
     if player.failure is not None and request.node.stash.get(_PASSED, False):
         raise player.failure  # the code under test had caught it
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import pydantic_core
 
-from msgflux.agents.internal import tell
 from msgflux.basics.internal import is_async
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive, guard
 from msgflux.errors import CheckError, UsageError
@@ -17,6 +16,7 @@ from msgflux.models import Message, Reply, ToolCall, ToolSpec, Usage
 from msgflux.models.internal import Messages, listed
 from msgflux.nn import Module
 from msgflux.runtime import annotate
+from msgflux.runtime.internal import emit_in
 
 
 class ScriptedModel(Module):
@@ -95,7 +95,7 @@ class ScriptedModel(Module):
             raise line
         reply = line if isinstance(line, Reply) else _as_reply(line, messages)
         for word in re.findall(r"\s*\S+|\s+", reply.message.text):
-            await tell(mode, word, "delta")
+            await emit_in(mode, word, "delta")
         annotate(**{f"gen_ai.usage.{key}": tokens for key, tokens in reply.usage})
         return reply
 

@@ -13,6 +13,7 @@ from msgflux.basics.internal import printable, shorten
 from msgflux.errors import TapeError
 from msgflux.values._decode import Decoder
 from msgflux.values._describe import describe
+from msgflux.values._encode import stable_name
 
 STAMPS = ("flow.branch", "flow.item")  # with its path, these tell a call from its siblings
 
@@ -96,10 +97,12 @@ def _members(data: Any) -> tuple[object, dict[str, Any]]:
             kind = data["$"], data["dtype"], data["shape"]
             return kind, {f".flat{step}": item for step, item in members}
         case "object":
-            return ("object", data["type"]), {f".{k}": v for k, v in data["fields"].items()}
+            return ("object", stable_name(data["type"])), {
+                f".{k}": v for k, v in data["fields"].items()
+            }
         case "exception":
             members = {"message": data["message"], "args": data["args"]}.items()
-            return ("exception", data["types"][0]), {
+            return ("exception", stable_name(data["types"][0])), {
                 f".{name}": item for name, item in (*members, *data["attributes"].items())
             }
         case "response":

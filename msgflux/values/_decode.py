@@ -15,7 +15,7 @@ import numpy as np
 from msgflux.autodiff.internal import wrap
 from msgflux.basics.internal import message_of
 from msgflux.errors import MsgfluxError, TapeError
-from msgflux.values._encode import TEXTUAL, class_name
+from msgflux.values._encode import TEXTUAL, class_name, stable_name
 from msgflux.values._redact import REDACTED
 from msgflux.values._standins import Missing, Record
 
@@ -72,10 +72,11 @@ class Decoder:
         return self._classes.get(name)
 
     def _object(self, data: _Data) -> Any:
-        cls: Any = self._class(data["type"])
+        name = stable_name(str(data["type"]))
+        cls: Any = self._class(name)
         fields = self._fields(data["fields"])
         if cls is None:
-            return self._unknown(str(data["type"]), fields)
+            return self._unknown(name, fields)
         if issubclass(cls, enum.Enum):
             return (
                 cls.__members__[fields["name"]]
@@ -83,7 +84,7 @@ class Decoder:
                 else cls(fields["value"])
             )
         if issubclass(cls, tuple):
-            return cls._make(fields[name] for name in cls._fields)
+            return cls._make(fields[field] for field in cls._fields)
         # Without validators and __post_init__: they have already had their say.
         if dataclasses.is_dataclass(cls):
             instance: Any = object.__new__(cls)  # type: ignore[arg-type]
@@ -114,7 +115,7 @@ class Decoder:
         return array if data["$"] == "array" else wrap(array, None)
 
     def _exception(self, data: _Data) -> BaseException:
-        names, message = data["types"], self._value(data["message"])
+        names, message = list(map(stable_name, data["types"])), self._value(data["message"])
         args, attributes = self._value(data["args"]), self._fields(data["attributes"])
         known = {**_exception_classes(), **self._classes}
         for name in names:

@@ -26,6 +26,7 @@ MAX_ITEMS = 500_000
 MAX_DEPTH = 64
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_OUR_FILE = re.compile(r"^msgflux\.[\w.]+:")
 _HIDDEN = {"$": "redacted"}
 
 # Classes that their text says everything about, by tag: the module that has each, and its name.
@@ -43,7 +44,12 @@ class _TooLarge(Exception):
 
 
 def class_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
+    return stable_name(f"{cls.__module__}:{cls.__qualname__}")
+
+
+def stable_name(name: str) -> str:
+    """A class's name on a tape. Ours leave out their file, which may move between releases."""
+    return _OUR_FILE.sub("msgflux:", name)
 
 
 def _loaded(module: str, name: str) -> Any:

@@ -8,11 +8,9 @@ import numpy as np
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import data_of
-from msgflux.basics.internal import positional_names
-from msgflux.nn import Lambda, Module
-from msgflux.nn.internal import members_of
+from msgflux.nn.internal import MOST_ARGUMENTS
 
-_MOST = 64  # specs for one call's inputs, or for its outputs
+_MOST = MOST_ARGUMENTS  # specs for one call's inputs, or for its outputs
 
 
 class Spec(NamedTuple):
@@ -39,7 +37,7 @@ _new = tuple.__new__
 
 
 @functools.lru_cache(maxsize=4096)
-def plain_spec(name: str, kind: type) -> Spec | None:
+def _plain_spec(name: str, kind: type) -> Spec | None:
     """The spec that all values of a class share, if they do. Entries then share it too."""
     if kind is list or kind is tuple or issubclass(kind, (Tensor, np.ndarray, np.generic)):
         return None
@@ -56,7 +54,7 @@ def spec_of(name: str, value: Any) -> Spec:
     try:
         if kind is Tensor:
             value = data_of(value)
-        elif (spec := plain_spec(name, kind)) is not None:
+        elif (spec := _plain_spec(name, kind)) is not None:
             return spec
         elif kind is list or kind is tuple:
             return _new(Spec, (name, kind.__name__, (len(value),), None))
@@ -81,36 +79,3 @@ def output_specs(output: Any) -> tuple[Spec, ...]:
 
 
 _OUTPUTS = tuple(f"output[{index}]" for index in range(_MOST))
-_UNNAMED = tuple(f"args[{index}]" for index in range(_MOST))
-
-
-def argument_names(module: Module | None) -> tuple[str, ...]:
-    """A name for each position in a call of the module. Redaction goes by these too."""
-    while module is not None:
-        cls: Any = type(module)
-        names = _class_names(cls)
-        if names is not None:
-            return names
-        if isinstance(module, Lambda):
-            return _padded(module._parameter_names)
-        # It takes *args and hands them on, as flow modules do.
-        children = members_of(module).children
-        module = children[0].value if children else None
-    return _UNNAMED
-
-
-@functools.lru_cache(maxsize=1024)
-def _class_names(cls: Any) -> tuple[str, ...] | None:
-    method = cls.aforward if cls._prefers_aforward else cls.forward
-    names = positional_names(method)[1:]
-    return (
-        None
-        if not names
-        and getattr(method, "__module__", "").startswith(("msgflux.nn.flow", "msgflux.compiler"))
-        else _padded(names)
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _padded(names: tuple[str, ...]) -> tuple[str, ...]:
-    return (*names, *_UNNAMED)[:_MOST]

@@ -14,7 +14,7 @@ from msgflux.values._encode import class_name, encode
 from msgflux.values._redact import DEFAULT_POLICY, REDACTED, Policy, policy_of
 from msgflux.values._secrets import Secret, without_secrets
 from msgflux.values._snapshots import Snapshots
-from msgflux.values._spec import argument_names, input_specs, output_specs, plain_spec
+from msgflux.values._spec import input_specs, output_specs
 
 __all__ = [
     "DEFAULT_POLICY",
@@ -25,7 +25,6 @@ __all__ = [
     "Policy",
     "Secret",
     "Snapshots",
-    "argument_names",
     "class_name",
     "describe",
     "encode",
@@ -37,7 +36,6 @@ __all__ = [
     "input_specs",
     "outline",
     "output_specs",
-    "plain_spec",
     "policy_of",
     "spec_text",
     "text_of",

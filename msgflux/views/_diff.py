@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgflux.basics.internal import relative, shorten
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, arguments_of, children_of
+from msgflux.records.internal import CallLog, arguments_of, children_of, has_values, values_of
 from msgflux.values import Spec
 from msgflux.values.internal import (
     STAMPS,
@@ -101,7 +101,7 @@ def _pairs(ours: list[Entry], theirs: list[Entry], values: bool, base: str) -> l
     for place, group in _by_place(ours, paths).items():
         candidates = others[place]
         if _overlap(group) or _overlap(candidates):
-            both = values and all(entry._values for entry in (*group, *candidates))
+            both = values and all(has_values(entry) for entry in (*group, *candidates))
             waiting: dict[str, deque[Entry]] = defaultdict(deque)
             for entry in candidates:
                 waiting[_inputs_key(entry, both)].append(entry)
@@ -145,7 +145,7 @@ def _in_inputs(left: Entry, right: Entry, values: bool) -> Difference | None:
     if left.name != right.name:
         return Difference("module", left.name, right.name)
     found = None
-    if values and left._values and right._values:
+    if values and has_values(left) and has_values(right):
         found = in_members(dict(arguments_of(left)), dict(arguments_of(right)))
     return found or _in_specs(left.inputs, right.inputs)
 
@@ -159,8 +159,8 @@ def in_outcome(left: Entry, right: Entry, values: bool) -> Difference | None:
         if a.message is not None and b.message is not None and a.message != b.message:
             return in_text(a.message, b.message, f"{a.type} message")
     found = None
-    if values and left._values and right._values:
-        outputs = left._values.data.get("output"), right._values.data.get("output")
+    if values and has_values(left) and has_values(right):
+        outputs = values_of(left).get("output"), values_of(right).get("output")
         found = in_value(*outputs, "output")
     return found or _in_specs(left.outputs, right.outputs)
 

@@ -15,7 +15,7 @@ from string import Template
 from typing import Any
 
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, named_values
+from msgflux.records.internal import CallLog, named_values, role_of, values_of
 from msgflux.values.internal import describe, fact, spec_text
 from msgflux.views._render import tree
 from msgflux.views._timing import self_times
@@ -96,12 +96,12 @@ def _data(tape: CallLog, max_entries: int | None, value_length: int) -> dict[str
 
 
 def _details(entry: Entry, length: int, scrub: _Scrub) -> dict[str, Any]:
-    events = entry._values.data.get("events", []) if entry._values else []
+    events = values_of(entry).get("events", [])
     shown = [(scrub(kind), describe(data, length // 10)) for _, kind, data in events[:_EVENTS]]
     if len(events) > _EVENTS:
         shown.append(("…", f"{len(events) - _EVENTS:,} more"))
     details = {
-        "role": entry._role,
+        "role": role_of(entry),
         "inputs": [(scrub(spec.name), spec_text(spec)) for spec in entry.inputs],
         "outputs": [(spec.name, spec_text(spec)) for spec in entry.outputs],
         "values": [

@@ -126,7 +126,7 @@ def test_traced_blocks_are_calls():
 def test_an_unwatched_call_allocates_no_record():
     def records():
         mf.annotate(ignored=True)
-        return sum(type(thing) is mf.Call for thing in gc.get_objects())
+        return sum(issubclass(type(thing), mf.Call) for thing in gc.get_objects())
 
     step = nn.Lambda(records)
     gc.collect()

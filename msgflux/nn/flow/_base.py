@@ -1,18 +1,18 @@
 """What the flow modules share: one body that serves both `m(...)` and `acall`."""
 
-from collections.abc import Awaitable
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, ClassVar
 
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
-from msgflux.nn._invoke import invoke, run_noted
+from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._module import Module
-from msgflux.runtime.internal import StandIn, call_cell, current_scope, process
+from msgflux.runtime.internal import Position, positioned
 
 
 class Flow(Module):
     """A module whose `_flow` waits only through its mode, so a plain call stays on its thread."""
 
-    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -22,24 +22,12 @@ class Flow(Module):
         return await self._flow(ASYNC, args, kwargs)
 
 
-def call_step(
-    step: Module,
-    mode: Mode,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    stamp: dict[str, Any] | None = None,
-) -> Awaitable[Any]:
-    """Call a child. `stamp`, a new dict, tells observers which branch, item or attempt this is."""
-    if stamp is not None and (current_scope.get().observers or process.observers):
-        above = call_cell.get()
-        if mode is ASYNC and isinstance(above, StandIn) and not step._forward_hooks:
-            return run_noted(above, step, args, kwargs, stamp)
-        return invoke(step, args, kwargs, mode, stamp)
-    return _call_now(step, args, kwargs) if mode is SYNC else step.acall(*args, **kwargs)
-
-
-async def _call_now(step: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return step(*args, **kwargs)
+async def call_step(
+    step: Module, mode: Mode, args: Args, kwargs: Kwargs, position: Position | None = None
+) -> Any:
+    """Call a child as its user would, so that its overrides and mocks run."""
+    with nullcontext() if position is None else positioned(position):
+        return step(*args, **kwargs) if mode is SYNC else await step.acall(*args, **kwargs)
 
 
 class Wrapper(Module):
@@ -47,18 +35,14 @@ class Wrapper(Module):
 
     _wraps = True
     _unnamed = "step"
+    _traceable: ClassVar[bool] = False  # whether it can be part of a compiled graph
     step: Module
-
-    def _describe_step(self) -> str:
-        """The name of the step inside all wrappers, for errors."""
-        step = self.step
-        return step._describe_step() if isinstance(step, Wrapper) else step.name
 
 
 class Shared(Wrapper):
     """A wrapper with state that all its callers share. A copy starts with a state of its own."""
 
-    def _new_state(self) -> Any:
+    def _new_state(self) -> object:
         raise NotImplementedError
 
     def __getstate__(self) -> Any:

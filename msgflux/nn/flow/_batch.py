@@ -23,16 +23,16 @@ from msgflux.bridge.internal import (
     this_loop,
 )
 from msgflux.errors import ArgumentError
+from msgflux.nn._base import innermost
 from msgflux.nn.flow._base import Shared
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime import annotate
-from msgflux.runtime.internal import recorded_timing
+from msgflux.runtime.internal import decide, recorded_decisions
 
 _Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
 _NO_LISTS = (str, bytes, Mapping, Set)  # a set's order would give callers each other's results
 
 
-class _Gathering:
+class _OpenBatch:
     """The callers of one batch. Everything here happens on their loop."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class _Gathering:
 
 class _State:
     def __init__(self) -> None:
-        self.open: dict[_Key, _Gathering] = {}
+        self.open: dict[_Key, _OpenBatch] = {}
         self.queueing = Queueing()
 
 
@@ -83,54 +83,54 @@ class Batch(Shared):
         """This item's result."""
         outcome: Outcome[Any] = Outcome()
         scope = grad_scope.get()
-        if scope.recording is not None or scope.tracing or recorded_timing() is not None:
+        if scope.recording is not None or scope.tracing or recorded_decisions() is not None:
             await self._serve({outcome: item})
             return outcome.unwrap()
 
         key = (this_loop(), scope.paused)
-        gathering = self._state.open.get(key)
-        if gathering is None:
-            gathering = self._state.open[key] = _Gathering()
-            key[0].spawn(partial(self._run, key, gathering), Context())
-        gathering.items[outcome] = item
-        if len(gathering.items) >= self.max_size:
-            self._seal(key, gathering)
+        batch = self._state.open.get(key)
+        if batch is None:
+            batch = self._state.open[key] = _OpenBatch()
+            key[0].spawn(partial(self._run, key, batch), Context())
+        batch.items[outcome] = item
+        if len(batch.items) >= self.max_size:
+            self._close(key, batch)
         try:
             with self._state.queueing.waiting():
-                await gathering.done.wait()
+                await batch.done.wait()
         finally:
-            del gathering.items[outcome]
-            if not gathering.items:  # no one is left to want it
-                self._seal(key, gathering)
-                gathering.scope.cancel()
-        annotate(**{"flow.batch_size": gathering.size})
+            del batch.items[outcome]
+            if not batch.items:  # no one is left to want it
+                self._close(key, batch)
+                batch.scope.cancel()
+        decide(batch_size=batch.size)
         return outcome.unwrap()
 
-    def _seal(self, key: _Key, gathering: _Gathering) -> None:
-        if self._state.open.get(key) is gathering:
+    def _close(self, key: _Key, batch: _OpenBatch) -> None:
+        if self._state.open.get(key) is batch:
             del self._state.open[key]
-        gathering.full.set()
+        batch.full.set()
 
-    async def _run(self, key: _Key, gathering: _Gathering) -> None:
+    async def _run(self, key: _Key, batch: _OpenBatch) -> None:
         try:
             with (
-                gathering.scope,
+                batch.scope,
                 self._state.queueing.serving(),
                 no_grad() if key[1] else nullcontext(),
             ):
                 with anyio.move_on_after(self.max_wait):
-                    await gathering.full.wait()
-                self._seal(key, gathering)
-                gathering.size = len(gathering.items)
-                if gathering.items:
-                    await self._serve(dict(gathering.items))
+                    await batch.full.wait()
+                self._close(key, batch)
+                batch.size = len(batch.items)
+                if batch.items:
+                    await self._serve(dict(batch.items))
         except BaseException as error:
-            self._seal(key, gathering)
-            for outcome in gathering.items:
+            self._close(key, batch)
+            for outcome in batch.items:
                 outcome.error = cancellation() if is_cancellation(error) else error
         finally:
-            _unshare(gathering.items)
-            gathering.done.set()
+            _give_each_its_own_error(batch.items)
+            batch.done.set()
 
     async def _serve(self, items: Mapping[Outcome[Any], Any]) -> None:
         results = await self.step.acall(list(items.values()))
@@ -139,7 +139,7 @@ class Batch(Shared):
         if length != len(items):
             found = type(results).__name__ if length is None else f"{length} results"
             raise ArgumentError(
-                f"The batch step {self._describe_step()} got {len(items)} items, but returned "
+                f"The batch step {innermost(self.step).name} got {len(items)} items, but returned "
                 f"{found}. Return a list with one result for each item, in their order."
             )
         for outcome, result in zip(items, results, strict=True):
@@ -152,27 +152,27 @@ class Batch(Shared):
         return f"max_size={self.max_size}, max_wait={self.max_wait:g}"
 
 
-def _unshare(outcomes: Iterable[Outcome[Any]]) -> None:
+def _give_each_its_own_error(outcomes: Iterable[Outcome[Any]]) -> None:
     """An error gathers notes and frames as it rises, and no request may see another's."""
     seen: set[int] = set()
     for outcome in outcomes:
         if outcome.error is not None and id(outcome.error) in seen:
             with suppress(Exception):  # one that cannot be copied is still better than none
-                outcome.error = _twin(outcome.error)
+                outcome.error = _copy_of(outcome.error)
         else:
             seen.add(id(outcome.error))
 
 
-def _twin(error: BaseException) -> BaseException:
+def _copy_of(error: BaseException) -> BaseException:
     kind = type(error)
     try:
-        twin = copy.copy(error)
+        duplicate = copy.copy(error)
     except Exception:  # its `__init__` does not take its `args`
-        twin = kind.__new__(kind)
-    twin.args = error.args
-    vars(twin).update(vars(error))
+        duplicate = kind.__new__(kind)
+    duplicate.args = error.args
+    vars(duplicate).update(vars(error))
     if hasattr(error, "__notes__"):
-        twin.__notes__ = [*error.__notes__]
-    twin.__cause__, twin.__context__ = error.__cause__, error.__context__
-    twin.__suppress_context__ = error.__suppress_context__
-    return twin.with_traceback(error.__traceback__)
+        duplicate.__notes__ = [*error.__notes__]
+    duplicate.__cause__, duplicate.__context__ = error.__cause__, error.__context__
+    duplicate.__suppress_context__ = error.__suppress_context__
+    return duplicate.with_traceback(error.__traceback__)

@@ -1,206 +1,95 @@
-"""Many calls at once: several branches on one input, or one step on many items."""
+"""The one way to run many calls at once, which serves `Parallel`, `Map` and an agent's tools."""
 
 from __future__ import annotations
 
-import inspect
 import itertools
+import math
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
-from contextlib import nullcontext
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
-import anyio
-
-from msgflux.basics.internal import count
-from msgflux.bridge.internal import ASYNC, Jobs, Outcome
-from msgflux.errors import ArgumentError, UsageError
-from msgflux.nn._module import Module
-from msgflux.nn.flow._base import call_step
-from msgflux.nn.flow._lambda import as_branches, as_step, bare_blocking
+from msgflux.errors import UsageError
 from msgflux.nn.flow._tasks import Tasks
-from msgflux.runtime.internal import recorded_timing
+from msgflux.runtime.internal import Label, recorded_decisions, stored_label
 
-_END = object()
+Item = TypeVar("Item")
+T = TypeVar("T")
 
-
-async def _outcome(call: Any, return_exceptions: bool) -> Any:
-    try:
-        return await call
-    except Exception as error:
-        if not return_exceptions:
-            raise
-        return error
+_END: Any = object()
 
 
-async def _awaited(outcome: Outcome[Any]) -> Any:
-    return await outcome.unwrap()
+async def fan_out(
+    noun: str,
+    run: Callable[[Label, Item], Awaitable[T]],
+    items: Iterable[Item] | AsyncIterable[Item],
+    *,
+    labels: Iterable[Label] | None = None,
+    limit: float = math.inf,
+) -> list[T]:
+    """Await `run(label, item)` for each item, in a task of its own, and give the results in order.
 
-
-class Parallel(Module):
-    """Gives the same arguments to every branch, and runs them at once.
-
-    A failure cancels the other branches, waits for them, and is raised as itself.
+    A failure cancels the other tasks, waits for them, and is raised as itself. A replay runs the
+    item whose failure was raised first and alone, so that the same one is raised again.
 
     Args:
-        *branches: Modules or functions, for a tuple of results. Or one dict of them, for a dict.
-        return_exceptions: Put a branch's exception in its place, and let the others finish.
+        noun: What an item is called in the notes on an error.
+        run: Makes one item's call.
+        items: Each is read only when there is room for it.
+        labels: One for each item. By default, the numbers from 0.
+        limit: How many may run at once.
     """
+    source = _Source(items, itertools.count() if labels is None else labels)
+    results: dict[int, T] = {}
 
-    _unnamed = "branches"
+    async def finish(one: _Numbered[Item]) -> None:
+        results[one.number] = await run(one.label, one.item)
+
+    failed = (recorded_decisions() or {}).get("failed")
+    if failed is not None and (first := await source.take(failed)) is not None:
+        async with Tasks(noun) as tasks:
+            tasks.start(first.label, partial(finish, first))
+    async with Tasks(noun) as tasks:
+        await tasks.wait_for_room(limit)
+        while (one := await source.next()) is not None:
+            tasks.start(one.label, partial(finish, one))
+            await tasks.wait_for_room(limit)
+    return [results[index] for index in range(len(results))]
+
+
+class _Numbered(NamedTuple, Generic[Item]):
+    number: int
+    label: Label
+    item: Item
+
+
+class _Source(Generic[Item]):
+    """Reads a plain or an async iterable."""
 
     def __init__(
-        self,
-        *branches: Callable[..., Any] | Mapping[str, Callable[..., Any]],
-        return_exceptions: bool = False,
+        self, items: Iterable[Item] | AsyncIterable[Item], labels: Iterable[Label]
     ) -> None:
-        self.branches: list[Module] | dict[str, Module]
-        if len(branches) == 1 and isinstance(named := branches[0], Mapping):
-            if bad := [key for key in named if not isinstance(key, str) or not key or "." in key]:
-                raise ArgumentError(
-                    f"A key is part of a path, so it is text without dots: {bad[0]!r}."
-                )
-            self.branches = dict(zip(named, as_branches("Parallel", named.values()), strict=True))
-        else:
-            self.branches = as_branches("Parallel", branches)
-        self.return_exceptions = return_exceptions
-
-    async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The branches' results, in their order."""
-        named = isinstance(self.branches, dict)
-        branches: dict[Any, Module] = dict(self.branches if named else enumerate(self.branches))  # type: ignore[arg-type]
-        results = dict.fromkeys(branches)
-
-        async def run(key: Any, branch: Module) -> None:
-            call = call_step(branch, ASYNC, args, kwargs, {"flow.branch": key})
-            results[key] = await _outcome(call, self.return_exceptions)
-
-        async def finish(key: Any, outcome: Outcome[Any]) -> None:
-            results[key] = await _outcome(_awaited(outcome), self.return_exceptions)
-
-        async def collect() -> None:
-            with jobs:  # so that the threads hear of a failure before the tasks have ended
-                async for key, outcome in jobs:
-                    if outcome.error is None and not inspect.isawaitable(outcome.value):
-                        results[key] = outcome.value
-                    else:
-                        tasks.start(key, finish, key, outcome)
-
-        failed = (recorded_timing() or {}).get("flow.failed")
-        if failed in branches:
-            async with Tasks("branch") as tasks:
-                tasks.start(failed, run, failed, branches.pop(failed))
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        with Jobs() as jobs:
-            async with Tasks("branch") as tasks:
-                in_turn = False  # once a branch needs a task, those after it must not start first
-                for key, branch in branches.items():
-                    bare = None if in_turn else bare_blocking(branch)
-                    if bare is None or not jobs.try_start(key, partial(bare, *args, **kwargs)):
-                        in_turn = True
-                        tasks.start(key, run, key, branch)
-                if jobs:
-                    tasks.start(None, collect)
-        return results if named else tuple(results.values())
-
-
-class Map(Module):
-    """Runs a step on each item, several at a time, and gives a list in the items' order.
-
-    A failure cancels the other calls, waits for them, and is raised as itself.
-
-    Args:
-        step: A module or a function.
-        limit: How many calls run at once. An item is read only when there is room for it.
-        return_exceptions: Put an item's exception in its place, and go on.
-        progress: Show a progress bar.
-    """
-
-    def __init__(
-        self,
-        step: Callable[..., Any],
-        limit: int = 16,
-        *,
-        return_exceptions: bool = False,
-        progress: bool = False,
-    ) -> None:
-        self.step = as_step(self, step)
-        self.limit = count("limit", limit)
-        self.return_exceptions = return_exceptions
-        self.progress = progress
-
-    async def aforward(
-        self, items: Iterable[Any] | AsyncIterable[Any], /, *args: Any, **kwargs: Any
-    ) -> list[Any]:
-        """Any further arguments go to every call, after its item."""
-        source, results, workers = _Source(items), dict[int, Any](), 1
-
-        async def run(index: int, item: Any) -> None:
-            call = call_step(self.step, ASYNC, (item, *args), kwargs, {"flow.item": index})
-            try:
-                results[index] = await _outcome(call, self.return_exceptions)
-            except Exception as error:
-                tasks.fail(index, error)
-            if bar is not None:
-                bar.update()
-
-        async def work() -> None:
-            nonlocal workers
-            while (numbered := await source.next()) is not None:
-                if workers < self.limit:
-                    workers += 1
-                    tasks.start(None, work)
-                if numbered[0] not in results:
-                    await run(*numbered)
-
-        with self._bar(items) as bar:
-            failed = (recorded_timing() or {}).get("flow.failed")
-            if isinstance(failed, int) and (early := await source.peek(failed)) is not None:
-                async with Tasks("item") as tasks:
-                    tasks.start(failed, run, *early)
-            async with Tasks("item") as tasks:
-                tasks.start(None, work)
-        return [results[index] for index in range(len(results))]
-
-    def _bar(self, items: object) -> Any:
-        if not self.progress:
-            return nullcontext()
-        from tqdm import tqdm
-
-        return tqdm(total=len(items) if isinstance(items, Sized) else None, desc=self.step.name)
-
-    def extra_repr(self) -> str:
-        return f"limit={self.limit}"
-
-
-class _Source:
-    """Numbers the items of a plain or async iterable, for several readers."""
-
-    def __init__(self, items: Any) -> None:
         self._is_async = isinstance(items, AsyncIterable)
         try:
-            self._items: Any = aiter(items) if self._is_async else iter(items)
+            self._items: Any = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         except TypeError:
             raise UsageError(
                 f"Map takes an iterable of items, not {type(items).__name__}."
             ) from None
-        self._turn = anyio.Lock() if self._is_async else None
-        self._numbers = itertools.count()
-        self._peeked: deque[tuple[int, Any]] = deque()
+        self._labels = enumerate(labels)
+        self._passed_over: deque[_Numbered[Item]] = deque()
 
-    async def next(self) -> tuple[int, Any] | None:
-        await ASYNC.checkpoint()
-        return self._peeked.popleft() if self._peeked else await self._read()
+    async def next(self) -> _Numbered[Item] | None:
+        return self._passed_over.popleft() if self._passed_over else await self._read()
 
-    async def peek(self, index: int) -> tuple[int, Any] | None:
-        while len(self._peeked) <= index and (numbered := await self._read()) is not None:
-            self._peeked.append(numbered)
-        return self._peeked[index] if index < len(self._peeked) else None
+    async def take(self, label: Label) -> _Numbered[Item] | None:
+        """One item out of its turn. Those before it are kept for `next`."""
+        while (one := await self._read()) is not None:
+            if stored_label(one.label) == stored_label(label):
+                return one
+            self._passed_over.append(one)
+        return None
 
-    async def _read(self) -> tuple[int, Any] | None:
-        if self._turn is None:
-            item = next(self._items, _END)
-        else:
-            async with self._turn:
-                item = await anext(self._items, _END)
-        return None if item is _END else (next(self._numbers), item)
+    async def _read(self) -> _Numbered[Item] | None:
+        item = await anext(self._items, _END) if self._is_async else next(self._items, _END)
+        return None if item is _END else _Numbered(*next(self._labels), item)

@@ -8,9 +8,11 @@ from typing import Any
 from msgflux.basics.internal import is_async, name_of, positional_names
 from msgflux.bridge.internal import Mode
 from msgflux.errors import ArgumentError, UsageError
+from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._module import Module
 from msgflux.nn.flow._base import Flow
-from msgflux.runtime.internal import current_scope, process
+
+_WAYS_TO_CALL = ("__call__", "acall", "forward", "aforward")
 
 
 class Lambda(Flow):
@@ -47,35 +49,21 @@ class Lambda(Flow):
     def _parameter_names(self) -> tuple[str, ...]:
         return positional_names(self.function)
 
-    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call, blocking = (
-            partial(self.function, *args, **kwargs),
-            self.blocking and not self._is_async,
-        )
+    async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
+        call = partial(self.function, *args, **kwargs)
+        blocking = self.blocking and not self._is_async
         return await mode.call(call, f"{self.name}, being async,", blocking=blocking)
 
     def extra_repr(self) -> str:
         return self.name
 
 
-def _module_behind(function: Any) -> Module | None:
+def _module_behind(function: object) -> Module | None:
     while isinstance(function, partial):
         function = function.func
-    if inspect.ismethod(function) and function.__name__ in (
-        "acall",
-        "aforward",
-        "forward",
-        "__call__",
-    ):
+    if inspect.ismethod(function) and function.__name__ in _WAYS_TO_CALL:
         function = function.__self__
     return function if isinstance(function, Module) else None
-
-
-def bare_blocking(step: Module) -> Callable[..., Any] | None:
-    """The step's function, if all that `acall` would do now is to run it in a thread."""
-    if type(step) is not Lambda or step._is_async or not step.blocking or step._forward_hooks:
-        return None
-    return None if current_scope.get().observers or process.observers else step.function
 
 
 def as_module(step: Callable[..., Any]) -> Module:

@@ -12,10 +12,11 @@ import anyio
 from msgflux.basics.internal import count, positive
 from msgflux.bridge.internal import Hold, Mode, Permits, Queueing, Ticket, guard, reset_after_fork
 from msgflux.errors import ArgumentError, OverloadedError
+from msgflux.nn._base import innermost
+from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn.flow._base import Flow, Shared, call_step
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime import annotate
-from msgflux.runtime.internal import recorded_timing
+from msgflux.runtime.internal import decide, recorded_decisions
 
 _SLACK = 0.01  # seconds of oversleeping that later callers may make up for
 
@@ -26,7 +27,7 @@ class _Admission:
     def __init__(self, concurrency: float, interval: float, max_waiting: float) -> None:
         self.permits = Permits(concurrency, lasting=True)
         self.queueing = Queueing()
-        self._turnstile = Permits(1, lasting=True)
+        self._next_in_line = Permits(1, lasting=True)
         self._interval = interval
         self._max_waiting = max_waiting
         self._next_turn = -math.inf
@@ -54,7 +55,7 @@ class _Admission:
         with self.queueing.waiting():
             await ticket.acquire()
             if self._interval:
-                turn, ready = Ticket(self._turnstile), time.monotonic()
+                turn, ready = Ticket(self._next_in_line), time.monotonic()
                 await turn.acquire()
                 try:
                     await anyio.sleep(max(self._next_turn - time.monotonic(), 0))
@@ -103,26 +104,26 @@ class Limit(Flow, Shared):
     def _new_state(self) -> _Admission:
         return _Admission(self._concurrency, 1 / self._per_second, self._max_waiting)
 
-    async def _flow(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        timing, door = recorded_timing(), self._state
-        ticket = Ticket(door.permits)
-        if timing is not None:
-            admitted = None if timing.get("flow.refused") else True
+    async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
+        recorded, admission = recorded_decisions(), self._state
+        ticket = Ticket(admission.permits)
+        if recorded is not None:
+            admitted = None if recorded.get("refused") else True
         else:
-            admitted = door.arrive(ticket)
+            admitted = admission.arrive(ticket)
         if admitted is None:
-            annotate(**{"flow.refused": True})
+            decide(refused=True)
             raise OverloadedError(
-                f"{self._describe_step()} is at its limit, and {self._max_waiting} callers are "
+                f"{innermost(self.step).name} is at its limit, and {self._max_waiting} callers are "
                 "already waiting. Try again later, or raise max_waiting."
             )
         with Hold(ticket):
             if not admitted:
                 try:
-                    await mode.settle(door.wait(ticket), f"{self.name}, being full,")
+                    await mode.settle(admission.wait(ticket), f"{self.name}, being full,")
                 finally:
-                    door.stop_waiting(ticket)
-            with door.queueing.serving():
+                    admission.stop_waiting(ticket)
+            with admission.queueing.serving():
                 return await call_step(self.step, mode, args, kwargs)
 
     def extra_repr(self) -> str:

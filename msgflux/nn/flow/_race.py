@@ -1,6 +1,6 @@
 """Several ways to one result, at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,7 @@ from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step
 from msgflux.nn.flow._lambda import as_branches
 from msgflux.nn.flow._tasks import Failures, Tasks
-from msgflux.runtime import annotate
-from msgflux.runtime.internal import attempt, recorded_timing
+from msgflux.runtime.internal import Position, attempting, decide, recorded_decisions
 
 
 class Race(Module):
@@ -36,54 +35,68 @@ class Race(Module):
 
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The winner's result."""
-        runners = dict(enumerate(self.branches))
-        timing = recorded_timing() or {}
-        decided = timing.get("flow.winner", timing.get("flow.failed"))
-        if decided in runners:
-            runners = {decided: runners[decided]}
-        scopes = {index: anyio.CancelScope() for index in runners}
-        failures, loop = Failures("branch"), this_loop()
-        state: dict[str, Any] = {}
-
-        def stop_the_others() -> None:
-            for index, scope in scopes.items():
-                if index != state["winner"]:
-                    scope.cancel()
-
-        def claim(index: int) -> bool:  # from any thread
-            if "winner" not in state and state.setdefault("winner", index) == index:
-                loop.call_soon(stop_the_others)
-            return bool(state["winner"] == index)
+        branches = dict(enumerate(self.branches))
+        recorded = recorded_decisions() or {}
+        decided = recorded.get("winner", recorded.get("failed"))
+        if isinstance(decided, int) and decided in branches:
+            branches = {decided: branches[decided]}
+        contest, failures, results = _Contest(branches), Failures("branch"), []
 
         async def run(index: int, ended: anyio.Event) -> None:
+            position = Position("branch", index)
             try:
-                with scopes[index], attempt(partial(claim, index)):
-                    result = await call_step(
-                        runners[index], ASYNC, args, kwargs, {"flow.branch": index}
-                    )
-                    if claim(index):
-                        state["result"] = result
+                with contest.scopes[index], attempting(partial(contest.claim, index)):
+                    result = await call_step(branches[index], ASYNC, args, kwargs, position)
+                    if contest.claim(index):
+                        results.append(result)
                         tasks.cancel()
             except Exception as error:
-                if state.get("winner") == index:
+                if contest.winner == index:
                     raise
                 failures.add(index, error)
             finally:
                 ended.set()
 
-        async with Tasks("branch") as tasks:
-            for index in runners:
-                if "winner" in state:
-                    break
-                tasks.start(index, run, index, ended := anyio.Event())
-                if self.stagger:
-                    with anyio.move_on_after(self.stagger):
-                        await ended.wait()
-        if "result" not in state:
-            failures.raise_one()
-        failures.clear()
-        annotate(**{"flow.winner": state["winner"]})
-        return state["result"]
+        try:
+            async with Tasks("branch") as tasks:
+                for index in branches:
+                    if contest.winner is not None:
+                        break
+                    tasks.start(index, partial(run, index, ended := anyio.Event()))
+                    if self.stagger:
+                        with anyio.move_on_after(self.stagger):
+                            await ended.wait()
+            if contest.winner is None:
+                failures.raise_one()
+        finally:
+            failures.clear()
+        decide(winner=contest.winner)
+        return results[0]
 
     def extra_repr(self) -> str:
         return f"stagger={self.stagger}"
+
+
+class _Contest:
+    """Which branch has won, and the means to cancel the others."""
+
+    def __init__(self, branches: Iterable[int]) -> None:
+        self.scopes = {index: anyio.CancelScope() for index in branches}
+        self._claims: list[int] = []
+        self._loop = this_loop()
+
+    @property
+    def winner(self) -> int | None:
+        return self._claims[0] if self._claims else None
+
+    def claim(self, index: int) -> bool:
+        """Whether this branch is the winner, as the first to ask is. Any thread may ask."""
+        if not self._claims:
+            self._claims.append(index)
+            self._loop.call_soon(self._cancel_the_others)
+        return self.winner == index
+
+    def _cancel_the_others(self) -> None:
+        for index, scope in self.scopes.items():
+            if index != self.winner:
+                scope.cancel()

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgflux.errors import UsageError
 from msgflux.nn._containers import ModuleList
+from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn.flow._lambda import as_module
 
 
@@ -40,7 +41,7 @@ class Sequential(ModuleList):
         return output
 
 
-def _only(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _only(args: Args, kwargs: Kwargs) -> Any:
     if len(args) != 1 or kwargs:
         raise UsageError("A Sequential with no steps takes one argument, and returns it.")
     return args[0]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn, Self
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
+from typing import NoReturn, Self
 
 import anyio
 
 from msgflux.basics.internal import message_of
 from msgflux.bridge.internal import is_cancellation
-from msgflux.runtime import annotate
+from msgflux.runtime.internal import Label, decide
+
+_MOST_NOTES = 10
 
 
 class Failures:
@@ -18,28 +22,28 @@ class Failures:
 
     def __init__(self, noun: str) -> None:
         self._noun = noun
-        self._errors: list[tuple[Any, BaseException]] = []
+        self._errors: list[tuple[Label | None, BaseException]] = []
 
     def __bool__(self) -> bool:
         return bool(self._errors)
 
-    def add(self, key: Any, error: BaseException) -> None:
-        self._errors.append((key, error))
+    def add(self, label: Label | None, error: BaseException) -> None:
+        self._errors.append((label, error))
 
     def clear(self) -> None:
-        """Their tracebacks lead back here, so keeping them would keep the call's values alive."""
+        """Break the reference cycles through their tracebacks, so the call's values are freed."""
         self._errors.clear()
 
-    def raise_one(self, position: int = 0) -> NoReturn:
+    def raise_one(self, index: int = 0) -> NoReturn:
         """Raise one, with the others as its notes."""
-        key, error = self._errors.pop(position)
+        label, error = self._errors.pop(index)
         try:
-            for other_key, other in self._errors[:10]:
+            for other_label, other in self._errors[:_MOST_NOTES]:
                 if other is not error:
                     failure = f"{type(other).__name__}: {message_of(other)}"
-                    error.add_note(f"The {self._noun} {other_key!r} also failed: {failure}")
-            if key is not None:
-                annotate(**{"flow.failed": key})
+                    error.add_note(f"The {self._noun} {other_label!r} also failed: {failure}")
+            if label is not None:
+                decide(failed=label)
             raise error
         finally:
             self.clear()
@@ -52,37 +56,84 @@ class Tasks:
     def __init__(self, noun: str) -> None:
         self._failures = Failures(noun)
         self._group = anyio.create_task_group()
+        self._running = 0
+        self._one_ended: anyio.Event | None = None
 
     async def __aenter__(self) -> Self:
         await self._group.__aenter__()
         return self
 
-    async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> bool:
-        if isinstance(error, Exception):  # the block's own
-            self.fail(None, error)
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        if error is not None and not is_cancellation(error):  # the block's own failure
+            self._fail(None, error)
             kind = error = traceback = None
-        swallowed = await self._group.__aexit__(kind, error, traceback)
-        if self._failures:
-            self._failures.raise_one()
-        return bool(swallowed)
+        try:
+            swallowed = await self._group.__aexit__(kind, error, traceback)
+            if self._failures:
+                self._failures.raise_one()
+            return bool(swallowed)
+        finally:
+            self._failures.clear()
+            del error, traceback  # Break the reference cycle, so the call is freed at once.
 
-    def start(self, key: Any, function: Callable[..., Awaitable[Any]], *args: Any) -> None:
-        self._group.start_soon(self._guard, key, function, args)
+    def start(self, label: Label | None, function: Callable[[], Awaitable[object]]) -> None:
+        self._running += 1
+        self._group.start_soon(self._run, label, function)
 
-    def fail(self, key: Any, error: BaseException) -> None:
-        self._failures.add(key, error)
-        self.cancel()
+    async def wait_for_room(self, limit: float) -> None:
+        """Wait until fewer tasks than this are running. After a failure, it is cancelled."""
+        while self._running >= limit:
+            self._one_ended = anyio.Event()
+            await self._one_ended.wait()
+        await anyio.lowlevel.checkpoint_if_cancelled()
 
     def cancel(self) -> None:
         self._group.cancel_scope.cancel()
 
-    async def _guard(self, key: Any, function: Callable[..., Awaitable[Any]], args: Any) -> None:
+    def _fail(self, label: Label | None, error: BaseException) -> None:
+        self._failures.add(label, error)
+        self.cancel()
+
+    async def _run(self, label: Label | None, function: Callable[[], Awaitable[object]]) -> None:
         try:
-            await function(*args)
+            with _own_cancellations():
+                await function()
         except BaseException as error:
-            # A cancellation that no scope asked for would otherwise leave a hole in the results.
-            if not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf:
-                if self._group.cancel_scope.cancel_called and is_cancellation(error):
-                    return  # anyio would keep it in a cycle, and with it the call's arguments
+            # A cancellation that no scope asked for is a failure, or a result would be missing.
+            if isinstance(error, Exception) or not _is_cancelled():
+                self._fail(label, error)
+            # anyio would keep the group's own cancellation in a cycle, with the call's arguments.
+            elif not (self._group.cancel_scope.cancel_called and is_cancellation(error)):
                 raise
-            self.fail(key, error)
+        finally:
+            self._running -= 1
+            if self._one_ended is not None:
+                self._one_ended.set()
+
+
+def _is_cancelled() -> bool:
+    return anyio.current_effective_deadline() == -math.inf
+
+
+@contextmanager
+def _own_cancellations() -> Iterator[None]:
+    """Keeps a task's cancel scopes from undoing a cancellation of the task that started it.
+
+    On asyncio, a scope takes back its calls of `Task.cancel` as it ends. If a scope around it is
+    cancelled too, anyio leaves that to the outer one, even where that belongs to another task. That
+    task would then lose a native cancellation of its own. So this scope takes them all back.
+    """
+    scope = anyio.CancelScope()
+    scope.__enter__()
+    try:
+        yield
+    finally:
+        if _is_cancelled():
+            scope.shield = True
+            scope.cancel()
+        scope.__exit__(None, None, None)  # without the error, which it must not swallow

@@ -8,10 +8,10 @@ import anyio
 
 from msgflux.basics.internal import positive
 from msgflux.errors import DeadlineError
+from msgflux.nn._base import innermost
 from msgflux.nn.flow._base import Wrapper
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime import annotate
-from msgflux.runtime.internal import recorded_timing
+from msgflux.runtime.internal import decide, recorded_decisions
 
 
 class Timeout(Wrapper):
@@ -31,12 +31,12 @@ class Timeout(Wrapper):
 
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The step's result."""
-        timing = recorded_timing()
-        if not (timing and timing.get("flow.expired")):
-            with anyio.move_on_after(self.seconds if timing is None else math.inf):
+        recorded = recorded_decisions()
+        if not (recorded and recorded.get("expired")):
+            with anyio.move_on_after(self.seconds if recorded is None else math.inf):
                 return await self.step.acall(*args, **kwargs)
-        annotate(**{"flow.expired": True})
-        raise DeadlineError(f"{self._describe_step()} took more than {self.seconds:g} s.")
+        decide(expired=True)
+        raise DeadlineError(f"{innermost(self.step).name} took more than {self.seconds:g} s.")
 
     def extra_repr(self) -> str:
         return f"seconds={self.seconds:g}"

@@ -204,7 +204,7 @@ async def test_a_thread_that_cannot_start_is_an_error_and_frees_its_slot(
 
     thread_limit(1)
     with monkeypatch.context() as patch, either_way():
-        patch.setattr("msgflux.bridge._workers.workers._summon", refuse)
+        patch.setattr("msgflux.bridge._workers.workers._wake_one", refuse)
         with pytest.raises(RuntimeError, match="new thread"):
             await nn.Parallel(abs).acall(-1)
     assert await nn.Parallel(abs).acall(-1) == (1,)

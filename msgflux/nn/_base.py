@@ -1,0 +1,94 @@
+"""The attributes of a module that the files below `_module` work with."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from msgflux.nn._hooks import NO_HOOKS, Hook, HookKind, HookSet, check_signature
+from msgflux.runtime import RemovableHandle
+
+# The attributes in which msgflux keeps what it has worked out. Copies and pickles leave them out.
+CACHES = ("_members", "_path_index")
+BOOKKEEPING = frozenset({"_forward_hooks", "_buffer_names", *CACHES})
+
+M = TypeVar("M", bound="ModuleBase")
+
+_registering = threading.RLock()
+
+
+class _ClassName:
+    def __get__(self, instance: object, owner: type) -> str:
+        return owner.__name__
+
+
+class ModuleBase:
+    """The base of `Module`, and of no other class.
+
+    Defaults are on the class, so that a subclass need not call `super().__init__()`.
+    """
+
+    name: str = _ClassName()  # type: ignore[assignment]
+    blocking: bool = True
+    external: bool = False
+    training: bool = True
+
+    # Methods of `Module` that users may override.
+    forward: Callable[..., Any]
+    extra_repr: Callable[..., str]
+    load_state_dict: Callable[..., Any]
+
+    _forward_hooks: HookSet | None = None
+    _buffer_names: tuple[str, ...] = ()
+    _members: Any = None  # a Members
+    _path_index: Any = None  # a PathIndex
+    _runs_aforward: ClassVar[bool] = False  # whether `acall` runs `aforward`
+    _runs_forward: ClassVar[bool] = True  # whether a plain call runs `forward`
+    _wraps: ClassVar[bool] = False  # whether it shares the path of its `step`
+    _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
+
+
+def is_wrapper(module: ModuleBase) -> bool:
+    """Whether it only changes how its `step` runs, as `Retry` does. An external one does more."""
+    return module._wraps and not module.external
+
+
+def has_hooks(module: ModuleBase) -> bool:
+    return module._forward_hooks is not None
+
+
+def runs_aforward(module: ModuleBase) -> bool:
+    """Whether `acall` runs its `aforward`."""
+    return module._runs_aforward
+
+
+def step_of(module: M) -> M | None:
+    """The module directly inside a wrapper."""
+    return vars(module).get("step") if module._wraps else None
+
+
+def innermost(module: M) -> M:
+    """The module itself, or the one inside all its wrappers."""
+    while (step := step_of(module)) is not None:
+        module = step
+    return module
+
+
+def add_hook(
+    module: ModuleBase, kind: HookKind, function: Callable[..., Any], prepend: bool
+) -> RemovableHandle:
+    check_signature(function, kind)
+    hook, owner = Hook(function), weakref.ref(module)
+
+    def change(edit: Callable[[tuple[Hook, ...]], tuple[Hook, ...]]) -> None:
+        module = owner()
+        if module is not None:
+            with _registering:
+                hooks = module._forward_hooks or NO_HOOKS
+                hooks = hooks._replace(**{kind: edit(getattr(hooks, kind))})
+                vars(module)["_forward_hooks"] = hooks if any(hooks) else None
+
+    change(lambda hooks: (hook, *hooks) if prepend else (*hooks, hook))
+    return RemovableHandle(lambda: change(lambda hooks: tuple(h for h in hooks if h is not hook)))

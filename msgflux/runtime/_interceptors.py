@@ -1,0 +1,40 @@
+"""Interceptors, which form a chain around a call and may change its course."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from msgflux.bridge.internal import Mode
+from msgflux.runtime._tracked import TrackedCall
+
+Proceed = Callable[[], Awaitable[Any]]
+
+
+class Interceptor:
+    """Steps into every module's call in a context. Replay and the compiler's trace are two.
+
+    It runs after observers have seen the call begin, and around the module's hooks. The one that
+    was entered first is outermost. Unlike an observer's, its errors reach the caller.
+    """
+
+    async def intercept(self, call: TrackedCall, proceed: Proceed, mode: Mode) -> Any:
+        """Give the call's output: `await proceed()`, or an answer in its place.
+
+        It may wait before and after, but only through `mode`, as the caller may be plain code.
+        """
+        raise NotImplementedError
+
+    def needs_inner_calls(self, call: TrackedCall) -> bool:
+        """Whether it must see the calls inside this one, which then cannot leave the process."""
+        return True
+
+
+def run_through(
+    interceptors: Sequence[Interceptor], call: TrackedCall, proceed: Proceed, mode: Mode
+) -> Awaitable[Any]:
+    """Run `proceed` inside all the interceptors."""
+    for interceptor in interceptors[::-1]:
+        proceed = partial(interceptor.intercept, call, proceed, mode)
+    return proceed()

@@ -1,0 +1,224 @@
+"""One call from its beginning to its end. It is tracked only while it is watched or intercepted."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar, Token
+from time import perf_counter_ns, time_ns
+from typing import Any, cast
+
+from msgflux.bridge.internal import is_cancellation, restore, setting, unwrapped
+from msgflux.runtime._call import Call
+from msgflux.runtime._keys import Decisions, Place, Position
+from msgflux.runtime._observers import ForwardHooks, log_failure
+
+next_call_id = itertools.count(1).__next__
+
+
+class Trace:
+    """What an outermost call shares with all the calls inside it."""
+
+    __slots__ = ("_epoch", "_ids")
+
+    def __init__(self, id: str | None = None) -> None:
+        # One reading of the wall clock serves the whole tree of calls, so children always nest.
+        self._epoch = time_ns() - perf_counter_ns()
+        self._ids = [] if id is None else [id]
+
+    @property
+    def id(self) -> str:
+        if not self._ids:
+            self._ids.append(os.urandom(16).hex())  # if two threads do this, the first one counts
+        return self._ids[0]
+
+    def now_ns(self) -> int:
+        return self._epoch + perf_counter_ns()
+
+
+class TrackedCall(Call):
+    """A call, with what msgflux itself keeps of it. It is made inside the current one.
+
+    Attributes:
+        caller: The parent, unless this call starts a run of its own.
+        root: The module whose tree names the paths. `None` for a block outside all modules.
+        wrapper: Whether the module shares the path of its step.
+        position: The branch, item, attempt or turn of its caller that it belongs to, if any.
+        decisions: What timing has decided in it.
+        recorded: The decisions that an interceptor wants it to follow, if any.
+    """
+
+    __slots__ = (
+        "_entered",
+        "_key",
+        "_observers",
+        "caller",
+        "decisions",
+        "position",
+        "recorded",
+        "root",
+        "trace",
+        "wrapper",
+    )
+
+    parent: TrackedCall | None
+
+    def __init__(
+        self,
+        module: object,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        metadata: Mapping[str, Any],
+        wrapper: bool = False,
+    ) -> None:
+        self.id = next_call_id()
+        self.parent = self.caller = parent = _current.get()[0]
+        self.module, self.name, self.wrapper = module, name, wrapper
+        self.args, self.kwargs, self.metadata = args, kwargs, metadata
+        self.root: Any = module
+        self.path = ""
+        self.attributes, self.output, self.error, self.status = {}, None, None, "running"
+        self.position: Position | None = None
+        self.decisions: Decisions = {}
+        self.recorded: Decisions | None = None
+        self._key: str | None = None
+        self._observers: tuple[ForwardHooks, ...] = ()  # only while it runs
+        self._entered: tuple[list[TrackedCall], Token[_Cell]] | None = None
+        self.trace: Trace = Trace() if parent is None else parent.trace
+        given_by, position = _next_position.get()
+        if parent is not None and given_by == parent.id:
+            self._take(position)
+        self.start_ns, self.duration_ns = self.trace.now_ns(), 0
+
+    def _take(self, position: Position | None) -> None:
+        self.position = position
+        if position is None:
+            self.caller = None
+        else:
+            self.attributes = {f"flow.{position.kind}": position.label, **position.attributes}
+
+    @property
+    def trace_id(self) -> str:
+        return self.trace.id
+
+    @property
+    def key(self) -> str:
+        """Its place in the run. A replay sets it to that of the recorded call that it matched."""
+        if self._key is None:
+            self._key = self.place.key_of(self.name, self.path, self.wrapper)
+        return self._key
+
+    @key.setter
+    def key(self, key: str) -> None:
+        self._key = key
+
+    @property
+    def place(self) -> Place:
+        """Where it was made from."""
+        caller = self.caller
+        if caller is None:
+            return Place()
+        if caller.module is None:
+            return caller.place.in_block(caller.path).at(self.position)
+        above = caller.place if caller.wrapper else Place()
+        return above.in_call(caller.key, caller.name, caller.path, caller.wrapper).at(self.position)
+
+    def begin(self, observers: tuple[ForwardHooks, ...]) -> None:
+        """Make this the current call, and tell the observers. `end` must follow in any case."""
+        cell = [self]
+        self._entered = cell, _current.set(cell)
+        self._observers = observers
+        for observer in observers:
+            try:
+                observer.on_forward_begin(self)
+            except Exception:
+                self._report(observer, "on_forward_begin")
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Tell the observers, the last one first, and make the parent the current call again."""
+        self.duration_ns = self.trace.now_ns() - self.start_ns
+        if error is None:
+            self.status = "ok"
+        else:
+            self.error = unwrapped(error)
+            self.status = "cancelled" if is_cancellation(error) else "error"
+        if self._entered is None:
+            return
+        observers, (cell, token) = self._observers, self._entered
+        # Break the reference cycle, so the call is freed at once.
+        self._observers, self._entered = (), None
+        try:
+            for observer in observers[::-1]:
+                try:
+                    observer.on_forward_end(self)
+                except Exception:
+                    self._report(observer, "on_forward_end")
+        finally:
+            if error is not None:
+                cell[0] = self._stripped()
+            restore(token)
+
+    def _stripped(self) -> TrackedCall:
+        """A copy without values, to take the place of a failed call in copies of its context.
+
+        The error's traceback refers to those, so the call itself would be in a reference cycle.
+        """
+        call = copy.copy(self)
+        call.args, call.kwargs, call.error = (), {}, None
+        call.parent = call.caller = None
+        return call
+
+    def tell(self, method: str, *args: object) -> None:
+        """Call a method of each observer, if this call is still running."""
+        for observer in self._observers:
+            try:
+                getattr(observer, method)(*args)
+            except Exception:
+                self._report(observer, method)
+
+    def _report(self, observer: ForwardHooks, method: str) -> None:
+        log_failure(f"{type(observer).__name__}.{method} failed on a call of {self.name!r}")
+
+
+# The current call sits in a cell, so that it can be swapped in every copy of its context at once.
+_Cell = Sequence[TrackedCall | None]
+_current: ContextVar[_Cell] = ContextVar("msgflux.call", default=(None,))
+# A call's id, and the position of the calls that it makes here. With `None`, each starts a run.
+_next_position: ContextVar[tuple[int, Position | None]] = ContextVar(
+    "msgflux.position", default=(0, None)
+)
+
+
+def current_call() -> TrackedCall | None:
+    return _current.get()[0]
+
+
+def continue_trace(trace_id: str) -> None:
+    """Put the calls in this context inside a call of another process, which no one here sees."""
+    call = TrackedCall(None, "", (), {}, {})
+    call.trace = Trace(trace_id)
+    _current.set((call,))
+
+
+def tracked(call: Call) -> TrackedCall:
+    """A call that an observer was given, as what it really is."""
+    return cast(TrackedCall, call)
+
+
+def positioned(position: Position) -> AbstractContextManager[None]:
+    """Gives a position to the calls that the current one makes in this block, by whatever route."""
+    return _giving(position)
+
+
+def new_run() -> AbstractContextManager[None]:
+    """Calls made in this block have the paths and keys of outermost calls, wherever it is."""
+    return _giving(None)
+
+
+def _giving(position: Position | None) -> AbstractContextManager[None]:
+    call = current_call()
+    return setting(_next_position, (0 if call is None else call.id, position))
