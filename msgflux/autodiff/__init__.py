@@ -1,4 +1,17 @@
-"""The differentiation engine. The names here are for people who extend it."""
+"""Tensors and their derivatives. The names here are for people who extend the engine.
+
+NumPy hands a call on a tensor to `_dispatch`, which finds its version in `_ops`. That ends in
+`_apply`, which runs an operation or defers it, and records a node. `_sweep` walks the nodes.
+
+The files in layers, from the bottom. Only `Tensor.backward` and `GradNode.graph` import upwards.
+
+- What a value is: `_operator`, `_pending`, `_recording`, `_node`, `_tensor_base`.
+- How operations are treated in a block: `_stage`, `_scope`.
+- Computing: `_dispatch`, `_tensor`, `_apply`, `_families`, `_random`.
+- Differentiating: `_sweep`, `_backward`, `_derivative`, `_transforms`, `_transfer`.
+- Graphs as data: `_trace`, `_graph`, `_graph_operator`, `_recorder`.
+- Operations: `_primitive` for users' own, and `_ops` for NumPy's.
+"""
 
 from msgflux.autodiff import _ops  # noqa: F401 - fills the table of NumPy functions
 from msgflux.autodiff._graph import RecordedGraph

@@ -5,16 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from sys import getrefcount
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._messages import untracked
-from msgflux.autodiff._node import UNTRACKED, Source
+from msgflux.autodiff._node import UNTRACKED, Leaf, Source
 from msgflux.autodiff._pending import resolve
 from msgflux.autodiff._scope import grad_scope
 from msgflux.autodiff._sweep import Path, Profile, pull_back
-from msgflux.autodiff._tensor import Tensor, as_tensor, wrap
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor, wrap
+from msgflux.autodiff._types import Shaped
 from msgflux.errors import GradientError, ShapeError, UsageError
 
 _accumulating = threading.Lock()
@@ -34,7 +35,7 @@ def is_lifted() -> bool:
     return scope.recording is not None or scope.tracing
 
 
-def backward(target: Tensor, seed: Any = None) -> None:
+def backward(target: Tensor, seed: ArrayLike | None = None) -> None:
     start = _recorded(target)
     resolve(target._staged()._data)
     path = Path([start])
@@ -45,7 +46,8 @@ def backward(target: Tensor, seed: Any = None) -> None:
     with _accumulating:
         while found:
             key, part = found.popitem()
-            leaf: Any = path.starts[key]
+            leaf = path.starts[key]
+            assert isinstance(leaf, Leaf)
             alone = getrefcount(part) == _ALONE
             if leaf.grad is not None:
                 leaf.grad = np.asarray(leaf.grad + part)
@@ -55,7 +57,9 @@ def backward(target: Tensor, seed: Any = None) -> None:
                 leaf.grad = np.array(part, order="C")
 
 
-def gradient(target: Tensor, sources: Sequence[Tensor], seed: Any = None) -> list[Tensor | None]:
+def gradient(
+    target: Tensor, sources: Sequence[Tensor], seed: ArrayLike | None = None
+) -> list[Tensor | None]:
     start = _recorded(target)
     keys = [_source_key(source) for source in sources]
     wanted = {key for key in keys if key is not None}
@@ -109,7 +113,7 @@ def _recorded(target: object) -> Source:
     return source
 
 
-def _seed(target: Tensor, seed: Any, lifted: bool) -> Any:
+def _seed(target: Tensor, seed: ArrayLike | None, lifted: bool) -> Value:
     if seed is None:
         data = target._data
         if data.size != 1:
@@ -117,12 +121,12 @@ def _seed(target: Tensor, seed: Any, lifted: bool) -> Any:
                 f"The target has shape {target.shape}, so it needs a seed of that shape. "
                 "Pass seed=, or reduce the target to one number with sum() or mean()."
             )
-        seed = np.array(1, data.dtype, ndmin=len(data.shape))
-        return wrap(seed, None) if lifted else seed
+        one = np.array(1, data.dtype, ndmin=len(data.shape))
+        return wrap(one, None) if lifted else one
     return conform(seed, target, "seed", lifted)
 
 
-def conform(given: Any, value: Any, what: str, lifted: bool) -> Any:
+def conform(given: ArrayLike, value: Shaped, what: str, lifted: bool) -> Value:
     """A user's tangent or cotangent, checked against its value, in the form that a sweep takes."""
     given = as_tensor(given)
     if given.shape != value.shape:

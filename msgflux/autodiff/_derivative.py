@@ -15,6 +15,7 @@ from msgflux.autodiff._pending import Pending
 from msgflux.autodiff._scope import GradBlock
 from msgflux.autodiff._sweep import Path, pull_back, push_forward
 from msgflux.autodiff._tensor import Tensor, new_leaf, wrap
+from msgflux.autodiff._types import Shaped
 
 identity = Linear("identity", lambda x: x, lambda x: (x.shape, x.dtype), lambda g, x: g)
 
@@ -38,7 +39,7 @@ class Derivative:
         outputs: Tensors, or anything else for a constant.
     """
 
-    def __init__(self, inputs: Sequence[Tensor | None], outputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Tensor | None], outputs: Sequence[object]) -> None:
         self._keys = [None if x is None or x._source is None else x._source._key for x in inputs]
         self._ends = [y._source if isinstance(y, Tensor) else None for y in outputs]
         if UNTRACKED in self._ends:
@@ -64,14 +65,14 @@ class Derivative:
         return [None if end is None else found.get(end._key) for end in self._ends]
 
 
-def any_tensor(values: Sequence[Any]) -> bool:
+def any_tensor(values: Sequence[object]) -> bool:
     """Whether a rule was called by a lifted sweep, told from its tangents or cotangents."""
     return any(isinstance(value, Tensor) for value in values)
 
 
 def transpose_map(
     function: Callable[[list[Any]], Sequence[Any]],
-    examples: Sequence[Any],
+    examples: Sequence[Shaped | None],
     cotangents: Sequence[Any],
 ) -> list[Any]:
     """Apply the transpose of a linear function, which is traced on inputs that have no values.

@@ -1,26 +1,26 @@
 """The table through which NumPy's functions reach their versions for tensors."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from msgflux.autodiff._types import DType
+from msgflux.autodiff._types import DType, Params, Rule
 from msgflux.errors import UnsupportedError, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Sample = Callable[[Any, Any], Any]
+Sample = Callable[[Rule, Rule], Any]
 """A use of a function, as `lambda f, x: f(x(2, 3), axis=0)`, where `x` makes random inputs."""
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-SAMPLES: dict[Any, tuple[Sample, ...]] = {}
+FUNCTIONS: dict[Rule, Rule] = {}
+SAMPLES: dict[Rule, tuple[Sample, ...]] = {}
 
 _TORCH_NAMES = {"dim": "axis", "keepdim": "keepdims"}
 
 
-def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
+def implements(function: Rule, *samples: Sample) -> Callable[[F], F]:
     """Register the tensor version of a NumPy function, with the samples that tests run it on."""
     if not samples:
         raise UsageError(f"{numpy_name(function)} cannot be registered without sample inputs.")
@@ -33,7 +33,7 @@ def implements(function: Any, *samples: Sample) -> Callable[[F], F]:
     return register
 
 
-def numpy_name(function: Any) -> str:
+def numpy_name(function: Rule) -> str:
     module = getattr(function, "__module__", None)
     if getattr(np, function.__name__, None) is function:
         module = "numpy"
@@ -48,7 +48,7 @@ def unsupported(what: str) -> UnsupportedError:
     )
 
 
-def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def call_function(function: Rule, args: tuple[object, ...], kwargs: Params) -> Any:
     implementation = FUNCTIONS.get(function)
     if implementation is None:
         raise unsupported(numpy_name(function))
@@ -70,7 +70,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any
     raise unsupported(f"{numpy_name(function)} with {options}")
 
 
-def _refused(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[str]:
+def _refused(function: Rule, args: tuple[object, ...], kwargs: Params) -> list[str]:
     """The names of the given options that the tensor version does not take."""
     known = inspect.signature(FUNCTIONS[function]).parameters
     try:

@@ -12,20 +12,20 @@ import numpy as np
 from msgflux.autodiff._apply import apply
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Pending
-from msgflux.autodiff._tensor import Tensor
-from msgflux.autodiff._types import DType, Params, Rule, Wanted
+from msgflux.autodiff._tensor import Tensor, Value
+from msgflux.autodiff._types import Array, DType, Params, Rule, Shape, ShapeAndDType, Shaped, Wanted
 
 
-def shape_of(value: Any) -> tuple[int, ...]:
+def shape_of(value: Shaped | float) -> Shape:
     """The shape of an operand, which may be a Python number."""
     return getattr(value, "shape", ())
 
 
-def dtype_of(value: Any) -> DType:
+def dtype_of(value: Shaped | float) -> DType:
     return value.dtype if hasattr(value, "dtype") else np.result_type(value)
 
 
-def stand_in(value: Any) -> Any:
+def stand_in(value: Shaped) -> Array:
     """An array with a value's shape and dtype that takes no memory, for shape rules."""
     return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
@@ -33,7 +33,7 @@ def stand_in(value: Any) -> Any:
 def view_shape(forward: Rule) -> Rule:
     """The shape rule of a function that returns a view, and so costs nothing on stand-ins."""
 
-    def shape(*values: Any, **params: Any) -> Any:
+    def shape(*values: Shaped, **params: object) -> ShapeAndDType:
         result = forward(*map(stand_in, values), **params)
         return result.shape, result.dtype
 
@@ -43,7 +43,7 @@ def view_shape(forward: Rule) -> Rule:
 def broadcast_shape(forward: Rule) -> Rule:
     """The shape rule of a function that works element by element."""
 
-    def shape(*values: Any, **params: Any) -> Any:
+    def shape(*values: Shaped | float, **params: object) -> ShapeAndDType:
         empty = [np.empty(0, x.dtype) if hasattr(x, "dtype") else x for x in values]
         return np.broadcast_shapes(*map(shape_of, values)), forward(*empty, **params).dtype
 
@@ -102,7 +102,7 @@ class Elementwise(Builtin):
         self._linear = linear
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
     ) -> Any:
         return sum_present(
             [
@@ -113,9 +113,9 @@ class Elementwise(Builtin):
         )
 
     def _pull(
-        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
-    ) -> Sequence[Any]:
-        parts: list[Any] = []
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
+        parts: list[Value | None] = []
         for index, partial in enumerate(self._partials):
             if partial is None or not wanted[index]:
                 parts.append(None)
@@ -151,13 +151,13 @@ class Linear(Builtin):
         self._transpose = transpose
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
     ) -> Any:
         return self(tangents[0], *values[1:], **params)
 
     def _pull(
-        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
-    ) -> Sequence[Any]:
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
         return (self._transpose(cotangent, *values, **params),)
 
     def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
@@ -177,7 +177,7 @@ class Multilinear(Builtin):
         self._transpose = transpose
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
     ) -> Any:
         return sum_present(
             [
@@ -188,8 +188,8 @@ class Multilinear(Builtin):
         )
 
     def _pull(
-        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
-    ) -> Sequence[Any]:
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
         return [
             self._transpose(index, cotangent, *values, **params) if want else None
             for index, want in enumerate(wanted)
@@ -213,11 +213,11 @@ class Fused(Builtin):
         self._pull_rule = pull
 
     def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
     ) -> Any:
         return self._push_rule(tangents, output, *values, **params)
 
     def _pull(
-        self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
-    ) -> Sequence[Any]:
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
         return self._pull_rule(cotangent, wanted, output, *values, **params)  # type: ignore[no-any-return]

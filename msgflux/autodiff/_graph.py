@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._apply import apply, infer
 from msgflux.autodiff._derivative import Derivative, fresh, transpose_map
@@ -18,12 +19,13 @@ from msgflux.autodiff._pending import Pending, is_placeholder, resolve
 from msgflux.autodiff._scope import GradBlock, grad_scope
 from msgflux.autodiff._tensor import Tensor, as_tensor, own_array
 from msgflux.autodiff._trace import Operation, Trace, needed_for
+from msgflux.autodiff._types import Shaped, Wanted
 from msgflux.errors import GradientError, GraphError, ShapeError, UsageError
 
 _Specs = dict[Hashable, Pending]
 
 
-def spec_like(example: Any) -> Pending:
+def spec_like(example: ArrayLike | Pending) -> Pending:
     array = example if isinstance(example, Tensor | Pending) else own_array(example)
     return Pending(array.shape, array.dtype)
 
@@ -34,9 +36,9 @@ class RecordedGraph:
     A key is any hashable name for a value. Calling the graph runs it, and gives a tuple.
 
     Args:
-        operations: Each may use the inputs, the constants and the outputs of those before it.
-        input_keys: In the order in which inputs are passed.
-        output_keys: In the order in which outputs are returned. Their positions are the slots.
+        operations: The steps, in order. Each may use the inputs, the constants and earlier outputs.
+        input_keys: The keys of the inputs, in the order in which they are passed.
+        output_keys: The keys of the outputs, in order. An output's position is its slot.
         examples: One array for each input, of which only the shape and dtype are kept.
         constants: Fixed operands, by key. A parameter among them stays live, and gets its gradient.
     """
@@ -47,7 +49,7 @@ class RecordedGraph:
         input_keys: Sequence[Hashable],
         output_keys: Sequence[Hashable],
         *,
-        examples: Sequence[Any],
+        examples: Sequence[ArrayLike],
         constants: Mapping[Hashable, Any] | None = None,
     ) -> None:
         self.operations = tuple(map(_normalised, operations))
@@ -60,7 +62,7 @@ class RecordedGraph:
         self._fixed = 0  # how many leading inputs are primal values, in a linearized graph
         self._specs = self._check(examples)
 
-    def _check(self, examples: Sequence[Any]) -> dict[Hashable, Any]:
+    def _check(self, examples: Sequence[ArrayLike]) -> dict[Hashable, Any]:
         if len(examples) != len(self.input_keys):
             raise GraphError(
                 f"There are {len(self.input_keys)} input keys, but {len(examples)} examples."
@@ -108,7 +110,7 @@ class RecordedGraph:
         return specs
 
     @classmethod
-    def from_primitive(cls, primitive: Any, /, *examples: Any, **params: Any) -> Self:
+    def from_primitive(cls, primitive: object, /, *examples: ArrayLike, **params: object) -> Self:
         """The graph of one operation. Its keys are `"x0"`, `"x1"`, ... and `"y0"`, `"y1"`, ..."""
         inputs = [f"x{index}" for index in range(len(examples))]
         outputs = [f"y{index}" for index in range(_operator(primitive).outputs)]
@@ -117,7 +119,7 @@ class RecordedGraph:
         )
 
     @classmethod
-    def from_function(cls, f: Callable[..., Any], /, *examples: Any) -> Self:
+    def from_function(cls, f: Callable[..., Any], /, *examples: ArrayLike) -> Self:
         """Trace a function on tensors that have the examples' shapes and dtypes, but no values.
 
         It returns a tensor or a tuple of them. Tensors that it closes over become constants.
@@ -178,13 +180,13 @@ class RecordedGraph:
                     f"{len(self.output_keys) - 1}."
                 )
         specs = {key: self._specs[key] for key in self.input_keys}
-        moving = [spec.dtype.kind == "f" for spec in specs.values()]
+        varying = [spec.dtype.kind == "f" for spec in specs.values()]
 
         def derivative(*inputs: Tensor) -> list[Any]:
             supply = iter(inputs[len(specs) :])
-            tangents = [next(supply) if moves else None for moves in moving]
+            tangents = [next(supply) if varies else None for varies in varying]
             primals = dict(zip(specs, inputs, strict=False))
-            found = self._derivative(primals, moving, slots, {}, lifted=True).push(tangents, True)
+            found = self._derivative(primals, varying, slots, {}, lifted=True).push(tangents, True)
             return self._or_zeros(found, [self.output_keys[slot] for slot in slots])
 
         tangents: _Specs = {next_key(): spec for spec in specs.values() if spec.dtype.kind == "f"}
@@ -228,7 +230,7 @@ class RecordedGraph:
                 "take zeros to zeros. Leave out the constant term, or linearize it first."
             )
 
-    def __call__(self, *inputs: Any) -> tuple[Tensor, ...]:
+    def __call__(self, *inputs: ArrayLike) -> tuple[Tensor, ...]:
         """Run the operations, each through the tape as usual."""
         outputs = self._run(dict(zip(self.input_keys, self._checked(inputs), strict=True)))
         return tuple(map(as_tensor, outputs))
@@ -258,7 +260,7 @@ class RecordedGraph:
             for x, s in zip(found, specs, strict=True)
         ]
 
-    def _checked(self, inputs: Sequence[Any]) -> list[Tensor]:
+    def _checked(self, inputs: Sequence[ArrayLike]) -> list[Tensor]:
         if len(inputs) != len(self.input_keys):
             raise GraphError(f"The graph has {len(self.input_keys)} inputs, but got {len(inputs)}.")
         tensors = [as_tensor(value) for value in inputs]
@@ -266,11 +268,11 @@ class RecordedGraph:
             self._check_value(key, tensor, "input")
         return tensors
 
-    def _check_value(self, key: Hashable, value: Any, what: str) -> None:
-        spec = spec_like(self._specs[key])
-        if (value.shape, value.dtype) != (spec.shape, spec.dtype):
+    def _check_value(self, key: Hashable, value: Shaped, what: str) -> None:
+        spec, found = spec_like(self._specs[key]), Pending(value.shape, value.dtype)
+        if (found.shape, found.dtype) != (spec.shape, spec.dtype):
             raise ShapeError(
-                f"The {what} {key!r} must be {spec!r}, but is {spec_like(value)!r}. Check the "
+                f"The {what} {key!r} must be {spec!r}, but is {found!r}. Check the "
                 "order, or build the graph for these shapes."
             )
 
@@ -306,24 +308,24 @@ class RecordedGraph:
     def _derivative(
         self,
         given: Mapping[Hashable, Any],
-        moving: Sequence[Any],
+        varying: Wanted,
         slots: Iterable[int],
         known: Mapping[Hashable, Any],
         *,
         lifted: bool,
     ) -> Derivative:
-        """Run as far as these slots, recording, with respect to the given values that move."""
+        """Run as far as these slots, recording, with respect to the given values that vary."""
         inputs = {
             key: fresh(given[key], lifted)
-            for key, moves in zip(given, moving, strict=True)
-            if moves
+            for key, varies in zip(given, varying, strict=True)
+            if varies
         }
         with GradBlock(record=True):
             outputs = self._run({**given, **inputs}, slots, known)
         return Derivative([inputs.get(key) for key in given], outputs)
 
 
-def _operator(primitive: Any) -> Operator:
+def _operator(primitive: object) -> Operator:
     found = FUNCTIONS.get(primitive) if isinstance(primitive, np.ufunc) else primitive
     if not isinstance(found, Operator):
         raise UsageError(

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from msgflux.autodiff._apply import apply
-from msgflux.autodiff._derivative import any_tensor
+from msgflux.autodiff._derivative import Derivative, any_tensor
 from msgflux.autodiff._graph import RecordedGraph
 from msgflux.autodiff._node import GradNode
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._tensor import Tensor
 from msgflux.autodiff._trace import Operation
-from msgflux.autodiff._types import Params, Wanted
+from msgflux.autodiff._types import Array, Params, Shaped, Wanted
 
 
 class GraphOperator(Operator):
@@ -20,7 +20,7 @@ class GraphOperator(Operator):
 
     _foreign = True  # some of its operations may be
 
-    def __init__(self, graph: RecordedGraph, name: str, retained: Mapping[Hashable, Any]) -> None:
+    def __init__(self, graph: RecordedGraph, name: str, retained: Mapping[Hashable, Array]) -> None:
         # Not through Operator.__init__: bound methods in attributes would make a cycle, and the
         # retained values would outlive their node.
         self.name = name
@@ -43,15 +43,15 @@ class GraphOperator(Operator):
     def _forward(self, *values: Any) -> Any:
         return self._packed(self.graph._run(dict(zip(self.keys, values, strict=True))))
 
-    def _shape(self, *values: Any) -> Any:
+    def _shape(self, *values: Shaped) -> Any:
         specs = (self.graph._specs[key] for key in self.graph.output_keys)
         return self._packed([(spec.shape, spec.dtype) for spec in specs])
 
     def _derivative(
-        self, values: Sequence[Any], moving: Sequence[Any], slots: Sequence[int], lifted: bool
-    ) -> Any:
+        self, values: Sequence[Any], varying: Wanted, slots: Sequence[int], lifted: bool
+    ) -> Derivative:
         given = dict(zip(self.keys, values, strict=True))
-        return self.graph._derivative(given, moving, slots, self.retained, lifted=lifted)
+        return self.graph._derivative(given, varying, slots, self.retained, lifted=lifted)
 
     def _push(
         self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
@@ -67,8 +67,8 @@ class GraphOperator(Operator):
         params: Params,
     ) -> Sequence[Any]:
         slots, lifted = [slot for slot, need in enumerate(needed) if need], any_tensor(tangents)
-        moving = [tangent is not None for tangent in tangents]
-        found = iter(self._derivative(values, moving, slots, lifted).push(tangents, lifted))
+        varying = [tangent is not None for tangent in tangents]
+        found = iter(self._derivative(values, varying, slots, lifted).push(tangents, lifted))
         return [next(found) if need else None for need in needed]
 
     def _pull(
@@ -78,7 +78,7 @@ class GraphOperator(Operator):
         seeded = {slot: one for slot, one in enumerate(every) if one is not None}
         lifted = any_tensor(every)
         derivative = self._derivative(values, wanted, list(seeded), lifted)
-        return derivative.pull(list(seeded.values()), lifted)  # type: ignore[no-any-return]
+        return derivative.pull(list(seeded.values()), lifted)
 
 
 def view_of(node: GradNode) -> GraphOperator:

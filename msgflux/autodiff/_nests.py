@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], nest: object) -> Any:
     """The same nest with each leaf replaced. `None` is an empty nest."""
     if nest is None:
         return None
@@ -18,18 +18,18 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
-def leaves_of(nest: Any) -> list[Any]:
+def leaves_of(nest: object) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, nest)
     return found
 
 
-def refill(nest: Any, leaves: Iterable[Any]) -> Any:
+def refill(nest: object, leaves: Iterable[object]) -> Any:
     supply = iter(leaves)
     return map_leaves(lambda _: next(supply), nest)
 
 
-def leaves_like(model: Any, nest: Any) -> list[Any]:
+def leaves_like(model: object, nest: object) -> list[Any]:
     """The parts of `nest` at the places of `model`'s leaves. `LookupError` if it has others."""
     if model is None:
         return []

@@ -59,13 +59,13 @@ class _Foreign(Operator):
         self.outputs = outputs
         self._function, self._shape_rule = forward, shape
 
-    def __call__(self, /, *operands: Any, **params: Any) -> Any:
+    def __call__(self, /, *operands: object, **params: object) -> Any:
         """Apply it. Gradients flow to positional operands; keywords are fixed parameters."""
         for name, value in params.items():
             params[name] = map_leaves(functools.partial(self._fixed, name), value)
         return apply(self, operands, params)
 
-    def _fixed(self, name: str, value: Any) -> Any:
+    def _fixed(self, name: str, value: object) -> object:
         """A part of a parameter, as it is now: the caller may change it before a rule runs."""
         if isinstance(value, Tensor):
             raise UsageError(
@@ -74,7 +74,7 @@ class _Foreign(Operator):
             )
         return _read_only(value.copy()) if isinstance(value, np.ndarray) else value
 
-    def _run(self, /, *values: Any, **params: Any) -> Any:
+    def _run(self, /, *values: object, **params: object) -> Any:
         result = self._function(*map(_read_only, values), **params)
         if self.outputs > 1:
             return tuple(map(own_array, self._counted(result, self.outputs, "forward function")))
@@ -84,7 +84,7 @@ class _Foreign(Operator):
             )
         return own_array(result)
 
-    def _checked_shape(self, /, *values: Any, **params: Any) -> Any:
+    def _checked_shape(self, /, *values: object, **params: object) -> Any:
         result = self._shape_rule(*values, **params)
         for spec in (
             (result,) if self.outputs == 1 else self._counted(result, self.outputs, "shape rule")
@@ -127,8 +127,8 @@ class Primitive(_Foreign):
     linear in the tangents. Each rule also gets the call's keyword parameters.
 
     Args:
-        name: For errors and graphs.
-        forward: `forward(*arrays)`. Any code at all.
+        name: What errors and graphs call the operation.
+        forward: `forward(*arrays)` computes the result, by any code at all.
         shape: `shape(*operands)` gives `(shape, dtype)`, or one such pair for each output. It may
             read only `shape` and `dtype`. Python numbers arrive as they are.
         jvp: `jvp(primals, tangents, output)` gives the output's tangent. With several outputs it
@@ -221,7 +221,7 @@ class Primitive(_Foreign):
 class _FirstOrder(_Foreign):
     """Foreign code that can be run, put off and traced, but has no derivative."""
 
-    def _refuse(self, /, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, /, *_: object, **__: object) -> NoReturn:
         raise GradientError(
             f"{self.name} comes from custom_vjp, which gives first derivatives in reverse mode "
             "only. For forward mode or higher orders, make it a Primitive with a jvp rule."
@@ -236,7 +236,7 @@ class _CustomVjp(_FirstOrder):
         self._backward = backward
         self._immediate = shape is None
 
-    def _shape_by_running(self, /, *values: Any, **params: Any) -> Any:
+    def _shape_by_running(self, /, *values: object, **params: object) -> Any:
         if any(map(is_placeholder, values)):
             raise GradientError(f"{self.name} cannot be traced. Give custom_vjp a shape= rule.")
         result = self._run(*map(resolve, values), **params)
@@ -274,11 +274,11 @@ def custom_vjp(
     It gives first derivatives in reverse mode, and refuses any other.
 
     Args:
-        forward: `forward(*arrays)`.
+        forward: `forward(*arrays)` computes the result.
         backward: `backward(cotangent, output, *arrays)` gives a tuple with one gradient for each
             array. With several outputs, the first two are tuples.
-        shape: As for `Primitive`. Without it, the operation runs at once even in a lazy tape,
-            and cannot be traced into a graph.
+        shape: `shape(*operands)` gives the result's `(shape, dtype)`, as for `Primitive`. Without
+            it, the operation runs at once even in a lazy tape, and cannot be traced into a graph.
         outputs: How many arrays `forward` returns.
     """
     if not callable(backward):

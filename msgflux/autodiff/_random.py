@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from msgflux.errors import ArgumentError
 
 if TYPE_CHECKING:
     from numpy.random import Generator
+
+_StreamSeed = tuple[int, tuple[int, ...]]  # a `SeedSequence`'s entropy and spawn key
 
 
 class _Stream:
@@ -29,7 +31,7 @@ class _Stream:
             self.generator = np.random.default_rng()
         return self.generator
 
-    def split(self) -> tuple[Any, tuple[int, ...]]:
+    def split(self) -> _StreamSeed:
         """The seed that `SeedSequence.spawn` would give, without the cost of mixing it now."""
         if (own := own_stream.get()) is not None:
             return own.seed[0], (*own.seed[1], next(own.branches))
@@ -42,7 +44,7 @@ class RandomStream:
     Splitting it off draws nothing from the current stream, but `manual_seed` decides it.
     """
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: _StreamSeed | None = None) -> None:
         self.seed = generator.split() if seed is None else seed
         self.branches = itertools.count()
         self._made: dict[None, Generator] = {}

@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+from numpy.typing import ArrayLike
+
 from msgflux.autodiff._graph import RecordedGraph
 from msgflux.autodiff._graph_operator import GraphOperator
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._scope import GradBlock, grad_scope
 from msgflux.autodiff._tensor import Tensor, own_array
 from msgflux.autodiff._trace import Trace
+from msgflux.autodiff._types import Array
 from msgflux.basics.internal import is_async, name_of
 from msgflux.errors import GraphError, UsageError
 
@@ -24,10 +27,10 @@ class GraphRecorder:
     @staticmethod
     def record_graph(
         graph: RecordedGraph,
-        inputs: Sequence[Any] | Mapping[Hashable, Any],
-        outputs: Sequence[Any] | Mapping[Hashable, Any],
+        inputs: Sequence[ArrayLike] | Mapping[Hashable, ArrayLike],
+        outputs: Sequence[ArrayLike] | Mapping[Hashable, ArrayLike],
         *,
-        retained: Mapping[Hashable, Any] | None = None,
+        retained: Mapping[Hashable, ArrayLike] | None = None,
     ) -> tuple[Tensor, ...]:
         """Record one invocation as one node, and give its outputs as tensors that share it.
 
@@ -35,9 +38,9 @@ class GraphRecorder:
         received a cotangent.
 
         Args:
-            graph: What was run.
-            inputs: What it was run on, in the order of its `input_keys`, or by those keys.
-            outputs: The arrays that it gave, likewise.
+            graph: The graph that was run.
+            inputs: The values that it was run on, in the order of its `input_keys`, or by key.
+            outputs: The arrays that it gave, in the order of its `output_keys`, or by key.
             retained: Values from inside the run, by key. Backward computes the others again.
         """
         tensors = graph._checked(_ordered(inputs, graph.input_keys, "inputs"))
@@ -51,11 +54,11 @@ class GraphRecorder:
         return GraphOperator(graph, "graph", kept).invoke(tensors, arrays)
 
 
-def _array(value: Any) -> Any:
+def _array(value: ArrayLike) -> Array:
     return value.value() if isinstance(value, Tensor) else own_array(value)
 
 
-def _ordered(given: Any, keys: Sequence[Hashable], what: str) -> list[Any]:
+def _ordered(given: object, keys: Sequence[Hashable], what: str) -> list[ArrayLike]:
     if isinstance(given, Mapping):
         if tuple(given) != tuple(keys):
             raise GraphError(
@@ -96,7 +99,7 @@ def checkpoint(f: F) -> F:
         graph = RecordedGraph._from_trace(trace, (), keys)
         outputs = iter(GraphOperator(graph, name_of(f), {}).invoke(()))
 
-        def replace(leaf: Any) -> Any:
+        def replace(leaf: object) -> object:
             if not isinstance(leaf, Tensor):
                 return leaf
             return next(outputs) if leaf._source is not None else next(outputs).detach()

@@ -18,8 +18,8 @@ from msgflux.autodiff._messages import not_linear
 from msgflux.autodiff._node import GradNode, Slot, Source, slot_source
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
 from msgflux.autodiff._recording import Listener
-from msgflux.autodiff._tensor import wrap
-from msgflux.autodiff._types import Wanted
+from msgflux.autodiff._tensor import Value, wrap
+from msgflux.autodiff._types import Array, Shaped, Wanted
 from msgflux.errors import ShapeError
 
 _COMPUTED = (ndarray, np.float32, np.float64)  # the usual outputs, which need no unpacking
@@ -33,8 +33,8 @@ class Path:
     rounded alike, and a gradient is the same to the last bit, however the work was scheduled.
 
     Args:
-        targets: Where the path ends.
-        sources: The keys at which it starts, or `None` for every leaf.
+        targets: The sources of the values at which the path ends.
+        sources: The keys of the values at which the path starts, or `None` for every leaf.
 
     Attributes:
         starts: By key, the values behind which it does not look. They are not among its `steps`.
@@ -72,7 +72,7 @@ class Path:
                     found.add(step._key)
         self.keys = found  # of the steps, and if it is pruned, of the starts that are left
 
-    def wanted(self, node: Source) -> Sequence[Any]:
+    def wanted(self, node: Source) -> Wanted:
         """For each operand, something true if it lies on the path."""
         if not self.pruned:
             return node._inputs
@@ -105,23 +105,24 @@ class Profile:
             self._squares[step._key] = _sum_of_squares(cotangent)
         call_id = step._call_id if type(step) is GradNode else None
         if call_id != self._call_id:
-            self._switch(call_id)
+            self.charge_to(call_id)
 
-    def finish(self, found: Mapping[int, Any]) -> None:
+    def finish(self, found: Mapping[int, Array]) -> None:
         """`found` has the cotangents of the leaves, which a call may have returned as they are."""
-        self._switch(None)
+        self.charge_to(None)
         for key in found.keys() & self._watched:
             self._squares[key] = _sum_of_squares(found[key])
         for listener in self._listeners:
             listener.report(self._squares, self._elapsed)
 
-    def _switch(self, call_id: int | None) -> None:
+    def charge_to(self, call_id: int | None) -> None:
+        """Count the time from now on as that call's."""
         now = perf_counter_ns()
         self._elapsed[self._call_id] = self._elapsed.get(self._call_id, 0) + now - self._since
         self._call_id, self._since = call_id, now
 
 
-def _sum_of_squares(array: Any) -> float:
+def _sum_of_squares(array: Array) -> float:
     if not array.shape:
         return (number := float(array)) * number
     total = float(np.vdot(array, array))
@@ -142,18 +143,18 @@ class AwaitedCotangents:
 
 
 def _collect(
-    owed: list[tuple[GradNode, AwaitedCotangents]],
+    awaited: list[tuple[GradNode, AwaitedCotangents]],
     cotangents: dict[int, Any],
     profile: Profile | None,
 ) -> None:
-    for node, later in owed:
+    for node, later in awaited:
         if profile is not None:
-            profile._switch(node._call_id)
+            profile.charge_to(node._call_id)
         for source, part in zip(node._inputs, later.wait(), strict=True):
             if source is not None and part is not None:
                 earlier = cotangents.get(source._key)
                 cotangents[source._key] = part if earlier is None else earlier + part
-    owed.clear()
+    awaited.clear()
 
 
 def pull_back(
@@ -170,12 +171,12 @@ def pull_back(
     With `linear`, the path is a traced linear map, and its transpose rules are used.
     """
     usual = not (lifted or linear)
-    owed: list[tuple[GradNode, AwaitedCotangents]] = []
-    due = -1  # the newest key that is owed a cotangent
+    awaited: list[tuple[GradNode, AwaitedCotangents]] = []
+    due = -1  # the newest key whose cotangent is awaited
     for step in reversed(path.steps):
         key = step._key
         if key <= due:
-            _collect(owed, cotangents, profile)
+            _collect(awaited, cotangents, profile)
             due = -1
         cotangent = cotangents.get(key)
         if cotangent is None:
@@ -183,8 +184,8 @@ def pull_back(
         if profile is not None:
             profile.visit(step, cotangent)
         if type(step) is GradNode:
-            wanted = inputs = step._inputs
-            if path.pruned and not any(wanted := path.wanted(step)):
+            inputs, wanted = step._inputs, path.wanted(step)
+            if not any(wanted):
                 continue
             primitive, values, output = step._primitive, step._values, step._output
             if not usual or type(output) not in _COMPUTED:
@@ -195,25 +196,23 @@ def pull_back(
             else:
                 parts = primitive._pull(cotangent, output, values, wanted, step._params)
             if type(parts) is AwaitedCotangents:
-                owed.append((step, parts))
+                awaited.append((step, parts))
                 due = max(due, *(source._key for source in inputs if source is not None))
                 parts = ()
-            index = 0
-            for part in parts:
-                if part is not None and wanted[index]:
-                    value, source_key = values[index], inputs[index]._key  # type: ignore[union-attr]
+            for index, part in enumerate(parts):
+                if part is not None and wanted[index] and (source := inputs[index]) is not None:
+                    value, source_key = values[index], source._key
                     if part.shape != value.shape or part.dtype is not value.dtype:
                         part = fit_to(part, value, primitive.name)
                     earlier = cotangents.get(source_key)
                     cotangents[source_key] = part if earlier is None else earlier + part
-                index += 1  # noqa: SIM113 - enumerate and zip both cost more than the rule
         elif type(step) is Slot:
             slots = cotangents.setdefault(step.node._key, [None] * len(step.node._slot_keys))
             slots[step.index] = cotangent
         if key not in keep:
             del cotangents[key]
-    if owed:
-        _collect(owed, cotangents, profile)
+    if awaited:
+        _collect(awaited, cotangents, profile)
     return cotangents
 
 
@@ -273,14 +272,14 @@ def _computed(value: Any) -> Any:
     return resolve(value) if type(value) is Pending and value.operation else value
 
 
-def _misfit(name: str, found: Any, value: Any) -> ShapeError:
+def _misfit(name: str, found: Shaped, value: Shaped) -> ShapeError:
     return ShapeError(
         f"A rule of {name} gave a derivative of shape {found.shape} for a value of shape "
         f"{value.shape}. Return one of the value's shape."
     )
 
 
-def fit_to(cotangent: Any, value: Any, name: str) -> Any:
+def fit_to(cotangent: Value, value: Shaped, name: str) -> Value:
     """Undo the broadcasting and the promotion that an operand went through."""
     shape, found = value.shape, cotangent.shape
     if found != shape:
@@ -294,7 +293,7 @@ def fit_to(cotangent: Any, value: Any, name: str) -> Any:
     return cotangent if cotangent.dtype == value.dtype else cotangent.astype(value.dtype)
 
 
-def expand_to(tangent: Any, value: Any, name: str) -> Any:
+def expand_to(tangent: Value, value: Shaped, name: str) -> Value:
     """Give a tangent the shape and dtype of its value."""
     if tangent.shape != value.shape:
         try:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,11 +15,11 @@ from msgflux.autodiff._node import Leaf, Source
 from msgflux.autodiff._pending import Data, is_placeholder, resolve
 from msgflux.autodiff._scope import grad_scope
 from msgflux.autodiff._tensor_base import TensorBase, computed_data
-from msgflux.autodiff._types import Array, Rule, Shaped
+from msgflux.autodiff._types import Array, Axes, Params, Rule, Shaped
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
 
 
-def check_real(array: Any) -> Any:
+def check_real(array: Array) -> Array:
     if array.dtype.kind == "c":
         raise UnsupportedError(
             "Tensors hold real numbers, but this value is complex. "
@@ -33,12 +33,12 @@ def check_real(array: Any) -> Any:
     return array
 
 
-def own_array(data: Any, dtype: DTypeLike | None = None) -> Array:
+def own_array(data: object, dtype: DTypeLike | None = None) -> Array:
     """A real array that no one else can change."""
     if type(data) is not np.ndarray and hasattr(data, "mask") and isinstance(data, np.ndarray):
         raise UnsupportedError("Tensors have no mask. Pass array.filled(value) instead.")
     array = check_real(np.array(data))
-    return array if dtype is None else check_real(array.astype(dtype, copy=False))  # type: ignore[no-any-return]
+    return array if dtype is None else check_real(array.astype(dtype, copy=False))
 
 
 _Binary = Callable[[Any, Any], "Tensor"]
@@ -65,7 +65,7 @@ def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
 
 def _method(function: Rule) -> Callable[..., Tensor]:
-    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Tensor, /, *args: object, **kwargs: object) -> Any:
         return call_function(function, (self, *args), kwargs)
 
     method.__name__ = function.__name__
@@ -121,7 +121,7 @@ class Tensor(TensorBase):
         stage = grad_scope.get().stage
         return self if stage is None else stage.admit(self)
 
-    def _leaving(self, how: str) -> Array:
+    def _values_for(self, how: str) -> Array:
         """The values, unless handing them over would cut a gradient that is being recorded."""
         try:
             if not self._is_recorded():
@@ -150,12 +150,16 @@ class Tensor(TensorBase):
         return recording is not None and recording.open
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self._leaving("Converting to a NumPy array"), dtype, copy=copy)
+        return np.array(self._values_for("Converting to a NumPy array"), dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
+    ) -> Any:
         return call_ufunc(ufunc, method, inputs, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Rule, types: object, args: tuple[object, ...], kwargs: Params
+    ) -> Any:
         return call_function(function, args, kwargs)
 
     # Each operator and array method is a NumPy function under another name.
@@ -214,19 +218,21 @@ class Tensor(TensorBase):
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return self.round(ndigits or 0)
 
-    def astype(self, dtype: Any, **options: Any) -> Tensor:
+    def astype(self, dtype: DTypeLike, **options: object) -> Tensor:
         """This tensor in another dtype. Only a floating one carries a gradient."""
         return call_function(np.astype, (self, dtype), options)  # type: ignore[no-any-return]
 
-    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Tensor:
+    def clip(
+        self, min: ArrayLike | None = None, max: ArrayLike | None = None, **options: object
+    ) -> Tensor:
         """`np.clip` of this tensor."""
         return call_function(np.clip, (self, min, max), options)  # type: ignore[no-any-return]
 
-    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+    def reshape(self, *shape: int | Sequence[int], **options: object) -> Tensor:
         """`np.reshape` of this tensor. The shape may be one tuple or several numbers."""
         return call_function(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)  # type: ignore[no-any-return]
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *axes: Axes | None) -> Tensor:
         """`np.transpose` of this tensor. The axes may be one tuple or several numbers."""
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[no-any-return]
 
@@ -255,11 +261,11 @@ class Tensor(TensorBase):
         """Makes changed copies: `t.at[index].set(values)` and `t.at[index].add(values)`."""
         return _Selector(self)
 
-    def __getitem__(self, index: Any) -> Tensor:
+    def __getitem__(self, index: object) -> Tensor:
         return FUNCTIONS[operator.getitem](self, index)  # type: ignore[no-any-return]
 
     def __float__(self) -> float:
-        self._leaving("float()")
+        self._values_for("float()")
         return float(self.item())
 
     def __int__(self) -> int:
@@ -283,10 +289,10 @@ class Tensor(TensorBase):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         raise UsageError("Tensors are immutable. Write `t = t.at[index].set(value)`.")
 
     def __format__(self, spec: str) -> str:
@@ -303,7 +309,7 @@ class Tensor(TensorBase):
     def __copy__(self) -> Self:
         return self.__deepcopy__({})
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         if type(self) is Tensor and (
             not self.requires_grad or self.grad_node is not None or self._is_recorded()
         ):
@@ -312,12 +318,17 @@ class Tensor(TensorBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.grad_node is not None or (type(self) is Tensor and self._is_recorded()):
-            return Tensor, (self._leaving("Pickling"),)
+            return Tensor, (self._values_for("Pickling"),)
         try:
             data = self.value()
         except GradientError:  # it is being traced
-            data = self._leaving("Pickling")
+            data = self._values_for("Pickling")
         return _rebuild, (type(self), data, self.requires_grad)
+
+
+Value: TypeAlias = Tensor | Array
+"""What a derivative rule works on: arrays, or tensors if the derivative is itself recorded."""
+Values: TypeAlias = Sequence[Value]
 
 
 class _Selection:
@@ -325,15 +336,15 @@ class _Selection:
 
     __slots__ = ("_index", "_tensor")
 
-    def __init__(self, tensor: Tensor, index: Any) -> None:
+    def __init__(self, tensor: Tensor, index: object) -> None:
         self._tensor = tensor
         self._index = index
 
-    def set(self, values: Any) -> Tensor:
+    def set(self, values: ArrayLike) -> Tensor:
         """A new tensor with `values` there. Of two values for one place, the last is kept."""
         return FUNCTIONS[operator.setitem](self._tensor, self._index, values)  # type: ignore[no-any-return]
 
-    def add(self, values: Any) -> Tensor:
+    def add(self, values: ArrayLike) -> Tensor:
         """A new tensor with `values` added there, once for each time that a place is named."""
         return FUNCTIONS[operator.iadd](self._tensor, self._index, values)  # type: ignore[no-any-return]
 
@@ -344,7 +355,7 @@ class _Selector:
     def __init__(self, tensor: Tensor) -> None:
         self._tensor = tensor
 
-    def __getitem__(self, index: Any) -> _Selection:
+    def __getitem__(self, index: object) -> _Selection:
         return _Selection(self._tensor, index)
 
 
@@ -369,7 +380,7 @@ def wrap(data: Data, source: Source | None) -> Tensor:
     return result
 
 
-def as_tensor(data: Any) -> Tensor:
+def as_tensor(data: ArrayLike) -> Tensor:
     return data if isinstance(data, Tensor) else Tensor(data)
 
 

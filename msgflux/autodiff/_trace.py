@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from msgflux.autodiff._derivative import identity
 from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
 from msgflux.autodiff._operator import Operator
-from msgflux.autodiff._pending import Deferred, Pending, is_placeholder
+from msgflux.autodiff._pending import Data, Deferred, Pending, is_placeholder
 from msgflux.autodiff._stage import Stage
 from msgflux.autodiff._tensor import Tensor, wrap
 from msgflux.autodiff._tensor_base import TensorBase
-from msgflux.autodiff._types import Params
+from msgflux.autodiff._types import Params, Shaped
 
 
 class Operation(NamedTuple):
@@ -21,9 +21,9 @@ class Operation(NamedTuple):
 
     Attributes:
         primitive: A `Primitive`, or a NumPy ufunc.
-        input_keys: The keys of its operands.
-        output_keys: One new key for each of its outputs.
-        params: Its keyword parameters.
+        input_keys: The keys of the operands.
+        output_keys: One new key for each output.
+        params: The keyword parameters of the primitive.
         detached: The positions of the operands through which no gradient flows.
     """
 
@@ -61,9 +61,9 @@ class Trace(Stage):
         self.captured: dict[Hashable, Tensor] = {}
         self._abstract = abstract
         self._keys: dict[int, Hashable] = {}
-        self._stand_ins: dict[tuple[int, int], tuple[Tensor, Any, Tensor]] = {}
+        self._stand_ins: dict[tuple[int, int], tuple[Tensor, Data, Tensor]] = {}
 
-    def placeholder(self, example: Any, key: Hashable) -> Tensor:
+    def placeholder(self, example: Shaped, key: Hashable) -> Tensor:
         """An input of the graph."""
         value = Pending(example.shape, example.dtype)
         self._name(value, key)
@@ -130,7 +130,7 @@ class Trace(Stage):
         self.values[key] = value
         return key
 
-    def _constant(self, value: Any) -> Hashable:
+    def _constant(self, value: object) -> Hashable:
         key = next_key()
         self.values[key] = value
         return key

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._backward import conform, is_lifted
 from msgflux.autodiff._derivative import Derivative, fresh
@@ -15,7 +16,7 @@ from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
 from msgflux.autodiff._node import Leaf
 from msgflux.autodiff._scope import GradBlock, grad_scope
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
 from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import discard
 from msgflux.errors import ArgumentError, GradientError, ShapeError, UsageError
@@ -57,7 +58,7 @@ class _Run:
                 tensor._source._recording = block.recording
         return block
 
-    def finish(self, result: Any) -> None:
+    def finish(self, result: object) -> None:
         if inspect.isawaitable(result):
             discard(result)
             raise UsageError(
@@ -73,7 +74,7 @@ class _Run:
     def value(self) -> Any:
         return map_leaves(_export, self.result)
 
-    def pull(self, cotangents: Sequence[Any]) -> list[Any]:
+    def pull(self, cotangents: Sequence[ArrayLike | None]) -> list[Value]:
         """The inputs' cotangents, as tensors if lifted and else as arrays."""
         lifted = is_lifted()
         seeds = [
@@ -105,25 +106,25 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
     return positions
 
 
-def _input(value: Any, lifted: bool) -> Tensor:
+def _input(value: ArrayLike, lifted: bool) -> Tensor:
     if not lifted and isinstance(value, Tensor) and value._is_recorded():
-        value._leaving("Differentiating outside its tape's context")
+        value._values_for("Differentiating outside its tape's context")
     return fresh(as_tensor(value), lifted)
 
 
-def _filled(derivatives: Sequence[Any], values: Sequence[Tensor]) -> list[Any]:
+def _filled(derivatives: Sequence[Value | None], values: Sequence[Tensor]) -> list[Value]:
     pairs = zip(derivatives, values, strict=True)
     return [np.zeros(value.shape, value.dtype) if one is None else one for one, value in pairs]
 
 
-def _export(value: Any) -> Any:
+def _export(value: Value) -> Value:
     """An array that the caller owns or, inside another derivative, a tensor."""
     if not is_lifted():
         return np.array(value.value() if isinstance(value, Tensor) else value)
     return as_tensor(value).detach() if grad_scope.get().paused else as_tensor(value)
 
 
-def _matching(model: Any, given: Any, what: str) -> list[Any]:
+def _matching(model: object, given: object, what: str) -> list[Any]:
     try:
         return leaves_like(model, given)
     except LookupError as error:
@@ -150,7 +151,7 @@ def grad(f: _Function, argnums: _Argnums = 0) -> _Function:
     same way: arrays when outermost, and tensors inside another derivative or a gradient tape.
 
     Args:
-        f: Plain NumPy code. If it is an `async def`, so is the result.
+        f: The function, in plain NumPy. If it is an `async def`, so is the result.
         argnums: The position of the argument to differentiate, or a tuple of several.
     """
     return _differentiated(f, argnums, _Run.gradient)
@@ -191,9 +192,9 @@ def jvp(f: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
     """Forward mode: `f(*primals)`, and its derivative in the direction of the tangents.
 
     Args:
-        f: Plain NumPy code.
-        primals: A tuple of its arguments.
-        tangents: A tuple with one tangent for each, of the same shape.
+        f: The function, in plain NumPy.
+        primals: A tuple of the function's arguments.
+        tangents: A tuple with a tangent for each argument, in that argument's shape.
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise UsageError("primals and tangents are tuples: write mf.jvp(f, (x,), (v,)).")
@@ -210,7 +211,7 @@ def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ..
         isinstance(x, Tensor) and x._source is not None for x in leaves_of(primals)
     )
 
-    def pull_back(cotangent: Any) -> Any:
+    def pull_back(cotangent: object) -> Any:
         if cut and grad_scope.get().recording is not None:
             raise untracked(f"The vjp of {name_of(f)}")
         found = run.pull(_matching(run.result, cotangent, "cotangents"))

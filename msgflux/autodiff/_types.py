@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+"""With no axes, this may be a NumPy scalar, which acts alike."""
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 ShapeAndDType: TypeAlias = tuple[Shape, DTypeLike]

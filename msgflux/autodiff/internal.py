@@ -15,7 +15,7 @@ from msgflux.autodiff._random import RandomStream, Seed, generator, own_stream
 from msgflux.autodiff._scope import GradBlock, GradScope, grad_scope
 from msgflux.autodiff._stage import LazyQueue
 from msgflux.autodiff._sweep import AwaitedCotangents, fit_to
-from msgflux.autodiff._tensor import as_tensor, new_leaf, own_array, wrap
+from msgflux.autodiff._tensor import Value, as_tensor, new_leaf, own_array, wrap
 from msgflux.autodiff._tensor_base import computed_data, data_of, source_of
 from msgflux.autodiff._trace import Trace, needed_for
 from msgflux.autodiff._transfer import (
@@ -25,7 +25,7 @@ from msgflux.autodiff._transfer import (
     received,
     record_outputs,
 )
-from msgflux.autodiff._types import Array, DType, Params, Wanted
+from msgflux.autodiff._types import Array, DType, Params, Rule, Shape, ShapeAndDType, Shaped, Wanted
 
 __all__ = [
     "ARRAY",
@@ -45,8 +45,13 @@ __all__ = [
     "Params",
     "Pending",
     "RandomStream",
+    "Rule",
     "Seed",
+    "Shape",
+    "ShapeAndDType",
+    "Shaped",
     "Trace",
+    "Value",
     "Wanted",
     "any_tensor",
     "apply",

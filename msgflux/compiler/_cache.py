@@ -84,9 +84,9 @@ class Cache:
     """The programs of one function, by its arguments' shapes and by the state that it reads.
 
     Args:
-        function: What to trace.
-        name: For nodes and errors.
-        watching: Makes the block in which a trace runs. The block gives a `Guards`, and may end the
+        function: The function to trace.
+        name: What nodes and errors call the function.
+        guarding: Makes the block in which a trace runs. The block gives a `Guards`, and may end the
             trace early, once it has set `eager`.
     """
 
@@ -94,9 +94,9 @@ class Cache:
         self,
         function: Callable[..., Any],
         name: str,
-        watching: Callable[[], AbstractContextManager[Guards]],
+        guarding: Callable[[], AbstractContextManager[Guards]],
     ) -> None:
-        self._function, self._name, self._watching = function, name, watching
+        self._function, self._name, self._guarding = function, name, guarding
         self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
         self._lock = threading.Lock()
         self._misses = 0
@@ -137,13 +137,13 @@ class Cache:
     def _plan(
         self, signature: Hashable, inputs: Sequence[Input], args: _Args, kwargs: _Kwargs
     ) -> _Plan:
-        plan, watch = self._trace(inputs, args, kwargs)
+        plan, guards = self._trace(inputs, args, kwargs)
         kept, holds = plan, plan.holds()
         # Once, another thread may have changed the state. Twice, it is the function that does.
         self._misses = 0 if holds else self._misses + 1
-        if watch.drew() or self._misses > 1:
-            watch.forget()
-            kept, holds = _Plan(watch.guard(), plan.statics, plan.result), True
+        if guards.drew() or self._misses > 1:
+            guards.forget()
+            kept, holds = _Plan(guards.guard(), plan.statics, plan.result), True
         if holds:
             with self._lock:
                 older = self._plans.pop(signature, ())
@@ -158,10 +158,10 @@ class Cache:
         statics = map_leaves(lambda leaf: None if _is_input(leaf) else leaf, (args, kwargs))
         outputs: list[Hashable] = []
 
-        def enter(leaf: Any) -> Any:
+        def enter(leaf: object) -> object:
             return trace.placeholder(leaf, next(supply)) if _is_input(leaf) else leaf
 
-        def leave(leaf: Any) -> Any:
+        def leave(leaf: object) -> object:
             if isinstance(leaf, Tensor):
                 outputs.append(trace.output_key(leaf))
                 return _TENSOR
@@ -173,14 +173,14 @@ class Cache:
             return copy.copy(leaf)
 
         result = None
-        with self._watching() as watch:
-            watch.add((self._function, *leaves_of(statics)))
-            if not watch.eager:
+        with self._guarding() as guards:
+            guards.add((self._function, *leaves_of(statics)))
+            if not guards.eager:
                 with GradBlock(record=True, stage=trace):
                     args, kwargs = map_leaves(enter, (args, kwargs))
                     result = map_leaves(leave, self._function(*args, **kwargs))
-        if watch.eager or not outputs:
-            return _Plan(watch.guard(), statics), watch
+        if guards.eager or not outputs:
+            return _Plan(guards.guard(), statics), guards
         borrowed = [not isinstance(value, Tensor) for value in inputs]
         program = Program(self._name, trace, keys, outputs, borrowed)
-        return _Plan(watch.guard(), statics, result, program), watch
+        return _Plan(guards.guard(), statics, result, program), guards

@@ -94,7 +94,7 @@ def compile(f: Callable[..., Any]) -> Compiled:
     training mode stay live. While a module inside has hooks or is external, `f` runs eagerly.
 
     Args:
-        f: It returns tensors, alone or in tuples, lists and dicts.
+        f: A function or module that returns tensors, alone or in tuples, lists and dicts.
 
     Returns:
         A module with the state keys and paths of `f`. Its `step` is the module that it runs, and

@@ -46,8 +46,8 @@ _ITSELF = Reader("{}", lambda value: value)
 
 class _Fact(NamedTuple):
     reader: Reader
-    place: tuple[Any, ...]
-    value: Any
+    place: tuple[object, ...]
+    value: object
     is_copy: bool
     is_state: bool
 
@@ -110,11 +110,11 @@ class Guards:
         self._pinned: list[_Fact] = []
         self._home: set[str] = set()  # the packages of the code that is being compiled
         self._streams = Streams()
-        self._seen: dict[int, Any] = {}
-        self._objects: list[tuple[Any, set[str]]] = []  # each with the attributes already noted
+        self._seen: dict[int, object] = {}
+        self._objects: list[tuple[object, set[str]]] = []  # each with the attributes already noted
         self._attributes = {f"__{name}__" for name in _IMPLICIT}
 
-    def add(self, value: Any) -> None:
+    def add(self, value: object) -> None:
         """Guards everything that can be reached from this value."""
         self.note(_ITSELF, value)
         while pending := [
@@ -126,7 +126,7 @@ class Guards:
                 noted.add(name)
                 self._note_attribute(owner, name)
 
-    def note(self, reader: Reader, *place: Any, state: bool = False) -> None:
+    def note(self, reader: Reader, *place: object, state: bool = False) -> None:
         """Guards one place. A change of `state` counts even if the function itself makes it."""
         try:
             value = reader.read(*place)
@@ -142,14 +142,14 @@ class Guards:
             self._seen[id(value)] = value
             self.enter(value, state)
 
-    def pin(self, reader: Reader, *place: Any) -> None:
+    def pin(self, reader: Reader, *place: object) -> None:
         """Guards which object is in one place, without looking into it."""
         self._pinned.append(_Fact(reader, place, reader.read(*place), False, True))
 
-    def is_state(self, value: Any) -> bool:
+    def is_state(self, value: object) -> bool:
         return isinstance(value, Tensor)
 
-    def enter(self, value: Any, state: bool) -> None:
+    def enter(self, value: object, state: bool) -> None:
         if isinstance(value, list | dict | deque):
             keys = list(value) if isinstance(value, dict) else range(len(value))
             state = state or any(self.is_state(value[key]) for key in keys)
@@ -180,7 +180,7 @@ class Guards:
             if kind.__name__ in ("SimpleNamespace", "Namespace") or self._is_users(kind.__module__):
                 self.follow(value, set())
 
-    def follow(self, owner: Any, noted: set[str], *names: str) -> None:
+    def follow(self, owner: object, noted: set[str], *names: str) -> None:
         """Guards these attributes, and those that users' code names, unless `noted` already."""
         self._objects.append((owner, noted))
         self._attributes.update(names)
@@ -243,13 +243,13 @@ class Guards:
             self.note(ITEM, function.__globals__, name)
         self.enter((function.__defaults__, function.__kwdefaults__), False)
 
-    def _note_attribute(self, owner: Any, name: str) -> None:
+    def _note_attribute(self, owner: object, name: str) -> None:
         is_class = isinstance(owner, type)
         own = None if is_class else getattr(owner, "__dict__", None)
         if own is not None and name in own:
             self.note(ITEM, own, name)
             return
-        for base in (owner if is_class else type(owner)).__mro__:
+        for base in (owner if isinstance(owner, type) else type(owner)).__mro__:
             if name in vars(base) and self._is_users(base.__module__):
                 if own is not None:
                     self.note(_HAS, own, name)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from msgflux.autodiff import RecordedGraph, Tensor
 from msgflux.autodiff.internal import (
     UNTRACKED,
+    Array,
     GraphOperator,
     Params,
     Pending,
@@ -33,7 +34,10 @@ from msgflux.compiler._reverse import Reverse, reverse
 from msgflux.compiler._source import Code, Writer, as_tuple, generate
 from msgflux.errors import MsgfluxError
 
-Input = Tensor | np.ndarray[Any, Any] | np.generic
+Input = Tensor | Array | np.generic
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _MAX_VARIANTS = 16
 
@@ -48,11 +52,13 @@ class _Forward(NamedTuple):
 class Program:
     """Its operands are the call's arrays, then the tensors that it captured, then random seeds.
 
+    A set of operands is an int, with one bit for each by position.
+
     Args:
-        name: For the node.
-        trace: An abstract one that has ended.
-        inputs: The keys of its placeholders.
-        outputs: The keys of its results.
+        name: What its node is called.
+        trace: An abstract trace that has ended.
+        inputs: The keys of the trace's placeholders.
+        outputs: The keys of the trace's results.
         borrowed: For each input, whether it comes as an array, which its owner may change.
     """
 
@@ -87,10 +93,10 @@ class Program:
         self.first_seeds = list(seeds.values())  # drawn by the trace, on behalf of its call
         self._captured = list(captured.values())
         self._origins = gradient_origins(graph.operations, graph.input_keys, graph._specs)
-        self._reach = [self._origins.get(key, 0) for key in outputs]
-        self._reached = 0
-        for bits in self._reach:
-            self._reached |= bits
+        self._output_origins = [self._origins.get(key, 0) for key in outputs]
+        self._differentiable = 0
+        for bits in self._output_origins:
+            self._differentiable |= bits
         self.bits = [1 << index for index in range(len(graph.input_keys))]
         self._forwards: dict[int, _Forward] = {}
         self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
@@ -101,19 +107,19 @@ class Program:
         if seeds is None:
             seeds = [Seed() for _ in self.first_seeds]
         operands = [*map(as_tensor, inputs), *self._captured, *seeds]
-        moving = 0
+        varying = 0
         for index, operand in enumerate(operands):
             if source_of(operand) is not None:
-                if self._reached >> index & 1:
-                    moving |= 1 << index
+                if self._differentiable >> index & 1:
+                    varying |= 1 << index
                 else:
                     operands[index] = operand.detach()
-        invocation = _Invocation(self, 0 if scope.recording is None else moving)
+        invocation = _Invocation(self, 0 if scope.recording is None else varying)
         result = apply(invocation, operands, {})
         return [
-            output if bits & moving else as_tensor(output).detach()
+            output if bits & varying else as_tensor(output).detach()
             for output, bits in zip(
-                (result,) if invocation.outputs == 1 else result, self._reach, strict=True
+                (result,) if invocation.outputs == 1 else result, self._output_origins, strict=True
             )
         ]
 
@@ -130,12 +136,12 @@ class Program:
             data = f"{writer.refer(tensor)}._data"
             values.append(f"resolve({data})" if type(data_of(tensor)) is Pending else data)
         values += ["Seed()._data"] * len(self.first_seeds)
-        outputs = [f"y{slot}" for slot in range(len(self._reach))]
+        outputs = [f"y{slot}" for slot in range(len(self._output_origins))]
         forward = writer.refer(self.forward(0).code.function)
         writer.lines.append(f"{as_tuple(outputs)} = {forward}({', '.join(values)})")
 
         operands, results = [*names, *map(writer.refer, self._captured)], []
-        for y, bits in zip(outputs, self._reach, strict=True):
+        for y, bits in zip(outputs, self._output_origins, strict=True):
             if arrays:
                 shared = " or ".join([f"{y}.base is not None", *(f"{y} is {x}" for x in arrays)])
                 writer.lines.append(f"if {shared}: {y} = {y}.copy('K')")
@@ -147,45 +153,47 @@ class Program:
 
     def source(self) -> str:
         """Both passes, as they are when every floating operand needs a gradient."""
-        moving = self._reached
-        code = self.backward(moving, moving, self._slots(moving)) if moving else None
-        return self.forward(moving).code.text + ("" if code is None else f"\n{code.text}")
+        varying = self._differentiable
+        code = self.backward(varying, varying, self._slots(varying)) if varying else None
+        return self.forward(varying).code.text + ("" if code is None else f"\n{code.text}")
 
-    def forward(self, moving: int) -> _Forward:
+    def forward(self, varying: int) -> _Forward:
         """The forward pass that prepares for the gradients of the operands with these bits."""
-        found = self._forwards.get(moving)
+        found = self._forwards.get(varying)
         if found is None:
-            graph, slots = self.graph, self._slots(moving)
-            traced = self._reverse(moving, slots) if moving else None
+            graph, slots = self.graph, self._slots(varying)
+            traced = self._reverse(varying, slots) if varying else None
             read = {k for one in traced.operations for k in one.input_keys} if traced else set()
             # Users' code may not give the same again, so a fallback must not run it twice.
             saved = tuple(
                 key
                 for operation in graph.operations
                 if not read.isdisjoint(operation.output_keys)
-                or (moving and operation.primitive._foreign)
+                or (varying and operation.primitive._foreign)
                 for key in operation.output_keys
             )
             outputs = [*graph.output_keys, *saved]
             code = generate(
                 "forward", graph.operations, graph._specs, graph.input_keys, outputs, self._checks
             )
-            found = _keep(self._forwards, moving, _Forward(code, saved))
-            if moving:
-                _keep(self._backwards, (moving, moving, slots), self._written(traced, saved))
+            found = _keep(self._forwards, varying, _Forward(code, saved))
+            if varying:
+                _keep(
+                    self._backwards, (varying, varying, slots), self._backward_code(traced, saved)
+                )
         return found
 
-    def backward(self, moving: int, wanted: int, slots: tuple[int, ...]) -> Code | None:
+    def backward(self, varying: int, wanted: int, slots: tuple[int, ...]) -> Code | None:
         """From operands, saved values and seeds to cotangents. `None` if it cannot be traced."""
-        saved = self.forward(moving).saved
+        saved = self.forward(varying).saved
         try:
-            return self._backwards[moving, wanted, slots]
+            return self._backwards[varying, wanted, slots]
         except KeyError:
-            code = self._written(self._reverse(wanted, slots), saved)
-            return _keep(self._backwards, (moving, wanted, slots), code)  # type: ignore[no-any-return]
+            code = self._backward_code(self._reverse(wanted, slots), saved)
+            return _keep(self._backwards, (varying, wanted, slots), code)
 
-    def _slots(self, moving: int) -> tuple[int, ...]:
-        return tuple(slot for slot, bits in enumerate(self._reach) if bits & moving)
+    def _slots(self, varying: int) -> tuple[int, ...]:
+        return tuple(slot for slot, bits in enumerate(self._output_origins) if bits & varying)
 
     def _reverse(self, wanted: int, slots: Sequence[int]) -> Reverse | None:
         try:
@@ -193,7 +201,7 @@ class Program:
         except MsgfluxError:  # a rule needs values, or refuses: it gets its turn in backward
             return None
 
-    def _written(self, traced: Reverse | None, saved: Sequence[Hashable]) -> Code | None:
+    def _backward_code(self, traced: Reverse | None, saved: Sequence[Hashable]) -> Code | None:
         if traced is None:
             return None
         operations = [*self.graph.operations, *traced.operations]
@@ -201,7 +209,7 @@ class Program:
         return generate("backward", operations, traced.values, inputs, traced.cotangents)
 
 
-def _keep(variants: dict[Any, Any], key: Hashable, value: Any) -> Any:
+def _keep(variants: dict[K, V], key: K, value: V) -> V:
     if len(variants) >= _MAX_VARIANTS:
         variants.clear()
     variants[key] = value
@@ -213,18 +221,18 @@ class _Invocation(GraphOperator):
 
     _foreign = False  # its operands are all tensors, so `apply` has nothing to copy
 
-    def __init__(self, program: Program, moving: int) -> None:
+    def __init__(self, program: Program, varying: int) -> None:
         self.name, self.graph = program.name, program.graph
         self.keys, self.outputs = self.graph.input_keys, len(self.graph.output_keys)
-        self._program, self._moving = program, moving
-        self._pass = program.forward(moving)
-        self._saved: Sequence[Any] = ()
+        self._program, self._varying = program, varying
+        self._pass = program.forward(varying)
+        self._saved: Sequence[Array] = ()
 
     @property
-    def retained(self) -> Mapping[Hashable, Any]:  # type: ignore[override]
+    def retained(self) -> Mapping[Hashable, Array]:  # type: ignore[override]
         return dict(zip(self._pass.saved, self._saved, strict=False))
 
-    def _forward(self, *values: Any) -> Any:
+    def _forward(self, *values: Array) -> Any:
         results = self._pass.code.function(*values)
         self._saved = results[self.outputs :]
         return results[0] if self.outputs == 1 else results[: self.outputs]
@@ -241,7 +249,7 @@ class _Invocation(GraphOperator):
             given, lifted = [cotangent[slot] for slot in slots], any_tensor(cotangent)
         if not lifted:
             bits = sum(compress(self._program.bits, wanted))
-            code = self._program.backward(self._moving, bits, slots)
+            code = self._program.backward(self._varying, bits, slots)
             if code is not None:
                 return code.function(*values, *self._saved, *given)  # type: ignore[no-any-return]
         return super()._pull(cotangent, output, values, wanted, params)

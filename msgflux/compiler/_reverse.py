@@ -9,6 +9,7 @@ import numpy as np
 
 from msgflux.autodiff import Operation, RecordedGraph, Tensor
 from msgflux.autodiff.internal import (
+    Array,
     Constant,
     GradScope,
     GraphOperator,
@@ -46,9 +47,9 @@ def reverse(
             key: trace.placeholder(spec, key).detach() if type(spec) is Pending else spec
             for key, spec in graph._specs.items()
         }
-        found: dict[Hashable, Any] = {}
+        found: dict[Hashable, Tensor] = {}
 
-        def add(key: Hashable, part: Any) -> None:
+        def add(key: Hashable, part: Tensor) -> None:
             found[key] = found[key] + part if key in found else part
 
         for slot, seed in zip(slots, seeds, strict=True):
@@ -98,7 +99,7 @@ def _pull(
     present = [one is not None for one in given]
     specs = [(operands[index].shape, operands[index].dtype) for index in chosen]
 
-    def run(*arrays: Any) -> Any:
+    def run(*arrays: Array) -> Any:
         supply = iter(arrays)
         cotangents = [next(supply) if one else None for one in present]
         results, values = [next(supply) for _ in present], list(supply)

@@ -33,7 +33,7 @@ class Writer:
         self._namespace = known
         self._names: dict[int, str] = {}
 
-    def refer(self, value: Any, stem: str = "c") -> str:
+    def refer(self, value: object, stem: str = "c") -> str:
         """A name for the object."""
         if id(value) not in self._names:
             name = self._names[id(value)] = f"{stem}_{len(self._names)}"
@@ -61,8 +61,8 @@ def generate(
     """A function from arrays to a tuple of arrays. It never writes into one that it was given.
 
     Args:
-        name: The function's.
-        operations: In order. Those that are not needed are left out.
+        name: The name of the generated function.
+        operations: The operations, in order. Those that are not needed are left out.
         values: For each key, its constant, or a `Pending` with its shape and dtype.
         inputs: The keys of the arguments. An operation that gives only these is not run.
         outputs: The keys of the results, or `None` for a result that is `None`.

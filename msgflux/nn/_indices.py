@@ -1,15 +1,14 @@
 """Indices that users give to layers and losses. NumPy would let a negative one wrap around."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Constant
+from msgflux.autodiff.internal import Array, Constant, Value
 from msgflux.errors import OutOfRangeError, UsageError
 
 
-def _within(indices: Any, size: int, what: str, allowed: int | None) -> Any:
+def _within(indices: Array, size: int, what: str, allowed: int | None) -> Array:
     native = indices.astype(np.intp, copy=False)
     # Read without its sign, a negative index is huge, so one pass checks both ends.
     unsigned = native.view(np.uintp)
@@ -24,7 +23,7 @@ def _within(indices: Any, size: int, what: str, allowed: int | None) -> Any:
 _checked = Constant("check_indices", _within, lambda indices, **_: (indices.shape, np.intp))
 
 
-def indices_below(size: int, given: Any, what: str, *, allowed: int | None = None) -> Any:
+def indices_below(size: int, given: ArrayLike, what: str, *, allowed: int | None = None) -> Value:
     """`given` as integers from 0 to `size - 1`, or equal to `allowed`."""
     indices = given if isinstance(given, Tensor) else np.asarray(given)
     if indices.dtype.kind not in "iu" and indices.size:

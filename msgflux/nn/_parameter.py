@@ -59,4 +59,4 @@ def adopt(parameter: Parameter, array: Array) -> None:
 
 def without_gradient(data: ArrayLike) -> ArrayLike:
     """A parameter takes only values, so a gradient that is being recorded would end here."""
-    return data._leaving("Putting it in a parameter") if isinstance(data, Tensor) else data
+    return data._values_for("Putting it in a parameter") if isinstance(data, Tensor) else data

@@ -45,8 +45,8 @@ class Adam(Optimizer):
         params: The parameters to update.
         lr: The learning rate.
         betas: The shares of the running mean and square that are kept at each step.
-        eps: Added to the root.
-        weight_decay: This much of the parameter is added to its gradient.
+        eps: A small number added to the root of the running square, so that it is never zero.
+        weight_decay: The share of each parameter that is added to its gradient.
         amsgrad: Whether to scale by the largest running square so far.
     """
 

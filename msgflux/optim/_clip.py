@@ -21,7 +21,7 @@ def clip_grad_norm_(
     """Scale the gradients down, if need be, so that their joint norm is at most `max_norm`.
 
     Args:
-        parameters: Those whose gradients count, each once.
+        parameters: The parameters whose gradients are clipped. One given twice counts once.
         max_norm: The largest norm that is left alone.
         norm_type: The order of the norm, above 0. `math.inf` takes the largest element.
         error_if_nonfinite: Whether an infinite or NaN norm raises `GradientError`, with nothing

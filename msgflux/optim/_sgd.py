@@ -19,8 +19,8 @@ class SGD(Optimizer):
         params: The parameters to update.
         lr: The learning rate.
         momentum: The share of the running sum that is kept at each step.
-        dampening: The share of each gradient, after the first, that is left out of that sum.
-        weight_decay: This much of the parameter is added to its gradient.
+        dampening: The share of each gradient, after the first, left out of the running sum.
+        weight_decay: The share of each parameter that is added to its gradient.
         nesterov: Whether to look one step ahead. It needs momentum, and no dampening.
     """
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor, jvp, vjp
-from msgflux.autodiff.internal import leaves_of
+from msgflux.autodiff.internal import Array, leaves_of
 from msgflux.basics.internal import choice, count
 from msgflux.errors import ArgumentError, CheckError
 from msgflux.tape import Tape
@@ -30,10 +31,10 @@ def check_gradients(
 
     Args:
         f: A primitive, or any function of tensors.
-        *args: Its arguments. The floating ones are differentiated.
-        order: Up to which derivative. `custom_vjp` has only the first.
-        modes: `"forward"`, `"reverse"` or both. `custom_vjp` has only the second.
-        step: That of the central differences.
+        *args: The arguments of `f`. The floating ones are differentiated.
+        order: The highest derivative to check. `custom_vjp` has only the first.
+        modes: The modes to check: `"forward"`, `"reverse"` or both. `custom_vjp` has only reverse.
+        step: The step size of the central differences.
         rtol: The relative tolerance.
         atol: The absolute tolerance.
     """
@@ -42,16 +43,16 @@ def check_gradients(
         for mode in ([modes] if isinstance(modes, str) else modes)
     ]
     arrays = [np.asarray(arg) for arg in args]
-    moving = [index for index, array in enumerate(arrays) if array.dtype.kind == "f"]
-    if not moving or not modes:
+    varying = [index for index, array in enumerate(arrays) if array.dtype.kind == "f"]
+    if not varying or not modes:
         raise ArgumentError("There is nothing to check. Give a floating-point argument and a mode.")
 
-    def floats_only(*floats: Any) -> list[Any]:
-        given = dict(zip(moving, floats, strict=True))
+    def floats_only(*floats: Tensor) -> list[Any]:
+        given = dict(zip(varying, floats, strict=True))
         outputs = leaves_of(f(*(given.get(index, arg) for index, arg in enumerate(args))))
         return [y for y in outputs if np.result_type(getattr(y, "dtype", y)).kind == "f"]
 
-    point = [arrays[index].astype(np.float64) for index in moving]
+    point = [arrays[index].astype(np.float64) for index in varying]
     _Checker(modes, step, rtol, atol).check(floats_only, point, count("order", order), [])
     with Tape(lazy=True):
         lazy = [
@@ -72,7 +73,7 @@ class _Checker:
         self._modes, self._step, self._rtol, self._atol = modes, step, rtol, atol
         self._random = np.random.default_rng(0)
 
-    def check(self, f: _Function, point: list[Any], order: int, taken: list[str]) -> None:
+    def check(self, f: _Function, point: list[Array], order: int, taken: list[str]) -> None:
         values = _evaluate(f, point)
         if not values:
             raise ArgumentError("There is nothing to check: the function gave no floating result.")
@@ -102,10 +103,10 @@ class _Checker:
             for mode in self._modes:
                 self.check(derivatives[mode], point, order - 1, [*taken, mode])
 
-    def _like(self, arrays: Sequence[Any]) -> list[Any]:
+    def _like(self, arrays: Sequence[Array]) -> list[Array]:
         return [self._random.standard_normal(array.shape) for array in arrays]
 
-    def _compare(self, found: Any, expected: Any, modes: list[str], index: int) -> None:
+    def _compare(self, found: ArrayLike, expected: ArrayLike, modes: list[str], index: int) -> None:
         if not np.allclose(found, expected, self._rtol, self._atol):
             raise CheckError(
                 f"The derivative of order {len(modes)} ({' over '.join(modes[::-1])} mode) is "
@@ -114,5 +115,5 @@ class _Checker:
             )
 
 
-def _evaluate(f: _Function, point: Sequence[Any]) -> list[Any]:
+def _evaluate(f: _Function, point: Sequence[Array]) -> list[Array]:
     return [y.value() if isinstance(y, Tensor) else np.asarray(y) for y in f(*map(Tensor, point))]

@@ -16,24 +16,26 @@ import numpy as np
 from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear
 from msgflux.autodiff._ops._elementwise import as_operand
+from msgflux.autodiff._tensor import Value
+from msgflux.autodiff._types import Array, ShapeAndDType, Shaped
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the sublist form numbers them
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
 
-def _forward(*operands: Any, terms: tuple[str, ...], result: str, optimize: Any) -> Any:
+def _forward(*operands: Array, terms: tuple[str, ...], result: str, optimize: Any) -> Any:
     return np.einsum(f"{','.join(terms)}->{result}", *operands, optimize=optimize)
 
 
-def _shape(*operands: Any, terms: tuple[str, ...], result: str, optimize: Any) -> Any:
+def _shape(*operands: Shaped, terms: tuple[str, ...], result: str, optimize: Any) -> ShapeAndDType:
     lengths = _lengths(terms, operands)
     return tuple(lengths[label] for label in result), np.result_type(*(x.dtype for x in operands))
 
 
 def _transpose(
-    index: int, g: Any, *operands: Any, terms: tuple[str, ...], result: str, optimize: Any
-) -> Any:
+    index: int, g: Value, *operands: Value, terms: tuple[str, ...], result: str, optimize: Any
+) -> Value:
     term, shape = terms[index], operands[index].shape
     others = (result, *terms[:index], *terms[index + 1 :])
     shared = "".join(label for label in term if label in "".join(others))
@@ -121,7 +123,7 @@ def _lengths(terms: Sequence[str], operands: Sequence[Any]) -> dict[str, int]:
     return lengths
 
 
-def _simplified(term: str, x: Any, lengths: dict[str, int]) -> tuple[str, Any]:
+def _simplified(term: str, x: Value, lengths: dict[str, int]) -> tuple[str, Any]:
     """An operand without the axes that are broadcast, and with each label once."""
     kept = "".join(label for label, n in zip(term, x.shape, strict=True) if n == lengths[label])
     if kept != term:

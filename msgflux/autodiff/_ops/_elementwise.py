@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Elementwise
-from msgflux.autodiff._tensor import Tensor, as_tensor, check_real, own_array
-from msgflux.autodiff._types import Rule
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor, check_real, own_array
+from msgflux.autodiff._types import DType, Rule
 from msgflux.errors import GradientError
 
 ANY: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x()))
@@ -32,21 +33,21 @@ _LN2, _LN10 = math.log(2), math.log(10)
 
 
 def ufunc(
-    function: Any, samples: tuple[Sample, ...], *partials: Rule | None, linear: Any = None
+    function: Rule, samples: tuple[Sample, ...], *partials: Rule | None, linear: Any = None
 ) -> None:
     operation = Elementwise(function.__name__, function, *partials, linear=linear)
     implements(function, *samples)(operation)
 
 
-def same(g: Any, *_: Any, **__: Any) -> Any:
+def same(g: Value, *_: object, **__: object) -> Value:
     return g
 
 
-def _negated(g: Any, *_: Any) -> Any:
+def _negated(g: Value, *_: object) -> Value:
     return -g
 
 
-def _as_dtype(value: Any, dtype: Any) -> Any:
+def _as_dtype(value: Any, dtype: DType) -> Any:
     if not hasattr(value, "dtype"):
         return dtype.type(value)
     return value if value.dtype == dtype else value.astype(dtype)
@@ -62,7 +63,7 @@ def swapped(partial: Rule) -> Rule:
     return lambda g, out, x, y: partial(g, out, y, x)
 
 
-def quotient_or_zero(top: Any, bottom: Any) -> Any:
+def quotient_or_zero(top: Value | float, bottom: Value) -> Value:
     zero = bottom == 0
     return np.where(zero, 0, top / np.where(zero, 1, bottom))
 
@@ -107,11 +108,11 @@ ufunc(np.rad2deg, ANY, lambda g, out, x: np.rad2deg(g), linear="jointly")
 ufunc(np.degrees, ANY, lambda g, out, x: np.degrees(g), linear="jointly")
 
 
-def _hypot_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _hypot_partial(g: Value, out: Value, x: Value, y: Value | float) -> Value:
     return g * quotient_or_zero(x, out)
 
 
-def _angle_partial(g: Any, out: Any, y: Any, x: Any) -> Any:
+def _angle_partial(g: Value, out: Value, y: Value, x: Value | float) -> Value:
     radius = np.hypot(x, y)
     return g * quotient_or_zero(quotient_or_zero(x, radius), radius)
 
@@ -120,7 +121,7 @@ ufunc(np.hypot, PAIRS, _hypot_partial, swapped(_hypot_partial))
 ufunc(np.arctan2, PAIRS, _angle_partial, lambda g, out, y, x: -_angle_partial(g, out, x, y))
 
 
-def _base_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _base_partial(g: Value, out: Value, x: Value, y: Value | float) -> Any:
     x = _as_dtype(x, out.dtype)
     if isinstance(y, int | float):  # a number in the program's text, so it is safe to branch on
         y = float(y)
@@ -130,7 +131,7 @@ def _base_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
 
 
 @promoted
-def _exponent_partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _exponent_partial(g: Value, out: Value, x: Value, y: Value) -> Value:
     return g * (out * np.log(np.where(x == 0, 1, x)))
 
 
@@ -138,9 +139,9 @@ ufunc(np.power, _POWERS, _base_partial, _exponent_partial)
 ufunc(np.float_power, _POWERS, _base_partial, _exponent_partial)
 
 
-def _log_sum(function: Any, exponential: Any) -> None:
+def _log_sum(function: Rule, exponential: Rule) -> None:
     @promoted
-    def partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+    def partial(g: Value, out: Value, x: Value, y: Value) -> Any:
         tied = np.isinf(x) & (x == y)
         gap = np.where(tied, 0, y) - np.where(tied, 0, x)
         return g * exponential(-function(0, gap))  # x - out would lose digits where x is large
@@ -152,7 +153,7 @@ _log_sum(np.logaddexp, np.exp)
 _log_sum(np.logaddexp2, np.exp2)
 
 
-def _sinc_partial(g: Any, out: Any, x: Any) -> Any:
+def _sinc_partial(g: Value, out: Value, x: Value) -> Any:
     # Near zero the closed form cancels, so its Taylor series stands in.
     near = np.abs(x) < 0.1
     angle, far = np.where(near, x, 0) * math.pi, np.where(near, 1, x)
@@ -166,7 +167,7 @@ _sinc = Elementwise("sinc", np.sinc, _sinc_partial)
 
 
 @implements(np.sinc, *ANY, lambda f, x: f(x(4, low=-0.1, high=0.1)))
-def sinc(x: Any) -> Any:
+def sinc(x: Tensor) -> Tensor:
     return _sinc(x)
 
 
@@ -174,22 +175,22 @@ _astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), same, linear="
 
 
 @implements(np.astype, lambda f, x: f(x(3), np.float64), lambda f, x: f(x(3), np.int32))
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+def astype(x: Tensor, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
     return _astype(x, dtype=check_real(np.empty(0, dtype)).dtype)
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: Any, dtype: DTypeLike | None) -> Tensor:
     """A tensor of `x`, in `dtype` if one is given."""
     x = as_tensor(x)
     return x if dtype is None or x.dtype == dtype else astype(x, dtype)
 
 
-def as_operand(x: Any) -> Any:
+def as_operand(x: ArrayLike) -> Any:
     """A tensor or an array. An array stays one, so that a trace still sees it as a constant."""
     return x if isinstance(x, Tensor) or type(x) is np.ndarray else own_array(x)
 
 
-def as_element(value: Any, dtype: Any) -> Any:
+def as_element(value: ArrayLike, dtype: DTypeLike) -> Value:
     """A tensor or an array of `value`, to be stored among elements of `dtype`."""
     if not isinstance(value, Tensor):
         own_array(value)  # refuses what the cast would drop: a mask, or an imaginary part
@@ -203,10 +204,10 @@ def as_element(value: Any, dtype: Any) -> Any:
 
 
 @implements(np.real, *ANY)
-def real(val: Any) -> Any:
+def real(val: Tensor) -> Tensor:
     return val
 
 
 @implements(np.copy, *ANY)
-def copy(a: Any) -> Any:
+def copy(a: Tensor) -> Value:
     return np.positive(a) if a.dtype.kind == "f" else a  # a parameter's copy keeps today's values

@@ -13,12 +13,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Constant, Linear, stand_in
 from msgflux.autodiff._ops._elementwise import as_element
 from msgflux.autodiff._pending import Pending
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._types import Array, Shape
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 
@@ -35,7 +37,7 @@ _LONG_RUN = 2**11  # the elements summed into one row that repay a turn of a Pyt
 _PAIRS: dict[Any, Any] = {np.dtype("f4"): np.dtype("c8"), np.dtype("f8"): np.dtype("c16")}
 
 
-def split_index(index: Any, *, read_masks: bool = True) -> tuple[Template, list[Any]]:
+def split_index(index: object, *, read_masks: bool = True) -> tuple[Template, list[Any]]:
     template: list[Any] = []
     arrays: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
@@ -52,7 +54,7 @@ def split_index(index: Any, *, read_masks: bool = True) -> tuple[Template, list[
     return tuple(template), arrays
 
 
-def _index_array(item: Any) -> Any:
+def _index_array(item: Any) -> Value:
     if isinstance(item, Tensor):
         return item
     array = np.asarray(item)
@@ -66,18 +68,18 @@ def join_index(template: Template, arrays: Sequence[Any]) -> Template:
     return tuple(next(supply) if item is ARRAY else item for item in template)
 
 
-def selected_shape(shape: tuple[int, ...], template: Template, arrays: Sequence[Any]) -> Any:
+def selected_shape(shape: Shape, template: Template, arrays: Sequence[Any]) -> Shape:
     known = [stand_in(a) if isinstance(a, Pending | Tensor) else a for a in arrays]
     return np.empty(shape, dtype=[])[join_index(template, known)].shape  # elements of no size
 
 
-def _gather(x: Any, *arrays: Any, template: Template) -> Any:
+def _gather(x: Array, *arrays: Array, template: Template) -> Array:
     if template == (ARRAY,) and arrays[0].dtype.kind == "i" and x.ndim:
         return x.take(arrays[0], axis=0)
     return x[join_index(template, arrays)]
 
 
-def _add_rows_at(result: Any, targets: Any, rows_of: Callable[[slice], Any]) -> None:
+def _add_rows_at(result: Array, targets: Array, rows_of: Callable[[slice], Any]) -> None:
     """`np.add.at` for the rows of a new matrix, a few at a time so that they stay in the cache."""
     if result.shape[1] % 2 == 0:
         result = result.view(_PAIRS.get(result.dtype, result.dtype))
@@ -90,7 +92,7 @@ def _add_rows_at(result: Any, targets: Any, rows_of: Callable[[slice], Any]) -> 
         np.add.at(flat, (starts[part] + columns).reshape(-1), rows)
 
 
-def _sum_rows(x: Any, sources: Any, targets: Any, size: int) -> Any:
+def _sum_rows(x: Array, sources: Array, targets: Array, size: int) -> Array:
     result = np.zeros((size, x.shape[1]), x.dtype)
     if sources.size * x.shape[1] > size * _LONG_RUN and (targets[:-1] <= targets[1:]).all():
         edges = np.searchsorted(targets, np.arange(size + 1)).tolist()
@@ -101,7 +103,7 @@ def _sum_rows(x: Any, sources: Any, targets: Any, size: int) -> Any:
     return result
 
 
-def _scatter_add(values: Any, *arrays: Any, template: Template, shape: tuple[int, ...]) -> Any:
+def _scatter_add(values: Array, *arrays: Array, template: Template, shape: Shape) -> Array:
     result = np.zeros(shape, values.dtype)
     if not arrays:
         result[template] = values
@@ -146,17 +148,17 @@ sum_rows: Linear = Linear(
     lambda f, x: f(x(2, 3), x(2, 3) > 0),
     lambda f, x: f(x(3), []),
 )
-def getitem(a: Any, index: Any) -> Any:
+def getitem(a: Tensor, index: object) -> Tensor:
     template, arrays = split_index(index)
     return gather(a, *arrays, template=template)
 
 
-def positions(shape: tuple[int, ...], start: int = 0) -> Any:
+def positions(shape: Shape, start: int = 0) -> Array:
     """Each element's place in the flattened array, counted from `start`."""
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
-def read_flat(index: Any, *sources: Any) -> Any:
+def read_flat(index: object, *sources: Value) -> Tensor:
     """Read by position from tensors that are flattened and laid end to end."""
     flat = sources[0].ravel() if len(sources) == 1 else np.concatenate(sources, axis=None)
     return gather(flat, index, template=(ARRAY,))
@@ -171,7 +173,7 @@ def read_flat(index: Any, *sources: Any) -> Any:
     lambda f, x: f(x(3), [-4, 7], mode="wrap"),
     lambda f, x: f(x(3), [-1, 7], mode="clip"),
 )
-def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+def take(a: Tensor, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     if axis is None:
         a, axis = a.ravel(), 0
     axis = normalize_axis_index(axis, a.ndim)
@@ -194,7 +196,7 @@ def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     lambda f, x: f(x(2, 2), np.array([3, 0]), None),
     lambda f, x: f(np.eye(3), x(3, 3).argsort(), -1),
 )
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     arr, indices = as_tensor(arr), as_tensor(indices)
     if axis is None:
         arr, axis = arr.ravel(), 0
@@ -210,7 +212,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     return gather(arr, *arrays, template=(ARRAY,) * arr.ndim)
 
 
-def _origins(*arrays: Any, template: Template, shape: Any, given: Any) -> Any:
+def _origins(*arrays: Array, template: Template, shape: Shape, given: Shape) -> Array:
     """After an assignment, where each element comes from: its own place, or a value's."""
     origins = positions(shape)
     origins[join_index(template, arrays)] = positions(given, origins.size)
@@ -230,7 +232,7 @@ _UPDATES: tuple[Sample, ...] = (
 )
 
 
-def _fitted(a: Any, template: Template, arrays: list[Any], values: Any) -> tuple[Any, Any]:
+def _fitted(a: Value, template: Template, arrays: list[Any], values: ArrayLike) -> tuple[Any, Any]:
     """The values in the dtype of `a` and without spare axes, and the shape that they will fill."""
     values = as_element(values, a.dtype)
     shape = selected_shape(a.shape, template, arrays)
@@ -243,7 +245,7 @@ def _fitted(a: Any, template: Template, arrays: list[Any], values: Any) -> tuple
 
 
 @implements(operator.setitem, *_UPDATES)
-def set_at(a: Any, index: Any, values: Any) -> Any:
+def set_at(a: Value, index: object, values: ArrayLike) -> Tensor:
     # One value fits any selection, so a mask need not be known yet.
     template, arrays = split_index(index, read_masks=np.size(values) != 1)
     values, _ = _fitted(a, template, arrays, values)
@@ -252,7 +254,7 @@ def set_at(a: Any, index: Any, values: Any) -> Any:
 
 
 @implements(operator.iadd, *_UPDATES)
-def add_at(a: Any, index: Any, values: Any) -> Any:
+def add_at(a: Tensor, index: object, values: ArrayLike) -> Any:
     template, arrays = split_index(index, read_masks=False)
     if len(arrays) == 1 and arrays[0].dtype == bool:  # a mask names no place twice
         return a + set_at(np.zeros_like(a), index, values)

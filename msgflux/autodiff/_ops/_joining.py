@@ -1,39 +1,42 @@
 """Functions that join several tensors into one, or split one into several."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Fused, is_nonzero
 from msgflux.autodiff._ops._elementwise import as_operand
-from msgflux.autodiff._tensor import Tensor, as_tensor
-from msgflux.autodiff._types import Wanted
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._types import Rule, ShapeAndDType, Shaped, Wanted
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 
-def _part(a: Any, axis: int, start: int, stop: int) -> Any:
+def _part(a: Value, axis: int, start: int, stop: int) -> Value:
     return a[(*(slice(None),) * axis, slice(start, stop))]
 
 
-def _joined_shape(*parts: Any, axis: int) -> Any:
+def _joined_shape(*parts: Shaped, axis: int) -> ShapeAndDType:
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ValueError(f"they must be equal except along axis {axis}")
     first, length = parts[0].shape, sum(x.shape[axis] for x in parts)
     return (*first[:axis], length, *first[axis + 1 :]), np.result_type(*(x.dtype for x in parts))
 
 
-def _join_tangents(tangents: Sequence[Any], out: Any, *parts: Any, axis: int) -> Any:
+def _join_tangents(tangents: Sequence[Any], out: Value, *parts: Value, axis: int) -> Any:
     pairs = zip(tangents, parts, strict=True)
     return _concatenate(
         *(np.zeros(x.shape, out.dtype) if t is None else t for t, x in pairs), axis=axis
     )
 
 
-def _split_cotangent(g: Any, wanted: Wanted, out: Any, *parts: Any, axis: int) -> Any:
+def _split_cotangent(
+    g: Value, wanted: Wanted, out: Shaped, *parts: Shaped, axis: int
+) -> Sequence[Value | None]:
     edges = itertools.pairwise(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
     return [
         _part(g, axis, *edge) if want else None for edge, want in zip(edges, wanted, strict=True)
@@ -61,7 +64,9 @@ _concatenate = _Concatenation(
     lambda f, x: f([x(2, 2), x()], None, dtype=np.float64),
     lambda f, x: f(x(2, 3)),
 )
-def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+def concatenate(
+    arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> Any:
     parts = [as_operand(x) for x in arrays]
     if dtype is not None:
         for part in parts:
@@ -81,7 +86,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     lambda f, x: f((x(), 2.0, x())),
     lambda f, x: f([x(2), np.ones(2, np.float32)], 1, dtype=np.float64),
 )
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, dtype: DTypeLike | None = None) -> Any:
     parts = [as_operand(x) for x in arrays]
     if len(shapes := dict.fromkeys(x.shape for x in parts)) > 1:
         raise ShapeError(f"np.stack needs one shape, not {', '.join(map(str, shapes))}.")
@@ -96,28 +101,28 @@ _STACKS: tuple[Sample, ...] = (
 
 
 @implements(np.vstack, *_STACKS)
-def vstack(tup: Any, *, dtype: Any = None) -> Any:
+def vstack(tup: Iterable[ArrayLike], *, dtype: DTypeLike | None = None) -> Any:
     return concatenate([np.atleast_2d(x) for x in map(as_operand, tup)], 0, dtype=dtype)
 
 
 @implements(np.hstack, *_STACKS)
-def hstack(tup: Any, *, dtype: Any = None) -> Any:
+def hstack(tup: Iterable[ArrayLike], *, dtype: DTypeLike | None = None) -> Any:
     parts = [np.atleast_1d(x) for x in map(as_operand, tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
 @implements(np.dstack, *_STACKS)
-def dstack(tup: Any) -> Any:
+def dstack(tup: Iterable[ArrayLike]) -> Any:
     return concatenate([np.atleast_3d(x) for x in map(as_operand, tup)], 2)
 
 
 @implements(np.column_stack, *_STACKS)
-def column_stack(tup: Any) -> Any:
+def column_stack(tup: Iterable[ArrayLike]) -> Any:
     return concatenate([x if x.ndim > 1 else np.atleast_2d(x).T for x in map(as_operand, tup)], 1)
 
 
 @implements(np.append, lambda f, x: f(x(2, 2), x()), lambda f, x: f([[1, 2]], x(2, 2), axis=0))
-def append(arr: Any, values: Any, axis: Any = None) -> Any:
+def append(arr: Any, values: ArrayLike, axis: int | None = None) -> Any:
     return concatenate([arr, values], axis)
 
 
@@ -148,7 +153,7 @@ def block(arrays: Any) -> Any:
     return join(arrays, -depths[0])
 
 
-def _split(function: Any, ary: Any, sections: Any, axis: int) -> list[Any]:
+def _split(function: Rule, ary: ArrayLike, sections: ArrayLike, axis: int) -> list[Any]:
     ary = as_tensor(ary)
     axis = normalize_axis_index(axis, ary.ndim)
     if isinstance(sections, Tensor):  # it decides the shapes
@@ -158,32 +163,32 @@ def _split(function: Any, ary: Any, sections: Any, axis: int) -> list[Any]:
 
 
 @implements(np.split, lambda f, x: f(x(4, 2), 2), lambda f, x: f(x(2, 4), [1, -1, 9], axis=-1))
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Tensor]:
     return _split(np.split, ary, indices_or_sections, axis)
 
 
 @implements(np.array_split, lambda f, x: f(x(2, 5), 3, 1), lambda f, x: f(x(4), [3, 1]))
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def array_split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Tensor]:
     return _split(np.array_split, ary, indices_or_sections, axis)
 
 
 @implements(np.hsplit, lambda f, x: f(x(2, 4), 2), lambda f, x: f(x(4), [1]))
-def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+def hsplit(ary: Tensor, indices_or_sections: ArrayLike) -> list[Tensor]:
     return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
 
 
 @implements(np.vsplit, lambda f, x: f(x(4, 2), 2))
-def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+def vsplit(ary: Tensor, indices_or_sections: ArrayLike) -> list[Tensor]:
     if np.ndim(ary) < 2:
         raise ShapeError(f"np.vsplit needs two axes or more, not {np.shape(ary)}. Use np.split.")
     return split(ary, indices_or_sections, 0)
 
 
 @implements(np.dsplit, lambda f, x: f(x(1, 2, 4), [3]))
-def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+def dsplit(ary: Tensor, indices_or_sections: ArrayLike) -> list[Tensor]:
     return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 3), axis=-1))
-def unstack(x: Any, /, *, axis: int = 0) -> Any:
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(np.moveaxis(x, axis, 0))

@@ -1,20 +1,23 @@
 """Linear systems, determinants and the Cholesky factor, of matrices in the last two axes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import implements
 from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._primitive import Primitive
-from msgflux.autodiff._types import DType
+from msgflux.autodiff._tensor import Tensor, Value, Values
+from msgflux.autodiff._types import Array, DType, Rule, Shape, ShapeAndDType, Shaped
 from msgflux.errors import UnsupportedError
 
 # NumPy does not export the types of its results.
 _SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 
 
-def linalg_dtype(*operands: Any) -> DType:
+def linalg_dtype(*operands: Shaped) -> DType:
     for x in operands:
         if x.dtype.kind == "f" and x.dtype.type not in (np.float32, np.float64):
             raise UnsupportedError(f"np.linalg cannot take {x.dtype}. Use float32 or float64.")
@@ -22,45 +25,47 @@ def linalg_dtype(*operands: Any) -> DType:
     return np.dtype(np.float32 if single else np.float64)
 
 
-def square_shape(a: Any) -> tuple[int, ...]:
+def square_shape(a: Shaped) -> Shape:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(
             f"The last two axes must form a square matrix, but the shape is {a.shape}."
         )
-    return a.shape  # type: ignore[no-any-return]
+    return a.shape
 
 
-def mirrored(a: Any, upper: bool) -> Any:
+def mirrored(a: Value, upper: bool) -> Value:
     """The symmetric matrix that a function sees when it reads one triangle."""
     lower = np.tri(a.shape[-1], dtype=bool)
     return np.where(lower.T if upper else lower, a, a.mT)
 
 
-def _same_shape(a: Any, *_: Any, **__: Any) -> Any:
+def _same_shape(a: Shaped, *_: object, **__: object) -> ShapeAndDType:
     return square_shape(a), linalg_dtype(a)
 
 
-def _one_number(a: Any) -> Any:
+def _one_number(a: Shaped) -> ShapeAndDType:
     return square_shape(a)[:-2], linalg_dtype(a)
 
 
-def _invertible(x: Any, *shape: int) -> Any:
+def _invertible(x: Rule, *shape: int) -> Any:
     """A sample whose diagonal dominates, so that either triangle is also positive definite."""
     return x(*shape, low=-0.5, high=0.5) + 2 * np.eye(shape[-1], dtype=np.float32)
 
 
-def _solve_shape(a: Any, b: Any) -> Any:
+def _solve_shape(a: Shaped, b: Shaped) -> ShapeAndDType:
     if b.shape[-2:-1] != square_shape(a)[-1:]:
         raise ValueError(f"the right side must be one vector, or matrices, of {a.shape[-1]} rows")
     return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), linalg_dtype(a, b)
 
 
-def _solve_jvp(primals: Any, tangents: Any, solution: Any) -> Any:
+def _solve_jvp(primals: Values, tangents: Values, solution: Value) -> Any:
     da, db = tangents
     return _solve(primals[0], db - da @ solution)
 
 
-def _solve_transpose(cotangent: Any, operands: Any, linear: Any) -> Any:
+def _solve_transpose(
+    cotangent: Any, operands: Any, linear: Sequence[bool]
+) -> Sequence[Value | None]:
     return None, _solve(operands[0].mT, cotangent)
 
 
@@ -76,7 +81,7 @@ _solve = Primitive(
     lambda f, x: f(_invertible(x, 2, 1, 2, 2), x(3, 2, 1)),
     lambda f, x: f(_invertible(x, 2, 2), x(2, 2, 3)),
 )
-def solve(a: Any, b: Any) -> Any:
+def solve(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = as_operand(a), as_operand(b)
     return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
 
@@ -92,16 +97,16 @@ _inv = Primitive(
 @implements(
     np.linalg.inv, lambda f, x: f(_invertible(x, 3, 3)), lambda f, x: f(_invertible(x, 2, 2, 2))
 )
-def inv(a: Any) -> Any:
+def inv(a: Tensor) -> Any:
     return _inv(a)
 
 
-def _sum_of_others(logs: Any) -> Any:
+def _sum_of_others(logs: Array) -> Any:
     """Along the last axis, and without subtracting, since some may be -inf."""
     return np.where(np.eye(logs.shape[-1], dtype=bool), 0, logs[..., None, :]).sum(-1)
 
 
-def _cofactor_matrix(a: Any) -> Any:
+def _cofactor_matrix(a: Array) -> Array:
     """`det(a) * inv(a).mT`, but from an SVD, so that it holds for singular matrices too."""
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     a = np.where(finite, a, 0)
@@ -119,7 +124,7 @@ def _cofactor_matrix(a: Any) -> Any:
     return np.where(finite, sign * scale * core, np.nan)
 
 
-def _cofactor_derivative(a: Any, *directions: Any) -> Any:
+def _cofactor_derivative(a: Array, *directions: Array) -> Array:
     """The cofactor matrix, differentiated once along each direction.
 
     A determinant is linear in each row, so its derivative is a sum of determinants in which one
@@ -135,19 +140,21 @@ def _cofactor_derivative(a: Any, *directions: Any) -> Any:
     return result
 
 
-def _cofactors_forward(*operands: Any) -> Any:
+def _cofactors_forward(*operands: Array) -> Array:
     result = _cofactor_derivative(*(x.astype(np.float64) for x in operands))
     return result.astype(linalg_dtype(operands[0]))
 
 
-def _cofactors_jvp(primals: Any, tangents: Any, output: Any) -> Any:
+def _cofactors_jvp(primals: Values, tangents: Values, output: Value) -> Any:
     change = _cofactors(*primals, tangents[0])
     for index in range(1, len(primals)):
         change = change + _cofactors(*primals[:index], tangents[index], *primals[index + 1 :])
     return change
 
 
-def _cofactors_transpose(cotangent: Any, operands: Any, linear: Any) -> Any:
+def _cofactors_transpose(
+    cotangent: Value, operands: Sequence[Shaped], linear: Sequence[bool]
+) -> Sequence[Value | None]:
     # Mixed derivatives commute, so the cotangent takes the place of the direction.
     return [
         _cofactors(*operands[:index], cotangent, *operands[index + 1 :]) if wanted else None
@@ -176,11 +183,11 @@ _det = Primitive(
     lambda f, x: f(x(2, 2, 2)),
     lambda f, x: f(x(1, 1)),
 )
-def det(a: Any) -> Any:
+def det(a: Tensor) -> Any:
     return _det(a)
 
 
-def _slogdet_jvp(primals: Any, tangents: Any, outputs: Any) -> Any:
+def _slogdet_jvp(primals: Values, tangents: Values, outputs: Values) -> Values:
     return np.zeros(outputs[0].shape), (_inv(primals[0]).mT * tangents[0]).sum((-2, -1))
 
 
@@ -194,12 +201,12 @@ _slogdet = Primitive(
     lambda f, x: f(-_invertible(x, 3, 3)),
     lambda f, x: f(_invertible(x, 2, 2, 2)),
 )
-def slogdet(a: Any) -> Any:
+def slogdet(a: Tensor) -> Any:
     sign, logarithm = _slogdet(a)
     return _SlogdetResult(sign.detach(), logarithm)
 
 
-def _cholesky_jvp(primals: Any, tangents: Any, factor: Any, *, upper: bool) -> Any:
+def _cholesky_jvp(primals: Values, tangents: Values, factor: Value, *, upper: bool) -> Any:
     lower = factor.mT if upper else factor
     size = lower.shape[-1]
     whitened = _solve(lower, _solve(lower, mirrored(tangents[0], upper)).mT)
@@ -215,5 +222,5 @@ _cholesky = Primitive("cholesky", np.linalg.cholesky, shape=_same_shape, jvp=_ch
     lambda f, x: f(_invertible(x, 3, 3)),
     lambda f, x: f(_invertible(x, 2, 2, 2), upper=True),
 )
-def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+def cholesky(a: Tensor, /, *, upper: bool = False) -> Any:
     return _cholesky(a, upper=bool(upper))

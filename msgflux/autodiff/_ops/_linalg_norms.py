@@ -9,10 +9,12 @@ from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Elementwise
 from msgflux.autodiff._ops._linalg_spectra import spaced, svdvals
 from msgflux.autodiff._ops._reductions import axes_of, kept_shape
+from msgflux.autodiff._tensor import Tensor, Value
+from msgflux.autodiff._types import Axes, Rule
 from msgflux.errors import ArgumentError, ShapeError
 
 
-def _root_partial(g: Any, root: Any, x: Any, order: float) -> Any:
+def _root_partial(g: Value, root: Value, x: Value, order: float) -> Value:
     return g * root / (order * np.where(root == 0, 1, x))
 
 
@@ -21,14 +23,14 @@ _root = Elementwise(
 )
 
 
-def _extreme(magnitudes: Any, axis: Any, order: float) -> Any:
+def _extreme(magnitudes: Tensor, axis: Axes, order: float) -> Tensor:
     if order < 0:
         return magnitudes.min(axis)
     # The largest of no magnitudes is zero, which is also their sum.
     return magnitudes.max(axis) if magnitudes.size else magnitudes.sum(axis)
 
 
-def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
+def _vector_norm(x: Tensor, order: float | str | None, axes: tuple[int, ...]) -> Any:
     if isinstance(order, str):
         raise ArgumentError(f"A vector's norm takes a number as ord, not {order!r}.")
     order = 2.0 if order is None else float(order)
@@ -48,7 +50,7 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return _root(powers.sum(axes), order=order)
 
 
-def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
+def _matrix_norm(x: Any, order: float | str | None, axes: tuple[int, ...]) -> Any:
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, axes)
     x = np.moveaxis(x, axes, (-2, -1))
@@ -63,17 +65,19 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     )
 
 
-def _measure(kind: Any, x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
+def _measure(
+    kind: Rule, x: Tensor, order: float | str | None, axis: Axes | None, keepdims: bool
+) -> Any:
     axes = axes_of(x, axis)
     result = kind(x if x.dtype.kind == "f" else x.astype(np.float64), order, axes)
     return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
 
 
-def _vector_sample(order: Any, f: Any, x: Any) -> Any:
+def _vector_sample(order: float | str | None, f: Rule, x: Rule) -> Any:
     return f(x(2, 3, low=0.5, high=2) * np.array([1, -1, 1], np.float32), order, axis=-1)
 
 
-def _matrix_sample(order: Any, f: Any, x: Any) -> Any:
+def _matrix_sample(order: float | str, f: Rule, x: Rule) -> Any:
     return f(spaced(x, 2, 3), order)
 
 
@@ -86,7 +90,9 @@ _SAMPLES: list[Sample] = [
 
 
 @implements(np.linalg.norm, *_SAMPLES)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(
+    x: Tensor, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False
+) -> Any:
     count = x.ndim if axis is None else np.size(axis)
     if count == 1 or (axis is None and ord is None):
         return _measure(_vector_norm, x, ord, axis, keepdims)
@@ -103,7 +109,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     lambda f, x: f(x(2, 3)),
     lambda f, x: f(x(2, 3, 2), axis=(0, -1), keepdims=True, ord=3),
 )
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(
+    x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False, ord: float | str = 2
+) -> Any:
     return _measure(_vector_norm, x, ord, axis, keepdims)
 
 
@@ -112,5 +120,5 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     lambda f, x: f(x(2, 2, 3)),
     lambda f, x: f(spaced(x, 2, 3, 2), keepdims=True, ord=2),
 )
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
     return _measure(_matrix_norm, x, ord, (-2, -1), keepdims)

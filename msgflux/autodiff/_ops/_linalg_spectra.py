@@ -4,6 +4,7 @@ A vector whose value repeats is not determined by the matrix, and its derivative
 values have rules of their own, which never divide, so their derivatives stay finite.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from msgflux.autodiff._dispatch import implements
 from msgflux.autodiff._families import Constant, Linear
 from msgflux.autodiff._ops._linalg import linalg_dtype, mirrored, square_shape
 from msgflux.autodiff._primitive import Primitive
+from msgflux.autodiff._tensor import Tensor, Value, Values
+from msgflux.autodiff._types import Array, Rule, Shape, ShapeAndDType, Shaped
 from msgflux.errors import ArgumentError
 
 # NumPy does not export the types of its results.
@@ -19,7 +22,7 @@ _EighResult: Any = type(np.linalg.eigh([[1.0]]))
 _SVDResult: Any = type(np.linalg.svd([[1.0]]))
 
 
-def _rounding_error(values: Any) -> Any:
+def _rounding_error(values: Array) -> Any:
     # LAPACK works in float64 whatever the dtype, so only that part grows with the size.
     relative = 16 * np.finfo(values.dtype).eps + 4 * values.shape[-1] * np.finfo(np.float64).eps
     return float(relative) * abs(values).max(-1, keepdims=True, initial=0)[..., None]
@@ -30,30 +33,30 @@ _resolution = Constant(
 )
 
 
-def _reciprocal(divisors: Any, values: Any) -> Any:
+def _reciprocal(divisors: Value, values: Value) -> Value:
     """NaN for a divisor that is only rounding error, which would give a finite, wrong result."""
     return 1 / np.where(abs(divisors) > _resolution(values), divisors, np.nan)
 
 
-def _pair_reciprocals(values: Any, combine: Any) -> Any:
+def _pair_reciprocals(values: Value, combine: Rule) -> Value:
     """The reciprocal of the sum or difference of each two values, and zero on the diagonal."""
     pairs = combine(values[..., None, :], values[..., :, None])
     return np.where(np.eye(values.shape[-1], dtype=bool), 0, _reciprocal(pairs, values))
 
 
-def _values_change(left: Any, change: Any, right: Any) -> Any:
+def _values_change(left: Value, change: Value, right: Value) -> Value:
     return (left * (change @ right)).sum(-2)
 
 
-def _eigh_shape(a: Any, UPLO: str) -> Any:
+def _eigh_shape(a: Shaped, UPLO: str) -> Sequence[ShapeAndDType]:
     return (square_shape(a)[:-1], linalg_dtype(a)), (a.shape, linalg_dtype(a))
 
 
-def _eigenvalues_jvp(primals: Any, tangents: Any, outputs: Any, *, UPLO: str) -> Any:
+def _eigenvalues_jvp(primals: Values, tangents: Values, outputs: Values, *, UPLO: str) -> Value:
     return _values_change(outputs[1], mirrored(tangents[0], UPLO == "U"), outputs[1])
 
 
-def _eigenvectors_jvp(primals: Any, tangents: Any, outputs: Any, *, UPLO: str) -> Any:
+def _eigenvectors_jvp(primals: Values, tangents: Values, outputs: Values, *, UPLO: str) -> Value:
     values, vectors = outputs
     rotated = vectors.mT @ mirrored(tangents[0], UPLO == "U") @ vectors
     return vectors @ (rotated * _pair_reciprocals(values, np.subtract))
@@ -78,7 +81,7 @@ def _triangle(UPLO: str) -> str:
     return UPLO.upper()
 
 
-def spaced(x: Any, *shape: int) -> Any:
+def spaced(x: Rule, *shape: int) -> Any:
     """A sample whose eigenvalues and singular values are well apart, and away from zero."""
     diagonal = np.diag([1, -2, 3, -4]).astype(np.float32)[: shape[-2], : shape[-1]]
     return x(*shape, low=-0.2, high=0.2) + diagonal
@@ -88,16 +91,16 @@ _SYMMETRIC = (lambda f, x: f(spaced(x, 3, 3)), lambda f, x: f(spaced(x, 2, 2, 2)
 
 
 @implements(np.linalg.eigh, *_SYMMETRIC)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: Tensor, UPLO: str = "L") -> Any:
     return _EighResult(*_eigh(a, UPLO=_triangle(UPLO)))
 
 
 @implements(np.linalg.eigvalsh, *_SYMMETRIC)
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def eigvalsh(a: Tensor, UPLO: str = "L") -> Any:
     return _eigvalsh(a, UPLO=_triangle(UPLO))
 
 
-def _fill_unknown(x: Any, shape: tuple[int, ...]) -> Any:
+def _fill_unknown(x: Array, shape: Shape) -> Array:
     flags = np.where(x.any((-2, -1), keepdims=True), np.nan, 0).astype(x.dtype)
     return np.broadcast_to(flags, shape)
 
@@ -111,7 +114,7 @@ _unknown: Linear = Linear(
 )
 
 
-def _svd_shape(a: Any, full_matrices: bool) -> Any:
+def _svd_shape(a: Shaped, full_matrices: bool) -> Sequence[ShapeAndDType]:
     if a.ndim < 2:
         raise np.linalg.LinAlgError(f"An SVD needs at least two axes, but the shape is {a.shape}.")
     *batch, m, n = a.shape
@@ -120,7 +123,7 @@ def _svd_shape(a: Any, full_matrices: bool) -> Any:
     return [((*batch, *shape), linalg_dtype(a)) for shape in (u, (k,), vh)]
 
 
-def _left_vectors_change(change: Any, full_u: Any, s: Any, full_vh: Any) -> Any:
+def _left_vectors_change(change: Value, full_u: Value, s: Value, full_vh: Value) -> Value:
     k = s.shape[-1]
     u, vh = full_u[..., :k], full_vh[..., :k, :]
     moved = change @ vh.mT
@@ -140,16 +143,16 @@ def _left_vectors_change(change: Any, full_u: Any, s: Any, full_vh: Any) -> Any:
     return np.concatenate([du + outside, _unknown(change, shape=extra.shape)], axis=-1)
 
 
-def _u_jvp(primals: Any, tangents: Any, outputs: Any, **_: Any) -> Any:
+def _u_jvp(primals: Values, tangents: Values, outputs: Values, **_: object) -> Value:
     return _left_vectors_change(tangents[0], *outputs)
 
 
-def _s_jvp(primals: Any, tangents: Any, outputs: Any, **_: Any) -> Any:
+def _s_jvp(primals: Values, tangents: Values, outputs: Values, **_: object) -> Value:
     u, s, vh = outputs
     return _values_change(u[..., : s.shape[-1]], tangents[0], vh[..., : s.shape[-1], :].mT)
 
 
-def _vh_jvp(primals: Any, tangents: Any, outputs: Any, **_: Any) -> Any:
+def _vh_jvp(primals: Values, tangents: Values, outputs: Values, **_: object) -> Value:
     u, s, vh = outputs
     return _left_vectors_change(tangents[0].mT, vh.mT, s, u.mT).mT
 
@@ -187,7 +190,7 @@ def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
     lambda f, x: f(spaced(x, 2, 2, 2), compute_uv=False, hermitian=True),
 )
 def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    a: Tensor, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     if hermitian:
         return _hermitian_svd(a, compute_uv)
@@ -195,5 +198,5 @@ def svd(
 
 
 @implements(np.linalg.svdvals, lambda f, x: f(spaced(x, 2, 3, 2)))
-def svdvals(x: Any, /) -> Any:
+def svdvals(x: Tensor, /) -> Any:
     return _svdvals(x)

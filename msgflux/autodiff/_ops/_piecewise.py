@@ -1,8 +1,10 @@
 """Functions that work element by element, and have kinks or jumps."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import Sample, implements, unsupported
 from msgflux.autodiff._families import Constant, Elementwise
@@ -16,7 +18,7 @@ from msgflux.autodiff._ops._elementwise import (
     swapped,
     ufunc,
 )
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
 from msgflux.autodiff._types import Rule
 from msgflux.errors import ArgumentError, UsageError
 
@@ -32,8 +34,8 @@ ufunc(
 )
 
 
-def _chooser(function: Any, loses: Rule) -> None:
-    def partial(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _chooser(function: Rule, loses: Rule) -> None:
+    def partial(g: Value, out: Value, x: Value, y: Value | float) -> Value:
         return np.where(loses(out, x, y), 0, np.where(x == y, g * 0.5, g))
 
     ufunc(function, PAIRS, partial, swapped(partial))
@@ -56,7 +58,7 @@ ufunc(
 
 
 @implements(np.divmod, *PAIRS)
-def divmod_(x1: Any, x2: Any, /) -> Any:
+def divmod_(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Value, ...]:
     return np.floor_divide(x1, x2), np.remainder(x1, x2)
 
 
@@ -65,13 +67,13 @@ _exponent = Constant("frexp", lambda x: np.frexp(x)[1])
 
 
 @implements(np.modf, *ANY)
-def modf(x: Any, /) -> Any:
+def modf(x: ArrayLike, /) -> tuple[Value, ...]:
     fraction = _fraction(x)
     return fraction, np.trunc(cast(x, fraction.dtype))
 
 
 @implements(np.frexp, *ANY)
-def frexp(x: Any, /) -> Any:
+def frexp(x: Tensor, /) -> tuple[Value, ...]:
     exponent = _exponent(x)
     return np.ldexp(x, -exponent), exponent
 
@@ -93,7 +95,7 @@ _where = Elementwise(
     lambda f, x: f(x(3) * [1, 0, 1], 2, x(3)),
     lambda f, x: f(np.array([[True, False], [True, True]]) | (x(2, 2) > 0)),
 )
-def where(condition: Any, /, *choices: Any) -> Any:
+def where(condition: Any, /, *choices: ArrayLike) -> Any:
     if len(choices) == 2:
         if isinstance(condition, Tensor) and condition.dtype.kind == "f":
             condition = condition != 0  # or the result would seem to have a gradient in it
@@ -108,7 +110,9 @@ def where(condition: Any, /, *choices: Any) -> Any:
     lambda f, x: f([x(2, 3) > 0.5, x(3) > 0], [x(3), 2.0], x()),
     lambda f, x: f([[True, False], [True, False]], [x(2), x(3, 1)]),
 )
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(
+    condlist: Iterable[ArrayLike], choicelist: Iterable[ArrayLike], default: ArrayLike = 0
+) -> Tensor:
     conditions = [as_tensor(condition) for condition in condlist]
     *choices, default = (
         value if type(value) in (int, float) else as_tensor(value)
@@ -127,7 +131,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return result
 
 
-def _bound(forward: Rule, beyond: Any) -> Elementwise:
+def _bound(forward: Rule, beyond: Rule) -> Elementwise:
     return Elementwise(
         "clip",
         forward,
@@ -148,7 +152,14 @@ _BOUNDS: tuple[Sample, ...] = (
 
 
 @implements(np.clip, *_BOUNDS)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> Value:
     if min is not None or max is not None:
         if a_min is not None or a_max is not None:
             raise ArgumentError("np.clip takes a_min and a_max, or min and max, but not both.")
@@ -166,8 +177,12 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     lambda f, x: f(np.append(x(2), [np.inf, np.nan, -np.inf]), nan=1, posinf=2.0, neginf=-3),
 )
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Tensor,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
+) -> Tensor:
     if not copy:
         raise unsupported("np.nan_to_num with copy=False, which writes in place,")
     if x.dtype.kind != "f":

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear, dtype_of, shape_of
 from msgflux.autodiff._ops._elementwise import as_operand
+from msgflux.autodiff._tensor import Tensor, Value
+from msgflux.autodiff._types import Axes, ShapeAndDType, Shaped
 from msgflux.errors import ShapeError
 
 
-def _mismatch(name: str, a: Any, b: Any, reason: str) -> ShapeError:
+def _mismatch(name: str, a: Shaped, b: Shaped, reason: str) -> ShapeError:
     return ShapeError(f"{name} cannot take shapes {a.shape}, {b.shape}: {reason}.")
 
 
-def _matmul_shape(a: Any, b: Any) -> Any:
+def _matmul_shape(a: Shaped | float, b: Shaped | float) -> ShapeAndDType:
     left, right = shape_of(a), shape_of(b)
     if not left or not right:
         raise ValueError("each operand needs at least one axis; use * for a number")
@@ -52,11 +55,11 @@ implements(
 
 
 @implements(np.linalg.matmul, lambda f, x: f(x(2, 3), x(3)))
-def _linalg_matmul(x1: Any, x2: Any, /) -> Any:
+def _linalg_matmul(x1: ArrayLike, x2: ArrayLike, /) -> Any:
     return _matmul(x1, x2)
 
 
-def _contract(name: str, a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
+def _contract(name: str, a: Value, b: Value, a_axes: Axes, b_axes: Axes) -> Value:
     """Sum products over pairs of axes, as one matrix product."""
     a_axes, b_axes = normalize_axis_tuple(a_axes, a.ndim), normalize_axis_tuple(b_axes, b.ndim)
     left, right = [a.shape[axis] for axis in a_axes], [b.shape[axis] for axis in b_axes]
@@ -77,13 +80,13 @@ def _contract(name: str, a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
     lambda f, x: f(x(2, 3), x(2, 2), axes=(0, -1)),
     lambda f, x: f(x(2, 3, 4), x(4, 1, 2), axes=([-1, 0], [0, 2])),
 )
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Value:
     a_axes, b_axes = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     return _contract("tensordot", as_operand(a), as_operand(b), a_axes, b_axes)
 
 
 @implements(np.linalg.tensordot, lambda f, x: f(x(2, 3), x(3, 2), axes=1))
-def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+def _linalg_tensordot(x1: ArrayLike, x2: ArrayLike, /, *, axes: Any = 2) -> Value:
     return tensordot(x1, x2, axes)
 
 
@@ -94,7 +97,7 @@ def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
     lambda f, x: f(x(2, 2, 3), x(2, 3, 1)),
     lambda f, x: f(x(), x(2, 3)),
 )
-def dot(a: Any, b: Any) -> Any:
+def dot(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = as_operand(a), as_operand(b)
     if not a.ndim or not b.ndim:
         return a * b
@@ -107,13 +110,13 @@ def dot(a: Any, b: Any) -> Any:
     lambda f, x: f(x(2, 3), x(2, 1, 3)),
     lambda f, x: f(x(2), x()),
 )
-def inner(a: Any, b: Any, /) -> Any:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Value:
     a, b = as_operand(a), as_operand(b)
     return _contract("inner", a, b, -1, -1) if a.ndim and b.ndim else a * b
 
 
 @implements(np.vdot, lambda f, x: f(x(2, 3), x(3, 2)))
-def vdot(a: Any, b: Any, /) -> Any:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Any:
     return as_operand(a).ravel() @ as_operand(b).ravel()
 
 
@@ -132,13 +135,13 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 
 @implements(np.outer, lambda f, x: f(x(2), x(3)), lambda f, x: f(x(2, 2), x()))
-def outer(a: Any, b: Any) -> Any:
+def outer(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = as_operand(a), as_operand(b)
     return a.reshape(a.size, 1) * b.reshape(1, b.size)
 
 
 @implements(np.linalg.outer, lambda f, x: f(x(2), x(3)))
-def _linalg_outer(x1: Any, x2: Any, /) -> Any:
+def _linalg_outer(x1: ArrayLike, x2: ArrayLike, /) -> Any:
     a, b = as_operand(x1), as_operand(x2)
     if a.ndim != 1 or b.ndim != 1:
         raise _mismatch("linalg.outer", a, b, "it takes vectors, whereas np.outer flattens")
@@ -151,7 +154,7 @@ def _linalg_outer(x1: Any, x2: Any, /) -> Any:
     lambda f, x: f(x(2), x(2, 1, 3)),
     lambda f, x: f(x(2, 2), x()),
 )
-def kron(a: Any, b: Any) -> Any:
+def kron(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = as_operand(a), as_operand(b)
     left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
     a = a.reshape([length for n in left for length in (n, 1)])
@@ -184,7 +187,7 @@ def cross(
 @implements(
     np.linalg.cross, lambda f, x: f(x(3), x(2, 3)), lambda f, x: f(x(3, 2), x(3, 1), axis=0)
 )
-def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+def _linalg_cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Any:
     a, b = as_operand(x1), as_operand(x2)
     if a.shape[axis] != 3 or b.shape[axis] != 3:
         raise _mismatch("linalg.cross", a, b, "its vectors must have length 3")
@@ -197,10 +200,12 @@ def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     lambda f, x: f(x(2, 3, 2), 1),
     lambda f, x: f(x(3, 2, 3), offset=-1, axis1=-1, axis2=0),
 )
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def trace(
+    a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Any:
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
 @implements(np.linalg.trace, lambda f, x: f(x(2, 3, 3), offset=1))
-def _linalg_trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+def _linalg_trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
     return trace(x, offset, -2, -1, dtype)

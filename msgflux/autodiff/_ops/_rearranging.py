@@ -7,48 +7,50 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import Sample, implements, unsupported
 from msgflux.autodiff._ops._elementwise import as_element
 from msgflux.autodiff._ops._indexing import ARRAY, positions, read_flat, scatter_add
 from msgflux.autodiff._ops._reductions import axes_of
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._types import Axes, Rule
 from msgflux.errors import ShapeError
 
 
-def _rearranged(function: Any, a: Any, *options: Any) -> Any:
+def _rearranged(function: Rule, a: ArrayLike, *options: Any) -> Tensor:
     a = as_tensor(a)
     known = (option.value() if isinstance(option, Tensor) else option for option in options)
     return read_flat(function(positions(a.shape), *known), a)
 
 
 @implements(np.tile, lambda f, x: f(x(2, 2), 2), lambda f, x: f(x(2), (2, 1, 2)))
-def tile(A: Any, reps: Any) -> Any:
+def tile(A: ArrayLike, reps: ArrayLike) -> Tensor:
     return _rearranged(np.tile, A, reps)
 
 
 @implements(np.repeat, lambda f, x: f(x(2, 2), 2), lambda f, x: f(x(2, 3), [2, 0, 1], axis=-1))
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
     return _rearranged(np.repeat, a, repeats, axis)
 
 
 @implements(np.roll, lambda f, x: f(x(2, 3), 2), lambda f, x: f(x(2, 3), (1, -1), axis=(0, -1)))
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Tensor:
     return _rearranged(np.roll, a, shift, axis)
 
 
 @implements(np.rot90, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 1, 3), -1, (2, 0)))
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: ArrayLike, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     return _rearranged(np.rot90, m, k, axes)
 
 
 @implements(np.delete, lambda f, x: f(x(2, 3), 1), lambda f, x: f(x(2, 3), [0, -1], axis=1))
-def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Tensor:
     return _rearranged(np.delete, arr, obj, axis)
 
 
 @implements(np.insert, lambda f, x: f(x(2, 3), 1, x(2), 1), lambda f, x: f(x(3), [0, 2], 5))
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Tensor:
     arr = as_tensor(arr)
     values = as_element(values, arr.dtype)
     obj = obj.value() if isinstance(obj, Tensor) else obj
@@ -66,7 +68,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     lambda f, x: f(x(3), (1, 4), "symmetric", reflect_type="even"),
     lambda f, x: f(x(2, 2), (3, 0), "wrap"),
 )
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Tensor:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise unsupported(f"np.pad with mode={mode!r}")
     if options.get("reflect_type", "even") != "even":
@@ -79,18 +81,18 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
 
 
 @implements(np.flip, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 2, 2), (0, -1)))
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: Tensor, axis: Axes | None = None) -> Tensor:
     axes = axes_of(m, axis)
     return m[tuple(slice(None, None, -1 if index in axes else 1) for index in range(m.ndim))]
 
 
 @implements(np.flipud, lambda f, x: f(x(2, 3)))
-def flipud(m: Any) -> Any:
+def flipud(m: Tensor) -> Tensor:
     return flip(m, 0)
 
 
 @implements(np.fliplr, lambda f, x: f(x(2, 3)))
-def fliplr(m: Any) -> Any:
+def fliplr(m: Tensor) -> Tensor:
     return flip(m, 1)
 
 
@@ -114,13 +116,13 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 
 @implements(np.diagflat, lambda f, x: f(x(2, 2)), lambda f, x: f(x(2), -1))
-def diagflat(v: Any, k: int = 0) -> Any:
+def diagflat(v: Tensor, k: int = 0) -> Tensor:
     n = v.size + abs(k)
     return scatter_add(v.ravel(), *_diagonal_index(n, n, k), template=(ARRAY, ARRAY), shape=(n, n))
 
 
 @implements(np.diag, lambda f, x: f(x(3)), lambda f, x: f(x(2), 1), lambda f, x: f(x(3, 2), k=-1))
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: Tensor, k: int = 0) -> Value:
     if v.ndim not in (1, 2):
         raise ShapeError(f"np.diag needs one axis or two, not shape {v.shape}. Use np.diagonal.")
     return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
@@ -135,10 +137,10 @@ _TRIANGLES: tuple[Sample, ...] = (
 
 
 @implements(np.tril, *_TRIANGLES)
-def tril(m: Any, k: int = 0) -> Any:
+def tril(m: Tensor, k: int = 0) -> Value:
     return np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 @implements(np.triu, *_TRIANGLES)
-def triu(m: Any, k: int = 0) -> Any:
+def triu(m: Tensor, k: int = 0) -> Value:
     return np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))

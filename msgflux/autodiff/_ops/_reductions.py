@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Constant, Elementwise, Fused, Linear
 from msgflux.autodiff._ops._elementwise import cast, quotient_or_zero
-from msgflux.autodiff._tensor import as_tensor
-from msgflux.autodiff._types import Rule, Wanted
+from msgflux.autodiff._tensor import Tensor, Value, Values, as_tensor
+from msgflux.autodiff._types import Array, Axes, Rule, Shape, ShapeAndDType, Shaped, Wanted
 from msgflux.errors import ArgumentError, ShapeError
 
 AXES: tuple[Sample, ...] = (
@@ -28,15 +29,15 @@ _SPREADS: tuple[Sample, ...] = (
 )
 
 
-def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
+def axes_of(a: Shaped, axis: Axes | None) -> tuple[int, ...]:
     return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
 
 
-def kept_shape(shape: tuple[int, ...], axis: tuple[int, ...]) -> tuple[int, ...]:
+def kept_shape(shape: Shape, axis: tuple[int, ...]) -> Shape:
     return tuple(1 if index in axis else length for index, length in enumerate(shape))
 
 
-def count_of(a: Any, axis: Any) -> int:
+def count_of(a: Shaped, axis: Axes | None) -> int:
     """How many elements go into each result."""
     return math.prod(a.shape[index] for index in axes_of(a, axis))
 
@@ -44,7 +45,7 @@ def count_of(a: Any, axis: Any) -> int:
 def reduced_shape(forward: Rule) -> Rule:
     """The shape rule of a reduction with the parameters `axis`, a tuple, and `keepdims`."""
 
-    def shape(x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+    def shape(x: Shaped, axis: tuple[int, ...], keepdims: bool) -> ShapeAndDType:
         small = np.ones([min(length, 1) for length in x.shape], x.dtype)
         dtype = forward(small, axis=axis, keepdims=keepdims).dtype
         if keepdims:
@@ -57,16 +58,20 @@ def reduced_shape(forward: Rule) -> Rule:
 def reduction(name: str, forward: Rule, slopes: Rule) -> Fused:
     """A reduction, given `slopes(out, x, axis)`: its derivative in each element of `x`."""
 
-    def push(tangents: Sequence[Any], out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    def push(
+        tangents: Sequence[Any], out: Value, x: Value, axis: tuple[int, ...], keepdims: bool
+    ) -> Any:
         return _sum(tangents[0] * slopes(out, x, axis), axis=axis, keepdims=keepdims)
 
-    def pull(g: Any, wanted: Wanted, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    def pull(
+        g: Value, wanted: Wanted, out: Value, x: Value, axis: tuple[int, ...], keepdims: bool
+    ) -> Values:
         return (g.reshape(kept_shape(x.shape, axis)) * slopes(out, x, axis),)
 
     return Fused(name, forward, reduced_shape(forward), push, pull)
 
 
-def _spread(g: Any, x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+def _spread(g: Value, x: Shaped, axis: tuple[int, ...], keepdims: bool) -> Value:
     return np.broadcast_to(g.reshape(kept_shape(x.shape, axis)), x.shape)
 
 
@@ -74,14 +79,18 @@ _sum = Linear("sum", np.add.reduce, reduced_shape(np.add.reduce), _spread)
 
 
 @implements(np.sum, *_TYPED, lambda f, x: f(x()), lambda f, x: f(x(0, 2), axis=0))
-def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def sum_(
+    a: Value, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     if dtype is not None:
         return cast(sum_(cast(a, dtype), axis, keepdims=keepdims), dtype)
     return _sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
 
 
 @implements(np.mean, *_TYPED, lambda f, x: f(x(4) * 5, dtype=int))
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def mean(
+    a: Tensor, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     if dtype is None and a.dtype == np.float16:  # as NumPy does, or the sum would overflow
         return mean(a, axis, np.float32, keepdims=keepdims).astype(np.float16)
     if dtype is None and a.dtype.kind != "f":
@@ -89,7 +98,7 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
     return cast(sum_(a, axis, dtype, keepdims=keepdims) / count_of(a, axis), dtype)
 
 
-def _share_ties(out: Any, x: Any, axis: tuple[int, ...]) -> Any:
+def _share_ties(out: Array, x: Array, axis: tuple[int, ...]) -> Any:
     chosen = (x == out.reshape(kept_shape(x.shape, axis))) | np.isnan(x)
     return np.divide(chosen, chosen.sum(axis=axis, keepdims=True), dtype=x.dtype)
 
@@ -97,12 +106,12 @@ def _share_ties(out: Any, x: Any, axis: tuple[int, ...]) -> Any:
 _shares = Constant("shares", _share_ties, lambda out, x, axis: (x.shape, x.dtype))
 
 
-def _extreme(ufunc: Any, *functions: Any) -> None:
+def _extreme(ufunc: np.ufunc, *functions: Rule) -> None:
     operation = reduction(
         functions[0].__name__, ufunc.reduce, lambda out, x, axis: _shares(out, x, axis=axis)
     )
 
-    def extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def extreme(a: Tensor, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
         return operation(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
 
     for function in functions:
@@ -114,20 +123,20 @@ _extreme(np.minimum, np.min, np.amin)
 
 
 @implements(np.ptp, *AXES)
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def ptp(a: Tensor, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
 @implements(np.var, *_SPREADS)
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Tensor,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
     correction: float | None = None,
-) -> Any:
+) -> Tensor:
     if correction is not None and ddof != 0:
         raise ArgumentError("ddof and correction are two names for one option. Give only one.")
     freedom = count_of(a, axis) - float(ddof if correction is None else correction)
@@ -143,14 +152,14 @@ _deviation = Elementwise("std", np.sqrt, lambda g, out, x: quotient_or_zero(g, 2
 
 @implements(np.std, *_SPREADS)
 def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Tensor,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
     correction: float | None = None,
-) -> Any:
+) -> Tensor:
     variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction)
     return cast(_deviation(variance), dtype)
 
@@ -164,7 +173,12 @@ def std(
     lambda f, x: f(np.arange(12).reshape(2, 2, 3), (2, 0), x(3, 2, low=0.5, high=2)),
 )
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+    a: ArrayLike,
+    axis: Axes | None = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
 ) -> Any:
     a = as_tensor(a)
     if weights is None:
@@ -177,7 +191,7 @@ def average(
     return (result, np.broadcast_to(total, result.shape)) if returned else result
 
 
-def _aligned(weights: Any, a: Any, axis: Any) -> Any:
+def _aligned(weights: Tensor, a: Tensor, axis: Axes | None) -> Tensor:
     if weights.shape == a.shape:
         return weights
     axes = axes_of(a, axis)

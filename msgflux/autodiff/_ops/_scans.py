@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Fused, Linear
 from msgflux.autodiff._ops._elementwise import as_operand, cast
 from msgflux.autodiff._ops._reductions import AXES, axes_of, reduction
-from msgflux.autodiff._tensor import as_tensor
-from msgflux.autodiff._types import Wanted
+from msgflux.autodiff._tensor import Tensor, Value, Values, as_tensor
+from msgflux.autodiff._types import Axes, Rule, ShapeAndDType, Shaped, Wanted
 from msgflux.errors import ArgumentError
 
 _SCANS: tuple[Sample, ...] = (
@@ -25,17 +26,17 @@ _SCANS: tuple[Sample, ...] = (
 )
 
 
-def _running_shape(x: Any, axis: int) -> Any:
+def _running_shape(x: Shaped, axis: int) -> ShapeAndDType:
     return x.shape, np.empty(0, x.dtype).cumsum().dtype
 
 
-def _before(products: Any) -> Any:
+def _before(products: Value) -> Any:
     """From running products along the last axis, those that leave out the element itself."""
     ones = np.ones(products[..., :1].shape, products.dtype)
     return np.concatenate([ones, products[..., :-1]], axis=-1)
 
 
-def _recurrence(links: Any, terms: Any) -> Any:
+def _recurrence(links: Value, terms: Value) -> Value:
     """Solve `y[i] = links[i - 1] * y[i - 1] + terms[i]` along the last axis, by doubling.
 
     It never divides, so derivatives of every order are right at zeros.
@@ -49,20 +50,20 @@ def _recurrence(links: Any, terms: Any) -> Any:
     return terms
 
 
-def _cumprod_push(tangents: Sequence[Any], out: Any, x: Any, axis: int) -> Any:
+def _cumprod_push(tangents: Sequence[Any], out: Value, x: Value, axis: int) -> Value:
     tangent, out, x = (value.swapaxes(axis, -1) for value in (tangents[0], out, x))
     return _recurrence(x[..., 1:], tangent * _before(out)).swapaxes(axis, -1)
 
 
-def _cumprod_pull(g: Any, wanted: Wanted, out: Any, x: Any, axis: int) -> Any:
+def _cumprod_pull(g: Value, wanted: Wanted, out: Value, x: Value, axis: int) -> Values:
     g, out, x = (value.swapaxes(axis, -1) for value in (g, out, x))
     after = _recurrence(x[..., :0:-1], g[..., ::-1])[..., ::-1]
     return ((after * _before(out)).swapaxes(axis, -1),)
 
 
-def _scan(function: Any, operation: Any) -> None:
+def _scan(function: Rule, operation: Rule) -> None:
     @implements(function, *_SCANS)
-    def scan(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    def scan(a: Tensor, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
         if axis is None or not a.ndim:
             a = a.ravel()
         axis = normalize_axis_index(0 if axis is None else axis, a.ndim)
@@ -94,7 +95,9 @@ _prod = reduction("prod", np.multiply.reduce, _product_of_others)
 
 
 @implements(np.prod, *AXES, *_SCANS[1:])
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def prod(
+    a: Tensor, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     return cast(_prod(cast(a, dtype), axis=axes_of(a, axis), keepdims=bool(keepdims)), dtype)
 
 
@@ -105,7 +108,13 @@ def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
     lambda f, x: f(x(2, 3), prepend=x(), append=x(2, 2)),
     lambda f, x: f(x(5) > 0),
 )
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Value:
     a = as_tensor(a)
     if n < 0:
         raise ArgumentError(f"The order of np.diff cannot be negative, but n={n}.")

@@ -2,24 +2,27 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Linear, stand_in, view_shape
-from msgflux.autodiff._tensor import as_tensor
+from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._types import Array, Axes, Rule, Shape
 
 
-def as_shape(shape: Any) -> tuple[int, ...]:
+def as_shape(shape: Any) -> Shape:
     try:
         return (operator.index(shape),)
     except TypeError:
         return tuple(map(operator.index, shape))
 
 
-def _view(name: str, forward: Any, transpose: Any) -> Linear:
+def _view(name: str, forward: Rule, transpose: Rule) -> Linear:
     return Linear(name, forward, view_shape(forward), transpose)
 
 
@@ -36,7 +39,7 @@ _broadcast_to = _view("broadcast_to", np.broadcast_to, lambda g, x, shape: g)
 
 
 @implements(np.reshape, lambda f, x: f(x(2, 3), (3, -1)), lambda f, x: f(x(2, 3), 6, order="F"))
-def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
+def reshape(a: Tensor, /, shape: int | Sequence[int], order: str = "C") -> Tensor:
     if order == "F":
         return reshape(a.T, as_shape(shape)[::-1]).T
     if order != "C":
@@ -45,18 +48,18 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
 
 
 @implements(np.ravel, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 3), "F"))
-def ravel(a: Any, order: str = "C") -> Any:
+def ravel(a: Tensor, order: str = "C") -> Tensor:
     return reshape(a, math.prod(a.shape), order)
 
 
 @implements(np.transpose, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 3, 4), (-1, 0, 1)))
-def transpose(a: Any, axes: Any = None) -> Any:
+def transpose(a: Tensor, axes: Any = None) -> Tensor:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     return _transpose(a, axes=tuple(order))
 
 
 @implements(np.swapaxes, lambda f, x: f(x(2, 3, 4), 0, -1))
-def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+def swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
     order = list(range(a.ndim))
     first, second = normalize_axis_tuple((axis1, axis2), a.ndim, allow_duplicate=True)
     order[first], order[second] = second, first
@@ -64,16 +67,16 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 
 @implements(np.broadcast_to, lambda f, x: f(x(3), (4, 3)), lambda f, x: f(x(2, 1), (3, 2, 2)))
-def broadcast_to(array: Any, shape: Any) -> Any:
+def broadcast_to(array: Tensor, shape: int | Sequence[int]) -> Tensor:
     return _broadcast_to(array, shape=as_shape(shape))
 
 
 @implements(np.matrix_transpose, lambda f, x: f(x(2, 1, 3)))
-def matrix_transpose(x: Any, /) -> Any:
+def matrix_transpose(x: Tensor, /) -> Tensor:
     return swapaxes(x, -1, -2)
 
 
-def _axis_numbers(a: Any) -> Any:
+def _axis_numbers(a: Tensor) -> Array:
     """An empty array whose lengths are 0, 1, 2...: its shape shows where the axes have gone."""
     return np.empty(range(a.ndim))
 
@@ -81,28 +84,28 @@ def _axis_numbers(a: Any) -> Any:
 @implements(
     np.moveaxis, lambda f, x: f(x(2, 1, 3), 0, -1), lambda f, x: f(x(2, 1, 3), (0, 1), (1, 0))
 )
-def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+def moveaxis(a: Tensor, source: Axes, destination: Axes) -> Tensor:
     return transpose(a, np.moveaxis(_axis_numbers(a), source, destination).shape)
 
 
 @implements(np.rollaxis, lambda f, x: f(x(2, 1, 3), 2), lambda f, x: f(x(2, 1, 3), 0, 2))
-def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+def rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
     return transpose(a, np.rollaxis(_axis_numbers(a), axis, start).shape)
 
 
 @implements(np.expand_dims, lambda f, x: f(x(2, 3), 1), lambda f, x: f(x(2), axis=(0, -1)))
-def expand_dims(a: Any, axis: Any) -> Any:
+def expand_dims(a: Tensor, axis: Axes) -> Tensor:
     return _reshape(a, shape=np.expand_dims(stand_in(a), axis).shape)
 
 
 @implements(np.squeeze, lambda f, x: f(x(1, 3, 1)), lambda f, x: f(x(1, 3, 1), axis=-1))
-def squeeze(a: Any, axis: Any = None) -> Any:
+def squeeze(a: Tensor, axis: int | tuple[int, ...] | None = None) -> Tensor:
     return _reshape(a, shape=stand_in(a).squeeze(axis).shape)
 
 
-def _at_least(function: Any) -> None:
+def _at_least(function: Rule) -> None:
     @implements(function, lambda f, x: f(x()), lambda f, x: f(x(2), [1.0], x(2, 3)))
-    def at_least(*arys: Any) -> Any:
+    def at_least(*arys: ArrayLike) -> Any:
         results = [_reshape(a, shape=function(stand_in(a)).shape) for a in map(as_tensor, arys)]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -113,7 +116,7 @@ _at_least(np.atleast_3d)
 
 
 @implements(np.broadcast_arrays, lambda f, x: f(x(2, 1), x(3), 1.0))
-def broadcast_arrays(*args: Any) -> Any:
+def broadcast_arrays(*args: ArrayLike) -> tuple[Tensor, ...]:
     tensors = [as_tensor(a) for a in args]
     shape = np.broadcast_shapes(*(a.shape for a in tensors))
     return tuple(broadcast_to(a, shape) for a in tensors)
@@ -124,7 +127,9 @@ def broadcast_arrays(*args: Any) -> Any:
     lambda f, x: f(x(2), x(3)),
     lambda f, x: f(x(2), [1, 2, 3], x(1), indexing="ij", sparse=True),
 )
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
+) -> tuple[Tensor, ...]:
     tensors = [as_tensor(a) for a in xi]
     lines = np.meshgrid(*map(stand_in, tensors), sparse=True, indexing=indexing)
     grids = tuple(reshape(a, line.shape) for a, line in zip(tensors, lines, strict=True))

@@ -8,6 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Constant
 from msgflux.autodiff._ops._reductions import AXES, axes_of, count_of, kept_shape
+from msgflux.autodiff._tensor import Tensor
+from msgflux.autodiff._types import Axes
 
 _ORDERS: tuple[Sample, ...] = (
     lambda f, x: f(x(2, 3)),
@@ -19,21 +21,23 @@ _argsort = Constant("argsort", np.argsort, lambda x, **_: (x.shape, np.intp))
 
 
 @implements(np.argsort, *_ORDERS)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def argsort(
+    a: Tensor, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
     if axis is None:
         a, axis = a.ravel(), 0
     return _argsort(a, axis=normalize_axis_index(axis, a.ndim), kind=kind, stable=stable)
 
 
 @implements(np.sort, *_ORDERS)
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None) -> Any:
     # Every kind gives the same values. A stable one gives ties the same gradient on any machine.
     np.sort([], kind=kind, stable=stable)  # NumPy's check of the options
     return np.take_along_axis(a, argsort(a, axis, stable=True), axis)
 
 
 @implements(np.median, *AXES)
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def median(a: Any, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     axes, count = axes_of(a, axis), count_of(a, axis)
     moved = np.moveaxis(a, axes, range(-len(axes), 0))
     rows = sort(moved.reshape((*moved.shape[: a.ndim - len(axes)], count)))

@@ -1,4 +1,8 @@
-"""Activations and losses as plain functions. They take arrays or tensors, and return tensors."""
+"""Activations and losses as plain functions. They take arrays or tensors, and return tensors.
+
+Each file holds one family, with its derivative rules. `_operands` converts and checks what users
+pass, and `_cross_entropy` is the usual case of that loss as one operation.
+"""
 
 from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
 from msgflux.nn.functional._attention import scaled_dot_product_attention

@@ -6,21 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Elementwise, as_tensor
+from msgflux.autodiff.internal import Array, Elementwise, Value, as_tensor
 from msgflux.nn.functional._operands import as_float
 
 
-def _logistic(x: Any) -> Any:
+def _logistic(x: Array) -> Any:
     with np.errstate(over="ignore"):  # 1 / inf is the right answer
         return 1 / (1 + np.exp(-x))
 
 
-def _silu_partial(g: Any, out: Any, x: Any) -> Any:
+def _silu_partial(g: Value, out: Value, x: Value) -> Any:
     logistic = _sigmoid(x)
     return g * (logistic + np.minimum(out, np.finfo(x.dtype).max) * (1 - logistic))
 
 
-def _zero_where_off(g: Any, out: Any) -> Any:
+def _zero_where_off(g: Array, out: Array) -> Any:
     bits = _BITS.get(g.dtype)
     if bits is None:
         return np.where(out == 0, 0, g)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import as_tensor, call_location
+from msgflux.autodiff.internal import Shape, Value, as_tensor, call_location
 from msgflux.basics.internal import number
 from msgflux.errors import ShapeError, UsageError
 from msgflux.nn.functional._dropout import drop
@@ -28,14 +28,15 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale) @ value`. A query that may see no key gives zeros.
 
     Args:
-        query: Of shape `(..., queries, width)`. The leading axes of all three broadcast.
-        key: Of shape `(..., keys, width)`.
-        value: Of shape `(..., keys, value_width)`.
+        query: The queries, of shape `(..., queries, width)`. The leading axes of the queries, keys
+            and values broadcast.
+        key: The keys, of shape `(..., keys, width)`.
+        value: The values, of shape `(..., keys, value_width)`.
         attn_mask: Bools, true where a query may see a key, or floats to add to the scores. It
             broadcasts to `(..., queries, keys)`.
         dropout_p: The share of attention weights to drop. Pass 0 when not training.
         is_causal: Whether query `i` sees only keys 0 to `i`, of those that the mask allows.
-        scale: By default, `1 / sqrt(width)`.
+        scale: The factor for the scores. By default, `1 / sqrt(width)`.
     """
     dropout_p = number("dropout_p", dropout_p, 0, 1)
     q, k, v = as_float(query), as_float(key), as_float(value)
@@ -55,7 +56,7 @@ def scaled_dot_product_attention(
     return (drop(weights, dropout_p) if dropout_p else weights) @ v
 
 
-def _fit(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> bool:
+def _fit(q: Shape, k: Shape, v: Shape) -> bool:
     try:
         np.broadcast_shapes(q[:-2], k[:-2], v[:-2])
     except ValueError:
@@ -63,7 +64,7 @@ def _fit(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> bool:
     return min(len(q), len(k), len(v)) >= 2 and q[-1] == k[-1] and k[-2] == v[-2]
 
 
-def _masked(scores: Tensor, mask: Tensor) -> Any:
+def _masked(scores: Tensor, mask: Tensor) -> Value:
     check_broadcasts("attn_mask", mask.shape, scores.shape)
     if mask.dtype.kind == "b":
         return np.where(mask, scores, -np.inf)

@@ -5,12 +5,13 @@ backward pass need not compute it again. The rules give the whole derivative to 
 have passed `indices_below`: as part of a flat index, one out of range would read the next row.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Array, Constant, Fused, Wanted
+from msgflux.autodiff.internal import Array, Constant, DType, Fused, Value, Wanted
 from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
 
 
@@ -20,7 +21,7 @@ class Options(NamedTuple):
     mean: bool
 
 
-def fused_cross_entropy(x: Tensor, labels: Tensor | Array, options: Options) -> Tensor:
+def fused_cross_entropy(x: Tensor, labels: Value, options: Options) -> Tensor:
     return _loss(x, _scores(x, axis=1), labels, options=options)
 
 
@@ -59,18 +60,18 @@ def _gradient(x: Array, scores: Array, labels: Array, options: Options) -> Array
 
 
 def _pull(
-    g: Any, wanted: Wanted, out: Any, x: Any, scores: Any, labels: Any, options: Options
-) -> Any:
+    g: Value, wanted: Wanted, out: Value, x: Value, scores: Value, labels: Value, options: Options
+) -> Sequence[Value]:
     return (_slopes(x, scores, labels, options=options) * g,)
 
 
-def _weigh_rows(labels: Any, options: Options, dtype: Any) -> Any:
+def _weigh_rows(labels: Array, options: Options, dtype: DType) -> Any:
     ignored, _, mean = options
     counted = (labels != ignored)[:, None]
     return (counted / max(counted.sum(), 1) if mean else counted).astype(dtype)
 
 
-def _curvature(d: Any, x: Any, scores: Any, labels: Any, options: Options) -> Any:
+def _curvature(d: Value, x: Value, scores: Value, labels: Value, options: Options) -> Value:
     """The Hessian is symmetric, so this carries tangents and cotangents alike."""
     weights = _row_weights(labels, options=options, dtype=x.dtype)
     return through_shares(d, fused_softmax(x, axis=1), 1) * weights

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Constant, Seed
+from msgflux.autodiff.internal import Array, Constant, DType, Seed, Shape
 
 
-def _draw(seed: Any, shape: tuple[int, ...], dtype: Any, p: float) -> Any:
+def _draw(seed: Array, shape: Shape, dtype: DType, p: float) -> Any:
     kept = np.random.default_rng(int(seed)).random(shape, np.float32) >= p
     return kept * dtype.type(1 / (1 - p) if p < 1 else 0)
 

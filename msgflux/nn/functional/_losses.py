@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import call_location
+from msgflux.autodiff.internal import Value, call_location
 from msgflux.basics.internal import choice, number
 from msgflux.errors import ShapeError
 from msgflux.nn._indices import indices_below
@@ -34,8 +34,9 @@ def cross_entropy(
         target: Class indices, in the logits' shape without the class axis. Or probabilities, as
             floats in the logits' own shape.
         weight: One weight for each class.
-        ignore_index: A label that counts for nothing.
-        reduction: `"mean"`, `"sum"` or `"none"`. The mean of no rows is NaN, with a zero gradient.
+        ignore_index: A label whose rows are left out of the loss.
+        reduction: How the losses are combined: `"mean"`, `"sum"` or `"none"`. The mean of no rows
+            is NaN, with a zero gradient.
         label_smoothing: The share of each target that is spread evenly over all classes.
     """
     choice("reduction", reduction, _REDUCTIONS)
@@ -97,9 +98,9 @@ def binary_cross_entropy_with_logits(
 
     Args:
         input: Logits, of any shape.
-        target: Probabilities from 0 to 1, or bools, in exactly that shape.
-        weight: A factor for each loss. It broadcasts to that shape.
-        reduction: `"mean"`, `"sum"` or `"none"`.
+        target: Probabilities from 0 to 1, or bools, in exactly the logits' shape.
+        weight: A factor for each loss. It broadcasts to the logits' shape.
+        reduction: How the losses are combined: `"mean"`, `"sum"` or `"none"`.
         pos_weight: A factor for the losses of positive targets, as a rule one for each class
             along the last axis.
     """
@@ -122,9 +123,9 @@ def mse_loss(
 
     Args:
         input: Predictions, of any shape.
-        target: The right values, in exactly that shape.
-        reduction: `"mean"`, `"sum"` or `"none"`.
-        weight: A weight for each element, in that shape too. The mean divides by their sum.
+        target: The right values, in exactly the predictions' shape.
+        reduction: How the losses are combined: `"mean"`, `"sum"` or `"none"`.
+        weight: A weight for each prediction, in the same shape. The mean divides by their sum.
     """
     choice("reduction", reduction, _REDUCTIONS)
     x = as_float(input)
@@ -135,7 +136,7 @@ def mse_loss(
     return _reduce(error * error * weights, reduction, weights)
 
 
-def _paired(loss: str, name: str, x: Tensor, given: ArrayLike) -> Any:
+def _paired(loss: str, name: str, x: Tensor, given: ArrayLike) -> Tensor:
     """Broadcasting would compare every prediction with every target, and train on nonsense."""
     other = in_dtype_of(x, given)
     if other.shape != x.shape:
@@ -146,24 +147,24 @@ def _paired(loss: str, name: str, x: Tensor, given: ArrayLike) -> Any:
     return other
 
 
-def _factor(name: str, x: Tensor, given: ArrayLike) -> Any:
+def _factor(name: str, x: Tensor, given: ArrayLike) -> Tensor:
     factor = in_dtype_of(x, given)
     check_broadcasts(name, factor.shape, x.shape)
     return factor
 
 
-def _share_of(share: Any, cost: Any) -> Any:
+def _share_of(share: Tensor, cost: Tensor) -> Tensor:
     """Their product, except that no share of an infinite cost is nothing."""
     return share * np.where((share == 0) & (cost == np.inf), 0, cost)
 
 
-def _over_classes(shares: Any, costs: Any, weights: Any, axis: int) -> Any:
+def _over_classes(shares: Tensor, costs: Tensor, weights: Tensor | None, axis: int) -> Tensor:
     if weights is not None:
         shares = shares * weights.reshape(-1, *(1,) * (costs.ndim - axis - 1))
     return _share_of(shares, costs).sum(axis=axis)
 
 
-def _reduce(losses: Any, reduction: str, mass: Any = None) -> Tensor:
+def _reduce(losses: Any, reduction: str, mass: Value | None = None) -> Tensor:
     """`mass` is what each loss counts for in the mean."""
     if reduction == "none":
         return losses  # type: ignore[no-any-return]

@@ -1,11 +1,9 @@
 """Turns what users pass into tensors of the right dtype and shape."""
 
-from typing import Any
-
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import as_tensor, call_location
+from msgflux.autodiff.internal import Shape, as_tensor, call_location
 from msgflux.errors import ShapeError
 
 
@@ -14,13 +12,13 @@ def as_float(input: ArrayLike) -> Tensor:
     return x if x.dtype.kind == "f" else x.astype(float)
 
 
-def in_dtype_of(x: Tensor, other: ArrayLike) -> Any:
+def in_dtype_of(x: Tensor, other: ArrayLike) -> Tensor:
     """A target, weight or mask, which must not widen the dtype of the result."""
     tensor = as_tensor(other)
     return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
 
 
-def check_broadcasts(name: str, given: tuple[int, ...], onto: tuple[int, ...]) -> None:
+def check_broadcasts(name: str, given: Shape, onto: Shape) -> None:
     """Refuse a weight or mask that does not fit, or that would enlarge the result."""
     pairs = zip(reversed(given), reversed(onto), strict=False)
     if len(given) > len(onto) or any(length not in (1, full) for length, full in pairs):

@@ -1,52 +1,50 @@
 """Scores as probabilities."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Fused
+from msgflux.autodiff.internal import Array, Fused, Rule, ShapeAndDType, Shaped, Value
 from msgflux.nn.functional._operands import as_float
 
 
-def _shifted(x: Any, axis: int) -> Any:
+def _shifted(x: Array, axis: int) -> Array:
     return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
 
 
 # A difference that overflows is -inf, whose share is rightly 0.
 @np.errstate(all="ignore")
-def log_shares(x: Any, axis: int) -> Any:
+def log_shares(x: Array, axis: int) -> Array:
     shifted = _shifted(x, axis)
     shifted -= np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
     return shifted
 
 
 @np.errstate(all="ignore")
-def _shares(x: Any, axis: int) -> Any:
+def _shares(x: Array, axis: int) -> Array:
     shares = _shifted(x, axis)
     np.exp(shares, out=shares)
     shares /= np.add.reduce(shares, axis, keepdims=True)
     return shares
 
 
-def _shares_or_zeros(x: Any, axis: int) -> Any:
+def _shares_or_zeros(x: Array, axis: int) -> Array:
     shares = _shares(x, axis)
     np.copyto(shares, 0, where=(x == -np.inf).all(axis, keepdims=True))
     return shares
 
 
-def _same_shape(x: Any, axis: int) -> Any:
+def _same_shape(x: Shaped, axis: int) -> ShapeAndDType:
     return x.shape, x.dtype
 
 
-def through_shares(d: Any, out: Any, axis: int) -> Any:
+def through_shares(d: Value, out: Value, axis: int) -> Value:
     """The Jacobian is symmetric, so this carries tangents and cotangents alike."""
     return out * (d - (d * out).sum(axis=axis, keepdims=True))
 
 
-def _softmax_from(forward: Any) -> Fused:
+def _softmax_from(forward: Rule) -> Fused:
     return Fused(
         "softmax",
         forward,

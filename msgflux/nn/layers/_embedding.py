@@ -8,7 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import ARRAY, Constant, generator, scatter_add, sum_rows
+from msgflux.autodiff.internal import (
+    ARRAY,
+    Array,
+    Constant,
+    Shaped,
+    Value,
+    generator,
+    scatter_add,
+    sum_rows,
+)
 from msgflux.basics.internal import choice, count
 from msgflux.errors import ArgumentError, ShapeError
 from msgflux.nn._indices import indices_below
@@ -35,7 +44,7 @@ class _Table(Module):
         self.padding_idx = padding_idx
         self.weight = Parameter(weight)
 
-    def _indices(self, given: Any) -> Any:
+    def _indices(self, given: ArrayLike) -> Value:
         return indices_below(self.weight.shape[0], given, f"{self.name}'s index")
 
     def extra_repr(self) -> str:
@@ -46,10 +55,10 @@ class Embedding(_Table):
     """Looks up one vector for each index.
 
     Args:
-        num_embeddings: The number of rows.
-        embedding_dim: The length of each.
-        padding_idx: A row that starts as zeros and gets no gradient.
-        dtype: That of the weight.
+        num_embeddings: The number of vectors in the table.
+        embedding_dim: The size of each vector.
+        padding_idx: The index of a vector that starts as zeros and gets no gradient.
+        dtype: The dtype of the table.
     """
 
     def __init__(
@@ -71,7 +80,7 @@ class Embedding(_Table):
         return np.where((indices == self.padding_idx)[..., None], rows.detach(), rows)  # type: ignore[return-value]
 
 
-def _first_largest(rows: Any, bags: Any, size: int) -> Any:
+def _first_largest(rows: Array, bags: Array, size: int) -> Array:
     """A mask of the one row that holds each bag's maximum, column by column."""
     mask = np.zeros(rows.shape, bool)
     edges = np.searchsorted(bags, np.arange(size + 1))
@@ -91,11 +100,11 @@ class EmbeddingBag(_Table):
     a flat array, with `offsets` giving where each bag starts.
 
     Args:
-        num_embeddings: The number of rows.
-        embedding_dim: The length of each.
-        mode: `"mean"`, `"sum"` or `"max"`.
+        num_embeddings: The number of vectors in the table.
+        embedding_dim: The size of each vector.
+        mode: How a bag's vectors are pooled: `"mean"`, `"sum"` or `"max"`.
         padding_idx: An index that is left out of its bag.
-        dtype: That of the weight.
+        dtype: The dtype of the table.
     """
 
     def __init__(
@@ -146,7 +155,7 @@ class EmbeddingBag(_Table):
             pooled = pooled / np.maximum(lengths, 1).astype(pooled.dtype)[:, None]
         return pooled
 
-    def _weights(self, given: Any, indices: Any) -> Any:
+    def _weights(self, given: Any, indices: Shaped) -> Any:
         if self.mode != "sum":
             raise ArgumentError(f"per_sample_weights needs mode='sum', not {self.mode!r}.")
         if not isinstance(given, Tensor | np.ndarray):

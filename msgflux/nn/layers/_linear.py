@@ -1,6 +1,7 @@
 """The affine layer."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import (
     Array,
     Fused,
+    ShapeAndDType,
+    Shaped,
+    Value,
     Wanted,
     call_location,
     dtype_of,
@@ -40,18 +44,22 @@ def _forward(x: Array, weight: Array, bias: Array) -> Array:
     return output
 
 
-def _shape(x: Any, weight: Any, bias: Any) -> Any:
+def _shape(x: Shaped, weight: Shaped, bias: Shaped) -> ShapeAndDType:
     dtype = np.result_type(dtype_of(x), weight.dtype, bias.dtype)
     return (*x.shape[:-1], weight.shape[0]), dtype
 
 
-def _push(tangents: Any, out: Any, x: Any, weight: Any, bias: Any) -> Any:
+def _push(
+    tangents: Sequence[Value | None], out: Value, x: Value, weight: Value, bias: Value
+) -> Any:
     dx, dweight, dbias = tangents
     by_input = None if dx is None else dx @ weight.T
     return sum_present([by_input, None if dweight is None else x @ dweight.T, dbias])
 
 
-def _pull(g: Any, wanted: Wanted, out: Any, x: Any, weight: Any, bias: Any) -> Any:
+def _pull(
+    g: Value, wanted: Wanted, out: Value, x: Value, weight: Value, bias: Value
+) -> Sequence[Value | None]:
     rows = g
     if g.ndim != 2:
         rows, x = g.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
@@ -69,10 +77,10 @@ class Linear(Module):
     """`x @ weight.T + bias`, over the last axis.
 
     Args:
-        in_features: The length of the input's last axis.
-        out_features: That of the output's.
-        bias: Whether there is one.
-        dtype: That of the parameters.
+        in_features: The size of each input row.
+        out_features: The size of each output row.
+        bias: Whether a learned bias is added.
+        dtype: The dtype of the weight and the bias.
     """
 
     blocking = False

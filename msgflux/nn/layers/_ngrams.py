@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -28,7 +27,7 @@ class HashedNGrams(Module):
     word, with a space at either end. The hash is CRC-32, so it is the same in every process.
 
     Args:
-        buckets: The indices lie below this.
+        buckets: The number of different indices. Give the `EmbeddingBag` as many vectors.
         words: The shortest and longest word n-grams, or `None` for none.
         chars: The shortest and longest character n-grams, or `None` for none.
     """
@@ -72,7 +71,7 @@ class HashedNGrams(Module):
         return f"{self.buckets}, words={self.words}, chars={self.chars}"
 
 
-def _checked(name: str, lengths: Any) -> _Range:
+def _checked(name: str, lengths: object) -> _Range:
     match lengths:
         case None:
             return None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Fused, call_location
+from msgflux.autodiff.internal import Array, Fused, call_location
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, ShapeError
 from msgflux.nn._module import Module
@@ -16,7 +16,7 @@ from msgflux.nn._parameter import Parameter
 from msgflux.nn.functional._operands import as_float
 
 
-def _root_mean_square(x: Any, eps: float) -> Any:
+def _root_mean_square(x: Array, eps: float) -> Any:
     with np.errstate(over="ignore"):
         root = np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + eps)
     overflowed = np.isinf(root[..., 0])
@@ -40,10 +40,10 @@ class LayerNorm(Module):
 
     Args:
         normalized_shape: The length of the last axis, or the lengths of the last few.
-        eps: Added to the variance.
-        elementwise_affine: Whether there are parameters.
-        bias: Whether they include a shift.
-        dtype: That of the parameters.
+        eps: A small number added to the variance, so that it is never zero.
+        elementwise_affine: Whether a learned scale and shift are applied.
+        bias: Whether the shift is learned. If not, only the scale is applied.
+        dtype: The dtype of the scale and the shift.
     """
 
     blocking = False
