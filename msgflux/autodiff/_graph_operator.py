@@ -53,11 +53,6 @@ class GraphOperator(Operator):
         given = dict(zip(self.keys, values, strict=True))
         return self.graph._derivative(given, varying, slots, self.retained, lifted=lifted)
 
-    def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
-    ) -> Any:
-        return self._push_slots(tangents, (output,), values, (True,), params)[0]
-
     def _push_slots(
         self,
         tangents: Sequence[Any],

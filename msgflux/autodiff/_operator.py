@@ -35,7 +35,7 @@ class Operator:
         self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
     ) -> Any:
         """The tangent of the one output."""
-        raise NotImplementedError
+        return self._push_slots(tangents, (output,), values, (True,), params)[0]
 
     def _push_slots(
         self,
@@ -45,7 +45,7 @@ class Operator:
         needed: Sequence[bool],
         params: Params,
     ) -> Sequence[Any]:
-        """The tangents of those of several outputs that are needed."""
+        """A tangent for each output that is needed, and `None` for the others."""
         raise NotImplementedError
 
     def _pull(

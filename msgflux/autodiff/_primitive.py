@@ -155,11 +155,6 @@ class Primitive(_Foreign):
         self._jvp = jvp
         self._transpose = transpose
 
-    def _push(
-        self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
-    ) -> Any:
-        return self._push_slots(tangents, (output,), values, (True,), params)[0]
-
     def _push_slots(
         self,
         tangents: Sequence[Any],

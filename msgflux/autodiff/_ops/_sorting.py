@@ -23,7 +23,7 @@ _argsort = Constant("argsort", np.argsort, lambda x, **_: (x.shape, np.intp))
 @implements(np.argsort, *_ORDERS)
 def argsort(
     a: Tensor, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
-) -> Tensor:
+) -> Any:
     if axis is None:
         a, axis = a.ravel(), 0
     return _argsort(a, axis=normalize_axis_index(axis, a.ndim), kind=kind, stable=stable)
