@@ -1,4 +1,10 @@
-"""Chat and embedding models."""
+"""Chat and embedding models, on servers that speak the OpenAI API.
+
+`_messages` and `_images` are what passes between an agent and any model. `_chat` and `_embeddings`
+are the modules. Both send through a `_service`, which holds the address and key, retries, and turns
+failures into `_errors`. `_wire` writes and reads the JSON, with `_strict` for schemas. `_sse`
+splits a streamed answer into events, and `_reply_builder` joins them into a reply.
+"""
 
 from msgflux.models._chat import ChatModel
 from msgflux.models._embeddings import EmbeddingModel

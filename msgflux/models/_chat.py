@@ -13,7 +13,7 @@ import anyio
 import httpx
 from pydantic import SecretStr
 
-from msgflux.basics.internal import count, number
+from msgflux.basics.internal import Json, count, number
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import RequestTimeoutError, TransportError
 from msgflux.http.internal import Exchange, Headers
@@ -28,7 +28,7 @@ from msgflux.runtime.internal import current_call, is_listening
 
 _WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # refused in a request that has no tools
 _IN_SPANS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "max_tokens")
-_LINGER = 0.25  # seconds to wait for a finished stream to close, so as to keep its connection
+_CLOSE_WAIT = 0.25  # seconds to wait for a finished stream to close, so as to keep its connection
 
 
 class ChatModel(ServedModel):
@@ -54,7 +54,7 @@ class ChatModel(ServedModel):
         extra_body: More fields for every request. `None` as a value leaves a field out.
         headers: More headers for every request.
         timeout: Seconds for one attempt, to its last byte. `None` for no deadline.
-        max_retries: How many times to try again after a failure that may pass.
+        max_retries: How many times to try again after a transient failure.
         backoff: The first pause between attempts, in seconds. It doubles, up to 8, with jitter.
         max_connections: How many requests may be under way at once.
         transport: An async httpx transport to send through.
@@ -122,12 +122,12 @@ class ChatModel(ServedModel):
         if fields.get("n", 1) != 1:
             raise ArgumentError("A call gives one reply. In place of n, call the model with Map.")
         self._strict = strict
-        self._with_stream = {"stream": True, **_taken(fields, "stream_options")}
-        self._with_tools = _taken(fields, *_WITH_TOOLS)
+        self._with_stream = {"stream": True, **_pop_fields(fields, "stream_options")}
+        self._with_tools = _pop_fields(fields, *_WITH_TOOLS)
         self._fields = fields
-        told = {"max_tokens": fields.get("max_completion_tokens"), **fields}
-        self._attributes = self._span("chat") | {
-            f"gen_ai.request.{name}": told[name] for name in _IN_SPANS if told.get(name) is not None
+        sent = {"max_tokens": fields.get("max_completion_tokens"), **fields}
+        self._attributes = self._span_attributes("chat") | {
+            f"gen_ai.request.{name}": sent[name] for name in _IN_SPANS if sent.get(name) is not None
         }
 
     async def aforward(
@@ -150,7 +150,7 @@ class ChatModel(ServedModel):
             ModelError: If no whole reply arrives.
         """
         annotate(**self._attributes)
-        body = {**self._fields, "messages": write_messages(messages)}
+        body: dict[str, object] = {**self._fields, "messages": write_messages(messages)}
         if tools:
             body.update(self._with_tools, tools=[write_tool(one, self._strict) for one in tools])
         if output_schema is not None:
@@ -161,11 +161,11 @@ class ChatModel(ServedModel):
         return await self._service.retrying(lambda: _Attempt(self._service).run(content, streaming))
 
 
-def _checked(check: Callable[[str, Any], Any], **settings: Any) -> dict[str, Any]:
+def _checked(check: Callable[[str, Any], float], **settings: float | None) -> dict[str, float]:
     return {name: check(name, value) for name, value in settings.items() if value is not None}
 
 
-def _taken(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+def _pop_fields(fields: dict[str, Json], *names: str) -> dict[str, Json]:
     return {name: fields.pop(name) for name in names if name in fields}
 
 
@@ -175,7 +175,7 @@ class _Attempt:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._builder = ReplyBuilder()
-        self._delivered = False
+        self._emitted_text = False
 
     async def run(self, content: bytes, streaming: bool) -> Reply:
         service, builder = self._service, self._builder
@@ -184,22 +184,22 @@ class _Attempt:
                 async with service.post(content) as exchange:
                     await self._stream(exchange)
             else:
-                builder.add(await service.ask(content), whole=True)
+                builder.add(await service.fetch_json(content), whole=True)
         except FAILURES as error:
-            raise self._failed(service.explain(error)) from None
+            raise self._failed(service.model_error(error)) from None
         if not builder.finish_reason:
-            cut = (
+            message = (
                 f"{service} ended its stream without a finish reason. Check the server's log and "
                 "any proxy's timeout. What had arrived is in error.partial."
             )
-            raise self._failed(ModelConnectionError(cut, retryable=True))
+            raise self._failed(ModelConnectionError(message, retryable=True))
         reply = builder.reply(builder.finish_reason)
         self._annotate(reply.finish_reason)
         return reply
 
     def _failed(self, error: ModelError) -> ModelError:
         error.partial = self._builder.partial()
-        error.retryable &= not self._delivered
+        error.retryable &= not self._emitted_text
         if not error.retryable and error.partial is not None:
             self._annotate("error")
         return error
@@ -208,7 +208,7 @@ class _Attempt:
         if current_call() is None:
             return
         builder = self._builder
-        attributes: dict[str, Any] = {"gen_ai.response.finish_reasons": [reason]}
+        attributes: dict[str, Json] = {"gen_ai.response.finish_reasons": [reason]}
         if isinstance(builder.id, str):
             attributes["gen_ai.response.id"] = builder.id
         if isinstance(builder.model, str):
@@ -219,10 +219,10 @@ class _Attempt:
         annotate(**attributes)
 
     async def _stream(self, exchange: Exchange) -> None:
-        self._service.accept(exchange.response)
+        self._service.refuse_redirect(exchange.response)
         kind = exchange.response.headers.get("content-type", "")
         if "json" in kind or "html" in kind:  # it does not stream
-            await self._take((await exchange.aread()).content, whole=True)
+            await self._add_event((await exchange.aread()).content, whole=True)
             return
         try:
             await self._read_events(exchange)
@@ -235,20 +235,21 @@ class _Attempt:
         async for chunk in exchange:
             for data in reader.feed(chunk):
                 if data == b"[DONE]":
-                    with anyio.move_on_after(_LINGER):
+                    with anyio.move_on_after(_CLOSE_WAIT):
                         await anext(exchange, None)
                     return
-                await self._take(data)
+                await self._add_event(data)
         for data in reader.finish():
-            with suppress(Malformed):  # torn, and the missing finish reason will say so
-                await self._take(data)
+            with suppress(Malformed):  # cut short, which the missing finish reason will show
+                await self._add_event(data)
 
-    async def _take(self, data: bytes, *, whole: bool = False) -> None:
+    async def _add_event(self, data: bytes, *, whole: bool = False) -> None:
         if isinstance(data, ErrorData):
-            said: Any = data.decode(errors="replace")
+            text = data.decode(errors="replace")
+            report: Json = text
             with suppress(ValueError, RecursionError):
-                said = json.loads(said)
-            raise Reported(said)
+                report = json.loads(text)
+            raise Reported(report)
         if text := self._builder.add(decode(data), whole=whole):
-            self._delivered = True
+            self._emitted_text = True
             await aemit(text, type="delta")

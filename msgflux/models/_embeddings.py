@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import SecretStr
 
-from msgflux.basics.internal import count
+from msgflux.basics.internal import Json, count
 from msgflux.errors import UsageError
 from msgflux.http.internal import Headers
 from msgflux.models._errors import Malformed
 from msgflux.models._service import FAILURES, ServedModel, Service, request_fields
-from msgflux.models._wire import encode, tokens, typed
+from msgflux.models._wire import encode, token_count, typed
 from msgflux.runtime import annotate
 
 _Vectors = NDArray[np.float32]
@@ -78,45 +78,46 @@ class EmbeddingModel(ServedModel):
             ContextOverflowError: If a text is too long for the model.
             ModelError: If the server does not give a vector for each text.
         """
-        annotate(**self._span("embeddings"))
-        listed = _listed(texts)
-        if not listed:
-            return np.empty((0, self._fields.get("dimensions", 0)), np.float32)
+        annotate(**self._span_attributes("embeddings"))
+        inputs = _text_list(texts)
+        if not inputs:
+            width = self._fields.get("dimensions")
+            return np.empty((0, width if isinstance(width, int) else 0), np.float32)
         rows: list[_Vectors] = []
-        spent = 0
-        for start in range(0, len(listed), self._batch_size):
-            batch = listed[start : start + self._batch_size]
-            body = await self._service.retrying(partial(self._extend, rows, batch))
+        input_tokens = 0
+        for start in range(0, len(inputs), self._batch_size):
+            batch = inputs[start : start + self._batch_size]
+            body = await self._service.retrying(partial(self._embed_batch, rows, batch))
             if isinstance(body.get("model"), str):
                 annotate(**{"gen_ai.response.model": body["model"]})
-            if isinstance(body.get("usage"), dict):
-                spent += tokens(body["usage"], "prompt_tokens")
-                annotate(**{"gen_ai.usage.input_tokens": spent})
+            if isinstance(usage := body.get("usage"), dict):
+                input_tokens += token_count(usage, "prompt_tokens")
+                annotate(**{"gen_ai.usage.input_tokens": input_tokens})
         vectors = np.stack(rows)
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
 
-    async def _extend(self, rows: list[_Vectors], batch: list[str]) -> dict[str, Any]:
+    async def _embed_batch(self, rows: list[_Vectors], batch: list[str]) -> dict[str, Json]:
         """Add a batch's vectors to the rows, and return the answer that held them."""
         try:
-            body = await self._service.ask(encode({**self._fields, "input": batch}))
+            body = await self._service.fetch_json(encode({**self._fields, "input": batch}))
             new = _vectors(body, len(batch))
             if len({len(row) for row in new + rows[:1]}) > 1:
                 raise Malformed("its vectors differ in length")
         except FAILURES as error:
-            raise self._service.explain(error) from None
+            raise self._service.model_error(error) from None
         rows += new
         return body
 
 
-def _listed(texts: str | Iterable[str]) -> list[str]:
-    listed = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else list(texts)
-    for text in listed:
+def _text_list(texts: str | Iterable[str]) -> list[str]:
+    inputs = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else list(texts)
+    for text in inputs:
         if not isinstance(text, str):
             raise UsageError(f"Only strings can be embedded, not {type(text).__name__}.")
-    return listed
+    return inputs
 
 
-def _vectors(body: dict[str, Any], expected: int) -> list[_Vectors]:
+def _vectors(body: dict[str, Json], expected: int) -> list[_Vectors]:
     items = [typed(item, dict, "an embedding") for item in typed(body.get("data"), list, "data")]
     if len(items) != expected:
         raise Malformed(f"it has {len(items)} vectors for {expected} texts")
@@ -128,11 +129,12 @@ def _vectors(body: dict[str, Any], expected: int) -> list[_Vectors]:
     return [_vector(item.get("embedding")) for item in items]
 
 
-def _vector(embedding: Any) -> _Vectors:
+def _vector(embedding: Json) -> _Vectors:
     try:
         if isinstance(embedding, str):
-            embedding = np.frombuffer(base64.b64decode(embedding, validate=True), "<f4")
-        vector = np.asarray(embedding, np.float32)
+            vector = np.frombuffer(base64.b64decode(embedding, validate=True), "<f4")
+        else:
+            vector = np.asarray(embedding, np.float32)
     except (TypeError, ValueError):
         raise Malformed("an embedding is not made of numbers") from None
     if vector.ndim != 1 or not vector.size or not np.isfinite(vector).all():

@@ -1,12 +1,13 @@
-"""How a call to a model can fail, and what the server's own account of it means."""
+"""How a call to a model can fail, and what the server's report of it means."""
 
 from __future__ import annotations
 
 import html
 import json
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from msgflux.basics.internal import Json
 from msgflux.errors import DeadlineError, MsgfluxError
 from msgflux.http.internal import is_transient
 from msgflux.models._messages import Reply
@@ -68,12 +69,12 @@ _OVERFLOW = re.compile(
     r"(?i)context[ _](length|size|window)|prompt is too long|input token count.*exceeds"
     r"|too large to process|maximum (model|input) length"
 )
-_PASSING = re.compile(r"server_error|overloaded|rate_limit|unavailable")
+_TRANSIENT = re.compile(r"server_error|overloaded|rate_limit|unavailable")
 _MARKUP = re.compile(r"(?is)<(script|style)\b.*?(</\1>|$)|<[^<>]*>")
-_MOST_READ = 100_000
+_MAX_BYTES_READ = 100_000
 
 
-class Complaint(NamedTuple):
+class ErrorReport(NamedTuple):
     """What a server says went wrong."""
 
     text: str
@@ -81,15 +82,15 @@ class Complaint(NamedTuple):
     status: int | None = None
 
     @classmethod
-    def from_body(cls, body: bytes) -> Complaint:
+    def from_body(cls, body: bytes) -> ErrorReport:
         try:
             return cls.from_json(json.loads(body))
         except (ValueError, RecursionError):
-            text = body[:_MOST_READ].decode(errors="replace")
+            text = body[:_MAX_BYTES_READ].decode(errors="replace")
             return cls(html.unescape(_MARKUP.sub(" ", text)))
 
     @classmethod
-    def from_json(cls, body: Any) -> Complaint:
+    def from_json(cls, body: Json) -> ErrorReport:
         if isinstance(body, list) and body:  # Gemini's
             body = body[0]
         if isinstance(body, dict) and isinstance(body.get("error"), dict):
@@ -108,7 +109,7 @@ class Complaint(NamedTuple):
         text = f"{self.code} {self.text[:2000]}"
         return status not in (401, 403, 404, 429) and _OVERFLOW.search(text) is not None
 
-    def may_pass(self, status: int | None) -> bool:
+    def is_transient(self, status: int | None) -> bool:
         if status is None:
-            return _PASSING.search(self.code or "") is not None
+            return _TRANSIENT.search(self.code or "") is not None
         return is_transient(status)

@@ -6,34 +6,36 @@ import json
 import secrets
 from typing import Any
 
+from msgflux.basics.internal import Json
 from msgflux.models._errors import Malformed, Reported
 from msgflux.models._messages import Message, Reply, ToolCall, Usage
-from msgflux.models._wire import tokens, typed
+from msgflux.models._wire import token_count, typed
 
 _MESSAGE_FIELDS = {"role", "content", "tool_calls"}
 _CALL_FIELDS = {"id", "index", "type", "function"}
 _FUNCTION_FIELDS = {"name", "arguments"}
-_PROSE = {"refusal", "reasoning", "reasoning_content", "thinking"}
+_TEXT_FIELDS = {"refusal", "reasoning", "reasoning_content", "thinking"}
 
-_Pieces = dict[str, list[Any]]
+# For each field, the values that it had in the chunks so far.
+_Pieces = dict[str, list[Json]]
 
 
-def _collect(pieces: _Pieces, fields: dict[str, Any], known: set[str]) -> None:
+def _collect(pieces: _Pieces, fields: dict[str, Json], known: set[str]) -> None:
     for name, value in fields.items():
         if name not in known and value is not None and value != []:
             pieces.setdefault(name, []).append(value)
 
 
-def _joined(pieces: _Pieces) -> dict[str, Any]:
+def _joined(pieces: _Pieces) -> dict[str, Json]:
     return {name: _join(name, values) for name, values in pieces.items()}
 
 
-def _join(name: str, values: list[Any]) -> Any:
+def _join(name: str, values: list[Any]) -> Json:
     """What a field that came in pieces would have been in a whole answer."""
-    last = values[-1]
+    last: Json = values[-1]
     if len(values) == 1 or any(type(value) is not type(last) for value in values):
         return last
-    if name not in _PROSE and all(value == last for value in values):
+    if name not in _TEXT_FIELDS and all(value == last for value in values):
         return last  # a label, repeated in every chunk
     if isinstance(last, str):
         return "".join(values)
@@ -47,14 +49,16 @@ def _join(name: str, values: list[Any]) -> Any:
     return last
 
 
-class _Call:
+class _ToolCallBuilder:
+    """What has arrived of one tool call."""
+
     def __init__(self, id: str) -> None:
         self.id = id
         self.name = ""
         self.arguments: list[str] = []
         self.extra: _Pieces = {}
 
-    def add(self, fragment: dict[str, Any], function: dict[str, Any]) -> None:
+    def add(self, fragment: dict[str, Json], function: dict[str, Json]) -> None:
         name = typed(function.get("name"), str, "a tool's name")
         if name != self.name:  # some servers repeat it
             self.name += name
@@ -64,7 +68,7 @@ class _Call:
         if others := {key: function[key] for key in function.keys() - _FUNCTION_FIELDS}:
             self.extra.setdefault("function", []).append(others)
 
-    def ends_before(self, function: dict[str, Any]) -> bool:
+    def ends_before(self, function: dict[str, Json]) -> bool:
         """Whether this call is whole and `function` begins another, which no id or index says."""
         name = function.get("name")
         if not name or (name == self.name and not str(function.get("arguments") or "").strip()):
@@ -81,21 +85,21 @@ class ReplyBuilder:
     def __init__(self) -> None:
         self.finish_reason = ""
         self.usage: Usage | None = None
-        self.id: Any = None
-        self.model: Any = None
+        self.id: Json = None
+        self.model: Json = None
         self._text: list[str] = []
         self._extra: _Pieces = {}
-        self._calls: list[_Call] = []
-        self._by_id: dict[str, _Call] = {}
-        self._by_index: dict[int, _Call] = {}
+        self._calls: list[_ToolCallBuilder] = []
+        self._by_id: dict[str, _ToolCallBuilder] = {}
+        self._by_index: dict[int, _ToolCallBuilder] = {}
 
-    def add(self, body: dict[str, Any], *, whole: bool = False) -> str:
+    def add(self, body: dict[str, Json], *, whole: bool = False) -> str:
         """Take in a chunk or a whole completion, and return its text."""
         self.id, self.model = body.get("id") or self.id, body.get("model") or self.model
         if usage := typed(body.get("usage"), dict, "usage"):
             self.usage = Usage(
-                input_tokens=tokens(usage, "prompt_tokens"),
-                output_tokens=tokens(usage, "completion_tokens"),
+                input_tokens=token_count(usage, "prompt_tokens"),
+                output_tokens=token_count(usage, "completion_tokens"),
             )
         choices = typed(body.get("choices"), list, "choices")
         choice = typed(choices[0], dict, "a choice") if choices else {}
@@ -109,12 +113,12 @@ class ReplyBuilder:
         self.finish_reason = reason or self.finish_reason or ("stop" if whole else "")
         return text
 
-    def _add_message(self, message: dict[str, Any], whole: bool) -> str:
+    def _add_message(self, message: dict[str, Json], whole: bool) -> str:
         content = message.get("content")
         if isinstance(content, list):
             parts = [typed(part, dict, "a part of the content") for part in content]
             content = "".join(typed(part.get("text"), str, "a part's text") for part in parts)
-        text: str = typed(content, str, "the content")
+        text = typed(content, str, "the content")
         if content is not None:
             self._text.append(text)
         for fragment in typed(message.get("tool_calls"), list, "tool_calls"):
@@ -124,7 +128,9 @@ class ReplyBuilder:
         _collect(self._extra, message, _MESSAGE_FIELDS)
         return text
 
-    def _call_for(self, fragment: dict[str, Any], function: dict[str, Any], whole: bool) -> _Call:
+    def _call_for(
+        self, fragment: dict[str, Json], function: dict[str, Json], whole: bool
+    ) -> _ToolCallBuilder:
         """A new id starts a call. Otherwise the index chooses, or else the last goes on."""
         id, index = str(fragment.get("id") or ""), fragment.get("index")
         if isinstance(index, int):
@@ -134,7 +140,7 @@ class ReplyBuilder:
         if id and (call is None or call.id != id):
             call = self._by_id.get(id)
         if whole or call is None or call.ends_before(function):
-            call = self._by_id[id] = _Call(id)
+            call = self._by_id[id] = _ToolCallBuilder(id)
             self._calls.append(call)
         if isinstance(index, int):
             self._by_index[index] = call
@@ -146,11 +152,11 @@ class ReplyBuilder:
     def reply(self, reason: str) -> Reply:
         if self._calls and reason == "stop":
             reason = "tool_calls"
-        nothing = "" if reason in ("length", "error") else "{}"  # cut off, or none needed
+        no_arguments = "" if reason in ("length", "error") else "{}"  # cut off, or none needed
         calls: dict[str, ToolCall] = {}
         for call in self._calls:
             id = call.id if call.id and call.id not in calls else f"call_{secrets.token_hex(12)}"
-            arguments = "".join(call.arguments) or nothing
+            arguments = "".join(call.arguments) or no_arguments
             calls[id] = ToolCall(
                 id=id, name=call.name, arguments=arguments, extra=_joined(call.extra)
             )

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import copy
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import httpx
 from pydantic import SecretStr
 
-from msgflux.basics.internal import count, number
+from msgflux.basics.internal import Json, count, number
 from msgflux.bridge.internal import ASYNC
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import (
@@ -23,8 +23,8 @@ from msgflux.http import (
 )
 from msgflux.http.internal import RETRY_ADVICE, Client, ClientModule, Exchange, Headers
 from msgflux.models._errors import (
-    Complaint,
     ContextOverflowError,
+    ErrorReport,
     Malformed,
     ModelConnectionError,
     ModelError,
@@ -65,7 +65,9 @@ class Service:
         headers: Headers | None,
         max_retries: int,
         backoff: float,
-        **options: Any,
+        timeout: float | None,
+        max_connections: int,
+        transport: httpx.AsyncBaseTransport | None,
     ) -> None:
         if not isinstance(model, str) or not model:
             raise ArgumentError("model must be the name by which the server knows the model.")
@@ -77,14 +79,16 @@ class Service:
         self._max_retries = count("max_retries", max_retries, 0)
         self._backoff = number("backoff", backoff)
         self._key = _key(api_key)
-        own: dict[str, str | Secret] = {"Content-Type": "application/json"}
+        defaults: dict[str, str | Secret] = {"Content-Type": "application/json"}
         if self._key.text:
-            own["Authorization"] = Secret(f"Bearer {self._key.text}")
+            defaults["Authorization"] = Secret(f"Bearer {self._key.text}")
         self.client = Client(
             base_url,
-            headers={**own, **(headers or {})},
+            headers={**defaults, **(headers or {})},
+            timeout=timeout,
+            max_connections=max_connections,
             max_response_bytes=_LARGEST_ANSWER,
-            **options,
+            transport=transport,
         )
         self._keyless = not self.client.endpoint.sends_header("Authorization")
 
@@ -99,13 +103,13 @@ class Service:
             )
         return self.client.exchange("POST", self._path, content=content)
 
-    async def ask(self, content: bytes) -> dict[str, Any]:
+    async def fetch_json(self, content: bytes) -> dict[str, Json]:
         """Send one request, and read its whole answer."""
         response = await self.post(content).fetch()
-        self.accept(response)
+        self.refuse_redirect(response)
         return decode(response.content)
 
-    def accept(self, response: httpx.Response) -> None:
+    def refuse_redirect(self, response: httpx.Response) -> None:
         if response.status_code >= 300:
             raise ModelError(
                 f"{self} answered with a redirect ({response.status_code}), which is not "
@@ -141,16 +145,16 @@ class Service:
                 error.args = (f"{error}{wait} Gave up after attempt {made}.",)
             raise
 
-    def explain(self, error: Exception) -> ModelError:
+    def model_error(self, error: Exception) -> ModelError:
         """One of `FAILURES`, as the caller should see it."""
         if isinstance(error, StatusError):
-            response = error.response
-            refusal = self._refusal(Complaint.from_body(response.content), response.status_code)
-            refusal.retry_after = error.retry_after
-            return refusal
+            report = ErrorReport.from_body(error.response.content)
+            reported = self._reported_error(report, error.response.status_code)
+            reported.retry_after = error.retry_after
+            return reported
         if isinstance(error, Reported):
-            complaint = Complaint.from_json(error.args[0])
-            return self._refusal(complaint, complaint.status)
+            report = ErrorReport.from_json(error.args[0])
+            return self._reported_error(report, report.status)
         if isinstance(error, TransportError | RequestTimeoutError):
             kind = ModelConnectionError if isinstance(error, TransportError) else ModelTimeoutError
             text = str(error).replace(RETRY_ADVICE, "Check the server's log and any proxy.")
@@ -163,28 +167,28 @@ class Service:
             f"{self} gave an answer that is not the OpenAI API's: {error}. {_CHECK_URL}."
         )
 
-    def _refusal(self, complaint: Complaint, status: int | None) -> ModelError:
-        code = complaint.code and self._quote(complaint.code)
+    def _reported_error(self, report: ErrorReport, status: int | None) -> ModelError:
+        code = report.code and self._quote(report.code)
         # With a 401, servers quote the key in part, which no search for the whole would find.
-        said = "" if status == 401 else self._quote(complaint.text)
-        said = f": {said.rstrip('.')}." if said else "."
-        if complaint.is_overflow(status):
+        reason = "" if status == 401 else self._quote(report.text)
+        reason = f": {reason.rstrip('.')}." if reason else "."
+        if report.is_overflow(status):
             return ContextOverflowError(
-                f"{self} cannot fit the input in its context{said} Send less text, ask for fewer "
+                f"{self} cannot fit the input in its context{reason} Send less text, ask for fewer "
                 "output tokens, or use a model with a larger context.",
                 status=status,
                 code=code,
             )
-        passing = complaint.may_pass(status)
+        transient = report.is_transient(status)
         title = f"{status} {httpx.codes.get_reason_phrase(status)}" if status else "an error"
         return ModelError(
-            f"{self} answered with {title.strip()}{said} {self._fix(status, passing)}",
+            f"{self} answered with {title.strip()}{reason} {self._advice(status, transient)}",
             status=status,
             code=code,
-            retryable=passing,
+            retryable=transient,
         )
 
-    def _fix(self, status: int | None, passing: bool) -> str:
+    def _advice(self, status: int | None, transient: bool) -> str:
         if status in (401, 403):
             if self._keyless:
                 return f"No API key was sent. {_GIVE_KEY}"
@@ -193,14 +197,14 @@ class Service:
             return f"{_CHECK_URL}, and the model's name."
         if status == 429:
             return "Check your quota, or send less with nn.Limit."
-        if passing or status is None:
+        if transient or status is None:
             return "Try later, or add another model with nn.Fallback."
         return "Check the input and the model's settings."
 
     def _quote(self, text: str) -> str:
         """The server's words, on one short line and without the key."""
         text = without_secrets(text)
-        if self._key.text:  # one too short to be sought everywhere
+        if self._key.text:  # a short key is not redacted above
             text = re.sub(rf"(?<!\w){re.escape(self._key.text)}(?!\w)", "[redacted]", text)
         text = " ".join(text.split())
         shown = "".join(filter(str.isprintable, text[:_LONGEST_QUOTE]))
@@ -224,8 +228,8 @@ def _key(given: str | SecretStr | None) -> Secret:
 
 
 def request_fields(
-    settings: Mapping[str, Any], extra_body: Mapping[str, Any] | None, *reserved: str
-) -> dict[str, Any]:
+    settings: Mapping[str, object], extra_body: Mapping[str, object] | None, *reserved: str
+) -> dict[str, Json]:
     """What goes in every request: `extra_body` over the settings, less whatever is `None`."""
     if extra_body is not None and not isinstance(extra_body, Mapping):
         raise UsageError(f"extra_body= takes a dict, not {type(extra_body).__name__}.")
@@ -234,8 +238,8 @@ def request_fields(
         if name in merged:
             raise ArgumentError(f"extra_body cannot set {name!r}, which each call decides.")
     fields = {name: value for name, value in merged.items() if value is not None}
-    encode(fields)
-    return copy.deepcopy(fields)
+    checked: dict[str, Json] = json.loads(encode(fields))  # also a deep copy
+    return checked
 
 
 class ServedModel(ClientModule):
@@ -250,7 +254,7 @@ class ServedModel(ClientModule):
         """The name by which the server knows the model."""
         return self._service.model
 
-    def _span(self, operation: str) -> dict[str, Any]:
+    def _span_attributes(self, operation: str) -> dict[str, Json]:
         return {
             "otel.name": f"{operation} {self.model}",
             "otel.kind": "client",

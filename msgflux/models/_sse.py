@@ -30,7 +30,7 @@ class EventReader:
         return events
 
     def finish(self) -> list[bytes]:
-        """An event that the stream ended without closing. It may be torn."""
+        """An event that the stream ended without closing. It may be cut short."""
         return self.feed(b"\n\n\n")
 
     def _field(self, line: bytes) -> None:

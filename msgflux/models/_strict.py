@@ -16,8 +16,8 @@ _DROPPED = {
     *("$schema", "$comment"),
 }
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_MOST_ENUM_VALUES = 1000
-_MOST_PROPERTIES = 5000
+_MAX_ENUM_VALUES = 1000
+_MAX_PROPERTIES = 5000
 
 
 class _Inexpressible(Exception):
@@ -27,13 +27,13 @@ class _Inexpressible(Exception):
 def strict_schema(schema: _Schema) -> _Schema | None:
     """A strict copy of the schema, or `None` if strict mode cannot express it."""
     try:
-        strict = _Rewriter().rewrite(_rooted(schema))
+        strict = _Rewriter().rewrite(_inline_root(schema))
     except _Inexpressible:
         return None
     return strict if strict.get("type") == "object" and "anyOf" not in strict else None
 
 
-def _rooted(schema: _Schema) -> _Schema:
+def _inline_root(schema: _Schema) -> _Schema:
     """pydantic makes a recursive model's root a reference, which strict mode refuses."""
     if "$ref" not in schema:
         return schema
@@ -45,7 +45,7 @@ class _Rewriter:
     def __init__(self) -> None:
         self._enum_values = self._properties = 0
 
-    def rewrite(self, schema: Any) -> _Schema:
+    def rewrite(self, schema: object) -> _Schema:
         if not isinstance(schema, dict):
             raise _Inexpressible
         strict: _Schema = {}
@@ -62,12 +62,12 @@ class _Rewriter:
                 raise _Inexpressible
         if (default := schema.get("default")) is not None:
             # Every property becomes required, so the model must know what to write.
-            told = f"Default: {json.dumps(default, ensure_ascii=False, default=str)}"
-            strict["description"] = f"{strict.get('description', '')} {told}".lstrip()
+            note = f"Default: {json.dumps(default, ensure_ascii=False, default=str)}"
+            strict["description"] = f"{strict.get('description', '')} {note}".lstrip()
         if "$ref" in strict and len(strict) > 1:  # a reference must stand alone
             strict["anyOf"] = [{"$ref": strict.pop("$ref")}]
         if _allows(strict, "object"):
-            _close(schema, strict)
+            _require_all(schema, strict)
         self._check(strict)
         return strict
 
@@ -78,13 +78,13 @@ class _Rewriter:
             not ("type" in strict or "anyOf" in strict or "$ref" in strict)
             or ("format" in strict and strict["format"] not in _FORMATS)
             or (_allows(strict, "array") and "items" not in strict)
-            or self._enum_values > _MOST_ENUM_VALUES
-            or self._properties > _MOST_PROPERTIES
+            or self._enum_values > _MAX_ENUM_VALUES
+            or self._properties > _MAX_PROPERTIES
         ):
             raise _Inexpressible
 
 
-def _close(schema: _Schema, strict: _Schema) -> None:
+def _require_all(schema: _Schema, strict: _Schema) -> None:
     """Require every property of an object, and forbid others."""
     if schema.get("additionalProperties", "properties" not in schema) is not False:
         raise _Inexpressible  # its keys are free

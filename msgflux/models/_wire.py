@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+from msgflux.basics.internal import Json
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.models._errors import Malformed, Reported
 from msgflux.models._messages import Message, ToolCall, ToolSpec
 from msgflux.models._strict import strict_schema
+
+T = TypeVar("T")
 
 Messages = str | Message | Iterable[Message | Mapping[str, Any]]
 
@@ -18,7 +21,7 @@ _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
-def encode(body: Mapping[str, Any]) -> bytes:
+def encode(body: Mapping[str, object]) -> bytes:
     try:
         return _encode(body).encode()
     except (TypeError, ValueError) as error:
@@ -28,10 +31,10 @@ def encode(body: Mapping[str, Any]) -> bytes:
         ) from None
 
 
-def decode(data: bytes) -> dict[str, Any]:
+def decode(data: bytes) -> dict[str, Json]:
     """An answer or one event of it, unless it is an error."""
     try:
-        body = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+        body: Json = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
     except (ValueError, RecursionError):
         raise Malformed("it is not JSON") from None
     first = body[0] if isinstance(body, list) and body else body
@@ -42,8 +45,8 @@ def decode(data: bytes) -> dict[str, Any]:
     return body
 
 
-def typed(value: Any, kind: type, what: str) -> Any:
-    """The value, or an empty one for null."""
+def typed(value: Json, kind: type[T], what: str) -> T:
+    """The value, checked to be of that kind. Null gives an empty one."""
     if value is None:
         return kind()
     if not isinstance(value, kind):
@@ -51,12 +54,12 @@ def typed(value: Any, kind: type, what: str) -> Any:
     return value
 
 
-def tokens(usage: dict[str, Any], name: str) -> int:
+def token_count(usage: dict[str, Json], name: str) -> int:
     value = usage.get(name)
     return value if type(value) is int else 0
 
 
-def listed(messages: Messages) -> list[Message | Mapping[str, Any]]:
+def message_list(messages: Messages) -> list[Message | Mapping[str, Any]]:
     """What a model was given, as a list that is not empty."""
     if isinstance(messages, str):
         return [Message(role="user", content=messages)]
@@ -73,14 +76,17 @@ def listed(messages: Messages) -> list[Message | Mapping[str, Any]]:
     return found
 
 
-def write_messages(messages: Messages) -> list[dict[str, Any]]:
-    return [_message(one) if isinstance(one, Message) else dict(one) for one in listed(messages)]
+def write_messages(messages: Messages) -> list[dict[str, Json]]:
+    return [
+        _write_message(one) if isinstance(one, Message) else dict(one)
+        for one in message_list(messages)
+    ]
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _write_message(message: Message) -> dict[str, Json]:
     written = {**message.extra, "role": message.role, "content": message.content}
     if message.tool_calls:
-        written["tool_calls"] = [_call(call) for call in message.tool_calls]
+        written["tool_calls"] = [_write_call(call) for call in message.tool_calls]
     elif message.content is None:
         written["content"] = ""  # null is refused, except beside tool calls
     if message.tool_call_id is not None:
@@ -88,34 +94,34 @@ def _message(message: Message) -> dict[str, Any]:
     return written
 
 
-def _call(call: ToolCall) -> dict[str, Any]:
+def _write_call(call: ToolCall) -> dict[str, Json]:
     function = {**call.extra.get("function", {}), "name": call.name, "arguments": call.arguments}
     return {**call.extra, "id": call.id, "type": "function", "function": function}
 
 
-def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Any]:
+def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Json]:
     if not isinstance(tool, ToolSpec):
         raise UsageError(
             f"A model's tools are ToolSpecs, not {type(tool).__name__}. To have functions run, "
             "give them to an Agent."
         )
-    function = {"name": tool.name, **_schema("parameters", tool.parameters, strict)}
+    function = {"name": tool.name, **_write_schema("parameters", tool.parameters, strict)}
     if tool.description:
         function["description"] = tool.description
     return {"type": "function", "function": function}
 
 
-def write_format(schema: dict[str, Any], strict: bool) -> dict[str, Any]:
+def write_format(schema: dict[str, Any], strict: bool) -> dict[str, Json]:
     if not isinstance(schema, dict):
         raise UsageError(
             f"output_schema is a JSON schema as a dict, not {type(schema).__name__}. For a "
             "pydantic model, pass its model_json_schema()."
         )
     name = _NOT_IN_NAMES.sub("_", str(schema.get("title") or "output"))[:64]
-    described = {"name": name, **_schema("schema", schema, strict)}
+    described = {"name": name, **_write_schema("schema", schema, strict)}
     return {"type": "json_schema", "json_schema": described}
 
 
-def _schema(field: str, schema: dict[str, Any], strict: bool) -> dict[str, Any]:
+def _write_schema(field: str, schema: dict[str, Any], strict: bool) -> dict[str, Json]:
     rewritten = strict_schema(schema) if strict else None
     return {field: schema} if rewritten is None else {field: rewritten, "strict": True}

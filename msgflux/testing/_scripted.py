@@ -13,7 +13,7 @@ from msgflux.basics.internal import is_async
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive, guard
 from msgflux.errors import CheckError, UsageError
 from msgflux.models import Message, Reply, ToolCall, ToolSpec, Usage
-from msgflux.models.internal import Messages, listed
+from msgflux.models.internal import Messages, message_list
 from msgflux.nn import Module
 from msgflux.runtime import annotate
 from msgflux.runtime.internal import emit_in
@@ -114,7 +114,7 @@ class ScriptedModel(Module):
 
 
 def _as_messages(messages: Messages) -> list[Message]:
-    return [one if isinstance(one, Message) else _from_dict(one) for one in listed(messages)]
+    return [one if isinstance(one, Message) else _from_dict(one) for one in message_list(messages)]
 
 
 def _from_dict(message: Mapping[str, Any]) -> Message:
