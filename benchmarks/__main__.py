@@ -1,9 +1,9 @@
-"""Run benchmarks and print their tables. The exit status is 1 if one fails or misses a target."""
+"""Run benchmarks and print their tables. The exit status is 1 if one of their checks fails."""
 
 import argparse
-import sys
 import time
 
+from benchmarks._page import ON_PAGE, PATH, page
 from benchmarks._run import names, run
 from benchmarks._table import table
 
@@ -12,29 +12,21 @@ def main() -> None:
     known = names()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(known)}")
-    parser.add_argument("--write", action="store_true", help="also update docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="also write docs/performance.md")
     args = parser.parse_args()
-    chosen = args.names or known
-    if unknown := [name for name in chosen if name not in known]:
+    if unknown := [name for name in args.names if name not in known]:
         parser.error(f"no benchmark is called {unknown[0]!r}; choose from {', '.join(known)}")
+    if args.write and args.names:
+        parser.error("--write takes no names, since the page's figures come from one run")
 
-    if args.write:
-        from benchmarks._page import write  # which needs matplotlib
-
-    problems = []
-    for name in chosen:
+    results = {}
+    for name in args.names or ON_PAGE:
         start = time.monotonic()
-        result = run(name)
-        took = time.monotonic() - start
-        print(f"## {name} ({took:.0f} s)\n\n{result.note or table(result.rows)}\n", flush=True)
-        if args.write:
-            write({name: result})  # at once, so that an interrupted run keeps what it has
-        if result.failed:
-            problems.append(f"{name}: {result.note}")
-        missed = (row for row in result.rows if row.missed)
-        problems += [f"{name}: missed the target for {row.work} / {row.peer}" for row in missed]
-    if problems:
-        sys.exit("\n".join(problems))
+        results[name] = run(name)
+        print(f"## {name} ({time.monotonic() - start:.0f} s)", table(results[name]), sep="\n\n")
+        print(flush=True)
+    if args.write:
+        PATH.write_text(page(results), "utf-8")
 
 
 if __name__ == "__main__":

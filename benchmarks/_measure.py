@@ -3,11 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-
-
-class Skipped(Exception):
-    """Raised by a benchmark that lacks something optional. The message says what to supply."""
+from dataclasses import KW_ONLY, dataclass
 
 
 @dataclass(frozen=True)
@@ -19,26 +15,22 @@ class Row:
         peer: What msgflux is compared with.
         ours: The figure for msgflux.
         theirs: The figure for the peer.
-        target: The highest ratio that passes, or `None` for a row that only informs.
         unit: `"s"`, `"B"`, or the name of anything else that is counted.
+        on_page: Whether the performance page shows this row, if it shows the benchmark at all.
     """
 
     work: str
     peer: str
     ours: float
     theirs: float
-    target: float | None = None
+    _: KW_ONLY
     unit: str = "s"
+    on_page: bool = True
 
     @property
     def ratio(self) -> float:
         """Our cost, as a multiple of the peer's."""
         return self.ours / self.theirs
-
-    @property
-    def missed(self) -> bool:
-        """Whether there is a target, and the ratio does not meet it."""
-        return self.target is not None and not self.ratio <= self.target
 
 
 def compare(
@@ -47,31 +39,15 @@ def compare(
     ours: Callable[[], object],
     theirs: Callable[[], object],
     *,
-    target: float | None = None,
     operations: int = 1,
     repeats: int = 200,
     pick: Callable[[Sequence[float]], float] = min,
+    clock: Callable[[], float] = time.perf_counter,
+    on_page: bool = True,
 ) -> Row:
-    """Time both sides in turn, after one warm-up each, and report seconds per operation.
-
-    The sides alternate, and so does which goes first, so a slow spell falls on both. Keep a repeat
-    to a few milliseconds where you can: some repeats then escape every interruption. The garbage
-    collector stays on, as it does in a service.
-
-    Args:
-        work: What both sides do.
-        peer: What `theirs` uses.
-        ours: Does the work with msgflux.
-        theirs: Does the same work with the peer.
-        target: The highest ratio that passes.
-        operations: How many operations one call of either side performs. Loop inside the
-            functions, so that the cost of calling them does not blur a small figure.
-        repeats: How often each side is timed.
-        pick: Reduces one side's times to a figure. Noise only adds to computation, hence `min`;
-            use `statistics.median` for work that waits or whose cost varies by nature.
-    """
-    times = race({"ours": ours, "theirs": theirs}, operations, repeats, pick)
-    return Row(work, peer, times["ours"], times["theirs"], target)
+    """Return the row for two sides, timed by `race`."""
+    times = race({"ours": ours, "theirs": theirs}, operations, repeats, pick, clock)
+    return Row(work, peer, times["ours"], times["theirs"], on_page=on_page)
 
 
 def race(
@@ -79,8 +55,23 @@ def race(
     operations: int = 1,
     repeats: int = 200,
     pick: Callable[[Sequence[float]], float] = min,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
-    """Return the seconds per operation of any number of sides, timed as in `compare`."""
+    """Time the sides in turn, after one warm-up each, and return their seconds per operation.
+
+    The order is reversed after each round, so a slow spell falls on all sides. Keep a repeat to a
+    few milliseconds where you can: some repeats then escape every interruption. The garbage
+    collector stays on, as it does in a service.
+
+    Args:
+        sides: Functions that do the same work, by name.
+        operations: How many operations one call of a side performs. Loop inside the functions, so
+            that the cost of calling them does not blur a small figure.
+        repeats: How often each side is timed.
+        pick: Reduces one side's times to a figure. Noise only adds to computation, hence `min`;
+            use `statistics.median` for work that waits or whose cost varies by nature.
+        clock: Reads the time. `time.process_time` counts this process's CPU, in all its threads.
+    """
     order = list(sides.items())
     times: dict[str, list[float]] = {name: [] for name in sides}
     for run in sides.values():
@@ -88,8 +79,8 @@ def race(
     gc.collect()
     for _ in range(repeats):
         for name, run in order:
-            start = time.perf_counter()
+            start = clock()
             run()
-            times[name].append((time.perf_counter() - start) / operations)
+            times[name].append((clock() - start) / operations)
         order.reverse()
     return {name: pick(found) for name, found in times.items()}

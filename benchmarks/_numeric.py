@@ -1,14 +1,15 @@
 """What the numeric benchmarks share: one core for every library, and one layout of rows."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
 import jax
 import torch
 
 from benchmarks._measure import Row
 
-EAGER, COMPILED, BARE = "eager", "compiled", "bare NumPy"
+EAGER, COMPILED = "eager", "compiled"
 TORCH, JAX = "PyTorch", "jax.jit"
 
 
@@ -31,12 +32,9 @@ def repeated(run: Callable[[], object], times: int) -> Callable[[], None]:
 
 
 def against_peers(
-    work: str, times: Mapping[str, float], targets: Mapping[tuple[str, str], float]
+    work: str, times: Mapping[str, float], on_page: Container[tuple[str, str]] = ()
 ) -> Iterator[Row]:
-    """A row for each of our modes and each peer. `targets` is keyed by that pair."""
-    modes = [name for name in times if name in (EAGER, COMPILED)]
-    for mode in modes:
-        for peer in times:
-            if peer not in modes:
-                target = targets.get((mode, peer))
-                yield Row(f"{work}, {mode}", peer, times[mode], times[peer], target)
+    """A row for each of our modes and each peer. `on_page` holds such pairs."""
+    for peer, mode in itertools.product((TORCH, JAX), (EAGER, COMPILED)):
+        shown = (mode, peer) in on_page
+        yield Row(f"{work}, {mode}", peer, times[mode], times[peer], on_page=shown)

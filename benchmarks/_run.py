@@ -1,15 +1,12 @@
 """Find the benchmarks, and run each in a process of its own, so that none disturbs the next."""
 
 import importlib
-import json
+import multiprocessing
 import os
-import subprocess
-import sys
-import tempfile
-from dataclasses import asdict, dataclass
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks._measure import Row, Skipped
+from benchmarks._measure import Row
 
 FOLDER = Path(__file__).parent
 
@@ -19,47 +16,20 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
-@dataclass(frozen=True)
-class Result:
-    """A benchmark's rows, or else a note that says why there are none."""
-
-    rows: list[Row]
-    note: str = ""
-    failed: bool = False
-
-
 def names() -> list[str]:
     """Return the names of all benchmarks, without importing them or their peers."""
     return sorted(path.stem for path in FOLDER.glob("[!_]*.py"))
 
 
-def run(name: str) -> Result:
-    """Run one benchmark. Whatever it prints goes to standard error."""
-    with tempfile.TemporaryDirectory() as scratch:
-        results = Path(scratch, "result.json")
-        status = subprocess.call(
-            [sys.executable, "-m", "benchmarks._run", name, results],
-            cwd=FOLDER.parent,
-            env=os.environ | ONE_THREAD,
-            stdout=sys.stderr,
-        )
-        if status:
-            return Result([], f"Failed with exit status {status}.", failed=True)
-        found = json.loads(results.read_text())
-        return Result([Row(**fields) for fields in found["rows"]], found["note"])
+def run(name: str) -> list[Row]:
+    """Return a benchmark's rows, or raise what it raised."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_rows, name).result()
 
 
-def _measure_here(name: str, results: str) -> None:
+def _rows(name: str) -> list[Row]:
+    os.environ.update(ONE_THREAD)
     try:
-        result = Result(list(importlib.import_module(f"benchmarks.{name}").rows()))
+        return list(importlib.import_module(f"benchmarks.{name}").rows())
     except ModuleNotFoundError as error:
-        sys.exit(f"{name}: {error}; run `pip install -e . --group benchmarks`")
-    except Skipped as reason:
-        result = Result([], f"Skipped: {reason}.")
-    if not (result.rows or result.note):
-        sys.exit(f"{name}: rows() yielded nothing")
-    Path(results).write_text(json.dumps(asdict(result)))
-
-
-if __name__ == "__main__":
-    _measure_here(*sys.argv[1:])
+        raise SystemExit(f"{name}: {error}; run `pip install -e . --group benchmarks`") from None

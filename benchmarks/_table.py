@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from benchmarks._measure import Row
 
-HEADER = ("work", "peer", "ours", "theirs", "ratio", "target")
+HEADER = ("work", "peer", "ours", "theirs", "ratio")
 SCALES = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "B": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
@@ -22,10 +22,8 @@ def table(rows: Iterable[Row]) -> str:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    verdict = "MISSED" if row.missed else "met"
-    target = "" if row.target is None else f"{row.target:.3g}, {verdict}"
     ours, theirs = _figure(row.ours, row.unit), _figure(row.theirs, row.unit)
-    return row.work, row.peer, ours, theirs, _number(row.ratio), target
+    return row.work, row.peer, ours, theirs, _number(row.ratio)
 
 
 def _figure(value: float, unit: str) -> str:

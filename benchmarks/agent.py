@@ -12,14 +12,14 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from benchmarks import Row
+from benchmarks import Row, compare
 from msgflux.agents import Agent, ChatModel
 
 ROUNDS, RUNS = 40, 10
-INSTRUCTIONS, PROMPT = "Use the tool.", "What is 1 + 2?"
+INSTRUCTIONS, PROMPT, ANSWER = "Use the tool.", "What is 1 + 2?", "It is 3."
 
 
 def add(a: int, b: int) -> int:
@@ -60,14 +60,7 @@ class Script(BaseHTTPRequestHandler):
         pass
 
 
-async def cpu(run: Callable[[], Awaitable[str]]) -> float:
-    start = time.process_time()
-    for _ in range(RUNS):
-        assert await run() == "It is 3."
-    return (time.process_time() - start) / RUNS
-
-
-async def measure(url: str) -> Row:
+def measure(runner: asyncio.Runner, url: str) -> Row:
     os.environ.update(
         LANGSMITH_TRACING="false",
         LITELLM_LOCAL_MODEL_COST_MAP="True",
@@ -89,21 +82,26 @@ async def measure(url: str) -> Row:
         tools=[add],
     )
 
-    async def ours() -> str:
-        return await agent.acall(PROMPT)
+    async def ours() -> None:
+        for _ in range(RUNS):
+            assert await agent.acall(PROMPT) == ANSWER
 
-    async def theirs() -> str:
-        return (await peer.run(PROMPT)).output
+    async def theirs() -> None:
+        for _ in range(RUNS):
+            assert (await peer.run(PROMPT)).output == ANSWER
 
-    sides = [ours, theirs]
-    times: dict[object, list[float]] = {ours: [], theirs: []}
-    for _ in range(1 + ROUNDS):
-        for side in sides:
-            times[side].append(await cpu(side))
-        sides.reverse()
-    await provider.client.close()
-    figures = (statistics.median(times[side][1:]) for side in (ours, theirs))
-    return Row("CPU of a two-turn agent run with one tool", "pydantic-ai", *figures, target=0.4)
+    row = compare(
+        "CPU of a two-turn agent run with one tool",
+        "pydantic-ai",
+        lambda: runner.run(ours()),
+        lambda: runner.run(theirs()),
+        operations=RUNS,
+        repeats=ROUNDS,
+        pick=statistics.median,
+        clock=time.process_time,
+    )
+    runner.run(provider.client.close())
+    return row
 
 
 def rows() -> Iterator[Row]:
@@ -111,7 +109,8 @@ def rows() -> Iterator[Row]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout is not None
-            yield asyncio.run(measure(f"http://127.0.0.1:{int(server.stdout.readline())}/v1"))
+            with asyncio.Runner() as runner:
+                yield measure(runner, f"http://127.0.0.1:{int(server.stdout.readline())}/v1")
         finally:
             server.terminate()
 

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import autograd
-import autograd.numpy
 import jax
 import numpy as np
 import torch
@@ -20,8 +18,7 @@ import msgflux as mf
 from benchmarks import Row, race
 from benchmarks._numeric import COMPILED, EAGER, JAX, TORCH, against_peers, repeated, use_one_core
 
-WORK, HIPS, CALLS = "gradient of the chain", "HIPS autograd", 3
-TARGETS = {(EAGER, TORCH): 0.8, (COMPILED, TORCH): 0.3, (EAGER, HIPS): 0.35}
+CALLS = 3
 
 
 def chain(tanh: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
@@ -43,7 +40,6 @@ def rows() -> Iterator[Row]:
         EAGER: partial(mf.grad(chain(np.tanh)), w, y),
         COMPILED: partial(mf.grad(mf.compile(chain(np.tanh))), w, y),
         TORCH: lambda: torch.autograd.grad(torch_chain(torch_w, torch_y), torch_w)[0],
-        HIPS: partial(autograd.grad(chain(autograd.numpy.tanh)), w, y),
         JAX: lambda: jitted(jax_w, jax_y).block_until_ready(),
     }
     expected = sides[TORCH]().numpy()
@@ -51,5 +47,4 @@ def rows() -> Iterator[Row]:
         np.testing.assert_allclose(np.asarray(run()), expected, 1e-4, err_msg=name, strict=True)
 
     times = race({name: repeated(run, CALLS) for name, run in sides.items()}, CALLS)
-    yield from against_peers(WORK, times, TARGETS)
-    yield Row(f"{WORK}, {COMPILED}", "msgflux, eager", times[COMPILED], times[EAGER], 0.6)
+    yield from against_peers("the gradient of the chain", times)

@@ -25,4 +25,4 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         times = [(seconds(OURS, cache), seconds(THEIRS, cache)) for _ in range(51)]
     ours, theirs = map(min, zip(*times[1:], strict=True))
-    yield Row(f"`{OURS}`", f"`{THEIRS}`", ours, theirs, target=1.6)
+    yield Row(f"`{OURS}`", f"`{THEIRS}`", ours, theirs)

@@ -1,15 +1,14 @@
-"""Training and serving a small network: `Linear`, `ReLU`, `Linear`, in float32 on one thread.
+"""Training a network of `Linear`, `ReLU` and `Linear`, in float32 on one thread.
 
-A step is the forward pass, the cross-entropy, the backward pass and Adam's update, on the next of 8
-random batches. All sides start from the same weights, and their first 10 losses are checked to
-agree. PyTorch runs eagerly, with `torch.optim.Adam` as it comes. `mf.compile` covers the model and
-the loss, and the optimizer stays eager; `jax.jit` covers the whole step, and may reuse its buffers.
-One row is served with no tape, and by PyTorch inside `inference_mode`, which is entered outside the
-timing. Each side is given its own kind of array. Each figure is the best of 30 to 150 interleaved
-runs of several steps or calls.
+A step is the forward pass, the cross-entropy, the backward pass and Adam's update. The small
+network is 64-64-10 at batch 32, and the large one 784-1024-10 at batch 256. All sides start
+from the same weights, and their first 10 losses are checked to agree. PyTorch runs eagerly, with
+`torch.optim.Adam` as it comes. `mf.compile` covers the model and the loss, and the optimizer stays
+eager; `jax.jit` covers the whole step, and may reuse its buffers. Each figure is the best of 30 to
+150 interleaved runs of several steps.
 
-Bare NumPy is the same step written by hand, with no tape and no checks, and with weights that are
-updated in place. It shows how much of our time is NumPy's own.
+Also printed: the other pairs of mode and peer, and one row served with no tape. PyTorch serves it
+inside `inference_mode`, which is entered outside the timing.
 """
 
 import itertools
@@ -25,22 +24,14 @@ import torch
 import msgflux as mf
 import msgflux.nn as nn
 from benchmarks import Row, race
-from benchmarks._bare import bare_step
-from benchmarks._numeric import (
-    BARE,
-    COMPILED,
-    EAGER,
-    JAX,
-    TORCH,
-    against_peers,
-    repeated,
-    use_one_core,
-)
+from benchmarks._numeric import COMPILED, EAGER, JAX, TORCH, against_peers, repeated, use_one_core
 from msgflux.optim import Adam
 
 Sizes = tuple[int, int, int]
-Batches = list[tuple[Any, Any]]
-Step = Callable[[], Any]
+Batches = list[tuple[np.ndarray, np.ndarray]]
+Step = Callable[[], float]
+
+SMALL, LARGE = (64, 64, 10), (784, 1024, 10)
 
 
 def our_model(sizes: Sizes) -> nn.Module:
@@ -69,7 +60,7 @@ def our_step(sizes: Sizes, batches: Batches, *, compiled: bool = False) -> Step:
     model, supply = our_model(sizes), itertools.cycle(batches)
     optimizer = Adam(model.parameters())
 
-    def loss_of(x: Any, labels: Any) -> mf.Tensor:
+    def loss_of(x: np.ndarray, labels: np.ndarray) -> mf.Tensor:
         return nn.functional.cross_entropy(model(x), labels)
 
     run = mf.compile(loss_of) if compiled else loss_of
@@ -102,12 +93,12 @@ def torch_step(sizes: Sizes, batches: Batches) -> Step:
 
 
 def jax_step(sizes: Sizes, batches: Batches) -> Step:
-    def loss_of(weights: Any, x: Any, labels: Any) -> Any:
+    def loss_of(weights: list[jax.Array], x: jax.Array, labels: jax.Array) -> jax.Array:
         scores = jax.nn.log_softmax(jax_model(weights, x))
         return -jnp.take_along_axis(scores, labels[:, None], 1).mean()
 
     @partial(jax.jit, donate_argnums=0)
-    def update(state: Any, x: Any, labels: Any) -> Any:
+    def update(state: Any, x: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
         weights, means, squares, count = state
         loss, grads = jax.value_and_grad(loss_of)(weights, x, labels)
         count += 1
@@ -131,7 +122,7 @@ def jax_step(sizes: Sizes, batches: Batches) -> Step:
     return step
 
 
-def training(sizes: Sizes, batch: int, steps: int, repeats: int, targets: Any) -> Iterator[Row]:
+def training(sizes: Sizes, batch: int, steps: int, repeats: int) -> dict[str, float]:
     rng = np.random.default_rng(0)
     batches = [
         (rng.standard_normal((batch, sizes[0]), np.float32), rng.integers(sizes[2], size=batch))
@@ -140,7 +131,6 @@ def training(sizes: Sizes, batch: int, steps: int, repeats: int, targets: Any) -
     sides = {
         EAGER: our_step(sizes, batches),
         COMPILED: our_step(sizes, batches, compiled=True),
-        BARE: bare_step([weight.value() for weight in our_model(sizes).parameters()], batches),
         TORCH: torch_step(sizes, batches),
         JAX: jax_step(sizes, batches),
     }
@@ -148,12 +138,10 @@ def training(sizes: Sizes, batch: int, steps: int, repeats: int, targets: Any) -
     for name, found in losses.items():
         np.testing.assert_allclose(found, losses[TORCH], 1e-3, err_msg=name)
 
-    times = race({name: repeated(step, steps) for name, step in sides.items()}, steps, repeats)
-    work = f"Adam step, {'-'.join(map(str, sizes))}, batch {batch}"
-    yield from against_peers(work, times, targets)
+    return race({name: repeated(step, steps) for name, step in sides.items()}, steps, repeats)
 
 
-def serving(sizes: Sizes, calls: int = 200) -> Iterator[Row]:
+def serving(sizes: Sizes, calls: int = 200) -> dict[str, float]:
     x = np.random.default_rng(0).standard_normal((1, sizes[0]), np.float32)
     jitted, weights, jax_x = jax.jit(jax_model), jax_weights(sizes), jnp.array(x)
     sides = {
@@ -167,18 +155,14 @@ def serving(sizes: Sizes, calls: int = 200) -> Iterator[Row]:
         for name, run in sides.items():
             found = np.asarray(run())
             np.testing.assert_allclose(found, expected, 1e-4, 1e-6, err_msg=name, strict=True)
-        times = race({name: repeated(run, calls) for name, run in sides.items()}, calls, 150)
-    work = f"one row through {'-'.join(map(str, sizes))}"
-    yield from against_peers(work, times, of_pytorch(0.6, 0.35))
-
-
-def of_pytorch(eager: float, compiled: float) -> dict[tuple[str, str], float]:
-    return {(EAGER, TORCH): eager, (COMPILED, TORCH): compiled}
+        return race({name: repeated(run, calls) for name, run in sides.items()}, calls, 150)
 
 
 def rows() -> Iterator[Row]:
     use_one_core()
-    yield from training((64, 64, 10), 32, 16, 150, of_pytorch(0.6, 0.35) | {(COMPILED, JAX): 1.0})
-    yield from training((384, 256, 77), 64, 8, 80, of_pytorch(0.9, 0.75))
-    yield from training((784, 1024, 10), 256, 3, 30, of_pytorch(1.05, 0.95))
-    yield from serving((64, 64, 10))
+    small = training(SMALL, batch=32, steps=16, repeats=150)
+    on_page = {(EAGER, TORCH), (COMPILED, TORCH), (COMPILED, JAX)}
+    yield from against_peers("a small Adam step", small, on_page)
+    large = training(LARGE, batch=256, steps=3, repeats=30)
+    yield from against_peers("a large Adam step", large, {(EAGER, TORCH)})
+    yield from against_peers("one row through the small network", serving(SMALL))

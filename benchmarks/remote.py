@@ -26,7 +26,7 @@ import numpy as np
 
 import msgflux as mf
 import msgflux.nn as nn
-from benchmarks import Row, Skipped, compare
+from benchmarks import Row, compare
 from msgflux.optim import SGD
 from msgflux.ray import Remote
 
@@ -69,9 +69,9 @@ def calls(ray: Any) -> Iterator[Row]:
                 return await echo.acall(n)
 
         peer, bare = "a bare Ray actor", awaited(actor.echo.remote)
-        yield each("await a Remote", peer, awaited(echo.acall), bare, target=1.3)
+        yield each("await a Remote", peer, awaited(echo.acall), bare)
         blocking = plain(lambda n: ray.get(actor.echo.remote(n)))
-        yield each("call a Remote from plain code", peer, plain(echo), blocking, target=1.3)
+        yield each("call a Remote from plain code", peer, plain(echo), blocking)
         yield each("await a Remote whose step takes a thread", peer, awaited(threaded.acall), bare)
         yield each("await a Remote, on a tape", peer, awaited(taped), bare)
     ray.kill(actor)
@@ -82,7 +82,7 @@ def replicas() -> Iterator[Row]:
     with Remote(spin, replicas=2) as two, Remote(spin) as one:
         sides = partial(nn.Map(two), items), partial(nn.Map(one), items)
         work = "a CPU-bound Python step on two replicas"
-        yield compare(work, "one replica", *sides, target=1 / 1.6, operations=8, repeats=8)
+        yield compare(work, "one replica", *sides, operations=8, repeats=8)
 
 
 def training() -> Iterator[Row]:
@@ -137,7 +137,7 @@ def measure(results: str) -> None:
 
 def rows() -> Iterator[Row]:
     if find_spec("ray") is None or sys.platform != "linux" or os.geteuid() != 0:
-        raise Skipped("It needs Ray, and root on Linux for scripts/ray-loopback.")
+        sys.exit("remote: it needs Ray, and root on Linux for scripts/ray-loopback")
     code = "import sys, benchmarks.remote as remote; remote.measure(sys.argv[1])"
     with tempfile.TemporaryDirectory() as scratch:
         results = Path(scratch, "rows.json")

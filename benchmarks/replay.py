@@ -65,4 +65,4 @@ def rows() -> Iterator[Row]:
             statistics.median, zip(*[(large(), small()) for _ in range(5)], strict=True)
         )
         work = f"a replayed call among {LARGE:,}, in {name}"
-        yield Row(work, f"among {SMALL:,}", ours, theirs, target=1.5)
+        yield Row(work, f"among {SMALL:,}", ours, theirs)

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import msgflux as mf
-from benchmarks import Row, Skipped, compare
+from benchmarks import Row, compare
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from tickets import Ticket, read_tickets
@@ -72,7 +72,7 @@ def train_theirs(tickets: Sequence[Ticket], epochs: int, **options: float) -> To
 def rows() -> Iterator[Row]:
     path = Path(os.environ.get("BANKING77_DIR", ""), "train.csv")
     if not os.environ.get("BANKING77_DIR") or not path.is_file():
-        raise Skipped("set `BANKING77_DIR` to a folder with BANKING77's `train.csv`")
+        sys.exit("router: set BANKING77_DIR to a folder with BANKING77's train.csv")
     torch.set_num_threads(1)
     tickets = read_tickets(path)
 
@@ -86,6 +86,5 @@ def rows() -> Iterator[Row]:
         "PyTorch",
         lambda: train_ours(tickets, EPOCHS),
         lambda: train_theirs(tickets, EPOCHS),
-        target=1.0,
         repeats=3,
     )

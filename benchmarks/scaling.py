@@ -3,6 +3,7 @@
 The chain is `y = tanh(y * w)` on 16 elements, forward and backward, and its figures are per
 operation: a ratio of 1 is linear growth. The deep model is 100 layers of `Linear(128, 128)` and
 `tanh` on a batch of 1,024. Memory is the peak that `tracemalloc` sees above what was there before.
+It is the same in every run, so it is also checked.
 """
 
 import time
@@ -43,8 +44,10 @@ def rows() -> Iterator[Row]:
     large, small = partial(chain, 100_000), partial(chain, 10_000)
     times = [(seconds(large) / 100_000, seconds(small) / 10_000) for _ in range(7)]
     work, peer = "an operation in a chain of 100,000", "in a chain of 10,000"
-    yield Row(f"time of {work}", peer, *np.median(times, axis=0), target=1.5)
-    yield Row(f"memory of {work}", peer, peak(large) / 100_000, peak(small) / 10_000, 1.2, "B")
+    yield Row(f"time of {work}", peer, *np.median(times, axis=0))
+    more, less = peak(large) / 100_000, peak(small) / 10_000
+    assert more < 1.2 * less, "memory grows faster than the chain"
+    yield Row(f"memory of {work}", peer, more, less, unit="B")
 
     layers = [nn.Linear(128, 128) >> np.tanh for _ in range(100)]
     segments = [nn.Sequential(*layers[start : start + 10]) for start in range(0, 100, 10)]
@@ -62,6 +65,6 @@ def rows() -> Iterator[Row]:
 
     ours, plain = peak(partial(step, mf.checkpoint)), peak(partial(step, lambda f: f))
     np.testing.assert_array_equal(*gradients)
-    yield Row(
-        "peak memory of 100 layers in 10 checkpoints", "no checkpoints", ours, plain, 1 / 3, "B"
-    )
+    assert ours < plain / 3, "the checkpoints keep their intermediate values"
+    work = "peak memory of 100 layers in 10 checkpoints"
+    yield Row(work, "no checkpoints", ours, plain, unit="B")

@@ -1,38 +1,57 @@
 """The harness of benchmarks/. No figure is timed here."""
 
-from importlib.util import find_spec
+import subprocess
+import sys
 
 import pytest
 
-from benchmarks import Row
-from benchmarks._run import Result, run
-from tests.support import require
-
-pytestmark = pytest.mark.slow
+from benchmarks import Row, race
+from benchmarks._page import ON_PAGE, page
+from benchmarks._run import FOLDER, names
 
 
-def test_the_page_keeps_earlier_results_and_owns_up_to_the_rest(tmp_path):
-    require(find_spec("matplotlib"), "needs matplotlib")
-    from benchmarks._page import write
-
-    (tmp_path / "benchmarks").mkdir()
-    (tmp_path / "docs" / "images").mkdir(parents=True)
-    rows = [Row("won", "p", 1, 4, 0.5), Row("short", "p", 3, 4, 0.5), Row("lost", "p", 8, 4)]
-    write({"calls": Result(rows), "flow": Result([Row("stale", "p", 1, 2)])}, tmp_path)
-    page = write({"flow": Result([], "Failed.", failed=True)}, tmp_path).read_text("utf-8")
-
-    losses, results = page.split("## Where we lose")[1].split("## Results")
-    assert [row.work for row in rows if f"| {row.work} " in losses] == ["short", "lost"]
-    assert all(text in results for text in ("| won ", "*Failed.*", "What calling a module costs"))
-    assert "1 of 2 targets" in page
-    assert "| stale " not in page
-    assert (tmp_path / "docs" / "images" / "performance.png").read_bytes().startswith(b"\x89PNG")
+def benchmarks(*args):
+    command = [sys.executable, "-m", "benchmarks", *args]
+    return subprocess.run(command, cwd=FOLDER.parent, capture_output=True, text=True)
 
 
-def test_a_skip_is_not_a_failure(monkeypatch):
-    require(find_spec("torch"), "needs PyTorch")
+def test_the_page_has_its_rows_and_their_methods_and_names_the_other_benchmarks():
+    rows = [Row("won", "p", 1e-6, 4e-6), Row("lost", "p", 8, 4), Row("x", "p", 1, 1, on_page=False)]
+    text = page({"calls": rows})
+    assert [line for line in text.splitlines() if line.startswith("|")][2:] == [
+        "| won  | p    | 1 µs | 4 µs   | 0.25  |",
+        "| lost | p    | 8 s  | 4 s    | 2     |",
+    ]
+    assert "### `calls`\n\nWhat calling a module costs" in text
+    assert "Also printed" not in text
+    assert "- `memory`: Whether tapes stay apart" in text
+    assert "- `calls`" not in text
+
+
+def test_the_pages_benchmarks_exist():
+    assert set(ON_PAGE) < set(names())
+
+
+def test_sides_take_turns_after_a_warm_up_that_is_not_counted():
+    order, costs = [], {"a": 10, "b": 30}
+    sides = {name: lambda name=name: order.append(name) for name in costs}
+    times = race(sides, 10, 2, sum, clock=lambda: sum(map(costs.get, order)))
+    assert "".join(order) == "ab" + "ab" + "ba"
+    assert times == {"a": 2, "b": 6}
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [(["absent"], "no benchmark is called 'absent'"), (["--write", "calls"], "takes no names")],
+)
+def test_bad_arguments_are_refused(args, message):
+    result = benchmarks(*args)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+def test_a_benchmark_that_cannot_run_fails_the_command(monkeypatch):
     monkeypatch.delenv("BANKING77_DIR", raising=False)
-    skipped = run("router")
-    assert (skipped.rows, skipped.failed) == ([], False)
-    assert "BANKING77_DIR" in skipped.note
-    assert run("absent").failed
+    result = benchmarks("router")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("router: ")  # it lacks its data, or PyTorch
