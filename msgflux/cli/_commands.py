@@ -1,4 +1,4 @@
-"""The commands, and how they end. docs/reference/command-line.md has them."""
+"""The commands and their exit statuses, which docs/reference/command-line.md describes."""
 
 import json
 import os
@@ -8,24 +8,20 @@ from typing import Any, NoReturn
 
 import click
 
-from msgflux.basics.internal import printable
-from msgflux.cli._console import note, say
-from msgflux.cli._files import load, reason, tape_files, write
-from msgflux.cli._listing import listing
+from msgflux.cli._console import print_lines, print_notice
+from msgflux.cli._files import Search, load, load_log, reason, write
 from msgflux.cli._replay import replay_and_compare
-from msgflux.errors import ArgumentError, MsgfluxError, TapeError
-from msgflux.tape.internal import log_of
+from msgflux.errors import ArgumentError, MsgfluxError
 from msgflux.views.internal import (
     Statistics,
     chrome_trace,
-    columns,
     detailed_lines,
-    find_parting,
-    padded,
+    first_difference,
+    listing,
     page,
 )
 
-DIFFERENT, TROUBLE = 1, 2
+_DIFFERENT, _FAILED = 1, 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
 
 _file = click.Path(readable=False)  # for completion alone: opening it gives the better error
@@ -35,7 +31,7 @@ _output = click.option(
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click would exit with 1, which here means "different"
@@ -57,11 +53,11 @@ def commands() -> None:
 def show(path: str, unfold: bool, details: bool, where: tuple[str, ...]) -> None:
     """Print a tape's tree of calls, or list a folder's tapes."""
     if not (where or os.path.isdir(path)):
-        say(detailed_lines(log_of(load(path)), unfold=unfold, details=details))
+        print_lines(detailed_lines(load_log(path), unfold=unfold, details=details))
     elif unfold or details:
         raise ArgumentError("--all and --details are for one tape's tree. Name its file alone.")
     else:
-        say(listing(path, where))
+        print_lines(listing(Search([path], where)))
 
 
 @commands.command()
@@ -72,16 +68,13 @@ def stats(paths: tuple[str, ...], as_json: bool) -> None:
 
     PATHS are tapes, or folders to search at any depth for *.jsonl and *.jsonl.gz.
     """
-    statistics = Statistics()
-    for file in tape_files(paths):
-        try:
-            statistics.add(log_of(load(file)))
-        except (TapeError, OSError) as error:
-            statistics.skipped += 1
-            note(f"skipped: {reason(error)}")
-    if not statistics.tapes:
-        raise TapeError(f"Found no readable *.jsonl or *.jsonl.gz tape in {', '.join(paths)}.")
-    say(json.dumps(statistics.summary(), indent=2).split("\n") if as_json else statistics.table())
+    statistics, search = Statistics(), Search(paths)
+    for _, log in search:
+        statistics.add(log)
+    statistics.skipped = search.skipped
+    print_lines(
+        json.dumps(statistics.summary(), indent=2).split("\n") if as_json else statistics.table()
+    )
 
 
 @commands.command()
@@ -89,30 +82,25 @@ def stats(paths: tuple[str, ...], as_json: bool) -> None:
 @click.argument("second", type=_file)
 @click.option("--no-values", is_flag=True, help="Compare only calls, specs and outcomes.")
 def diff(first: str, second: str, no_values: bool) -> int:
-    """Find where two tapes part.
+    """Find the first call at which two tapes differ.
 
-    The exit status is 0 if they agree, 1 if they part, and 2 if one cannot be read.
+    The exit status is 0 if they agree, 1 if they differ, and 2 if one cannot be read.
     """
-    tapes = log_of(load(first)), log_of(load(second))
-    for name, tape in zip((first, second), tapes, strict=True):
-        if tape.dropped:
-            note(f"warning: {name} lacks {tape.dropped:,} of its calls, which cannot be compared.")
-    values = not no_values and all(tape.values for tape in tapes)
-    parting = find_parting(*tapes, values=values)
-    if parting is None:
-        say([f"The tapes agree{', values too' if values else '; values were not compared'}."])
+    logs = load_log(first), load_log(second)
+    for name, log in zip((first, second), logs, strict=True):
+        if log.dropped:
+            print_notice(
+                f"warning: {name} lacks {log.dropped:,} of its calls, which cannot be compared."
+            )
+    values = not no_values and all(log.values for log in logs)
+    found = first_difference(*logs, values=values)
+    if found is None:
+        print_lines(
+            [f"The tapes agree{', values too' if values else '; values were not compared'}."]
+        )
         return 0
-    where, ours, theirs = parting.difference
-    width = max(columns(printable(name)) for name in (first, second)) + 1
-    say(
-        [
-            f"The tapes part at {parting.place(*tapes)}",
-            f"  {where}",
-            f"    {padded(printable(first) + ':', width)} {ours}",
-            f"    {padded(printable(second) + ':', width)} {theirs}",
-        ]
-    )
-    return DIFFERENT
+    print_lines([f"The tapes part at {found.place(*logs)}", *found.lines(first, second)])
+    return _DIFFERENT
 
 
 @commands.command()
@@ -129,7 +117,7 @@ def replay(tape: str, target: str, **options: Any) -> int:
     ATTRIBUTE is a module, or a class or function that makes one with no arguments. The exit status
     is 0 if the outcome is the recorded one, 1 if it is not, and 2 if the tape cannot be replayed.
     """
-    return 0 if replay_and_compare(load(tape), target, **options) else DIFFERENT
+    return 0 if replay_and_compare(load(tape), target, **options) else _DIFFERENT
 
 
 @commands.command()
@@ -140,7 +128,7 @@ def export(tape: str, output: str | None) -> None:
 
     By default, run.jsonl gives run.trace.json in the current folder.
     """
-    trace = json.dumps(chrome_trace(log_of(load(tape))), separators=(",", ":"))
+    trace = json.dumps(chrome_trace(load_log(tape)), separators=(",", ":"))
     write(trace + "\n", output, source=tape, suffix=".trace.json")
 
 
@@ -152,7 +140,7 @@ def view(tape: str, output: str | None) -> None:
 
     By default, run.jsonl gives run.html in the current folder.
     """
-    write(page(log_of(load(tape))), output, source=tape, suffix=".html")
+    write(page(load_log(tape)), output, source=tape, suffix=".html")
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
@@ -163,16 +151,16 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         error.show()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "msgflux"
-        note(f"{error.format_message()} See `{command} --help`.")
+        print_notice(f"{error.format_message()} See `{command} --help`.")
     except click.Abort:
         sys.exit(_INTERRUPTED)
     except (MsgfluxError, OSError) as error:
-        note(reason(error))
+        print_notice(reason(error))
         try:
             sys.stdout.flush()
-        except OSError:  # the output itself was the trouble, as on a full disk
+        except OSError:  # writing the output is what failed, as on a full disk
             _discard_output()
-    sys.exit(TROUBLE)
+    sys.exit(_FAILED)
 
 
 def _discard_output() -> None:

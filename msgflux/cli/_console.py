@@ -1,4 +1,4 @@
-"""Writes lines that cannot steer a terminal, in whatever encoding it has."""
+"""Prints lines with their control characters escaped, in whatever encoding the terminal has."""
 
 import sys
 from collections.abc import Iterable
@@ -11,11 +11,11 @@ _ASCII = str.maketrans(
 )
 
 
-def say(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     _write(sys.stdout, lines)
 
 
-def note(message: str) -> None:
+def print_notice(message: str) -> None:
     _write(sys.stderr, [f"msgflux: {message}"])
 
 

@@ -4,13 +4,16 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgflux.basics.internal import atomic_write
-from msgflux.cli._console import note
-from msgflux.errors import ArgumentError
+from msgflux.cli._console import print_notice
+from msgflux.errors import ArgumentError, TapeError
+from msgflux.records.internal import CallLog, read_into
 from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
+from msgflux.views.internal import as_text
 
 _TAPE_SUFFIX = re.compile(r"\.jsonl(\.gz)?$", re.IGNORECASE)
 
@@ -28,11 +31,52 @@ def load(path: str) -> Tape:
         warnings.simplefilter("always")
         tape = Tape.load(path)
     for warning in caught:
-        note(f"warning: {warning.message}")
+        print_notice(f"warning: {warning.message}")
     return tape
 
 
-def tape_files(paths: Iterable[str]) -> Iterator[str]:
+def load_log(path: str) -> CallLog:
+    return log_of(load(path))
+
+
+class Search:
+    """The tapes in some files and folders, read one at a time. Finding none is an error.
+
+    Args:
+        paths: Tapes, or folders to search at any depth.
+        where: Conditions of the form `KEY=VALUE`, which a tape's metadata must all meet.
+    """
+
+    def __init__(self, paths: Sequence[str], where: Sequence[str] = ()) -> None:
+        for condition in where:
+            if "=" not in condition:
+                raise ArgumentError(f"--where takes KEY=VALUE, such as request_id={condition}.")
+        self._paths, self._where = paths, where
+        self.skipped = 0  # files that could not be read
+
+    def __iter__(self) -> Iterator[tuple[str, CallLog]]:
+        found = False
+        for file in _tape_files(self._paths):
+            try:
+                if not self._where or _has_metadata(file, self._where):
+                    yield file, load_log(file)
+                    found = True
+            except (TapeError, OSError) as error:
+                self.skipped += 1
+                print_notice(f"skipped: {reason(error)}")
+        if not found:
+            wanted = f" with {' and '.join(self._where)}" if self._where else ""
+            places = ", ".join(self._paths)
+            raise TapeError(f"Found no readable *.jsonl or *.jsonl.gz tape{wanted} in {places}.")
+
+
+def _has_metadata(file: str, where: Sequence[str]) -> bool:
+    header = CallLog()
+    read_into(header, file, header_only=True)
+    return {f"{key}={as_text(value)}" for key, value in header.metadata.items()}.issuperset(where)
+
+
+def _tape_files(paths: Iterable[str]) -> Iterator[str]:
     """Each named file, and each tape below each named folder, once."""
     seen = set()
     for path in paths:
@@ -44,7 +88,7 @@ def tape_files(paths: Iterable[str]) -> Iterator[str]:
 
 
 def _below(top: str) -> Iterator[str]:
-    for folder, folders, names in os.walk(top, onerror=lambda error: note(reason(error))):
+    for folder, folders, names in os.walk(top, onerror=lambda error: print_notice(reason(error))):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             path = os.path.join(folder, name)
@@ -63,4 +107,4 @@ def write(text: str, output: str | None, *, source: str, suffix: str) -> None:
         raise ArgumentError(f"Writing {output} would overwrite a tape. Give --output another name.")
     with atomic_write(output) as file:
         file.write(text.encode())
-    note(f"wrote {output}")
+    print_notice(f"wrote {output}")

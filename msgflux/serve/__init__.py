@@ -1,4 +1,7 @@
-"""Responses for Starlette and FastAPI. This package needs `pip install starlette`."""
+"""Responses for Starlette and FastAPI. This package needs `pip install starlette`.
+
+`_response` runs a call and streams its events, and `_encoding` turns each event into bytes.
+"""
 
 from msgflux.errors import MissingDependencyError
 

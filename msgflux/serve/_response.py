@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
-from typing import Any
 
 import anyio
 from starlette.background import BackgroundTask
@@ -13,7 +12,7 @@ from msgflux.basics.internal import positive
 from msgflux.nn.internal import Tasks
 from msgflux.runtime import astream
 from msgflux.runtime.internal import log_failure
-from msgflux.serve._wire import PING, frame
+from msgflux.serve._encoding import PING, encode_event
 
 # A client takes either name for the end of the stream, so the call's own events cannot have them.
 _RENAMED = {"result": "emitted-result", "error": "emitted-error"}
@@ -31,10 +30,10 @@ class EventStreamResponse(Response):
 
     Args:
         fn: A module, or any callable. For keyword arguments, pass `partial(module.acall, ...)`.
-        *args: Its arguments.
+        *args: The positional arguments for `fn`.
         headers: Added to, or in place of, the headers that turn off caching and proxy buffering.
         ping: After this many seconds of silence a comment is sent, to keep the connection open.
-        status_code: It is sent before the call starts, so a failure cannot change it.
+        status_code: The HTTP status. It is sent before the call starts, so no failure changes it.
         background: Runs once the call has stopped, even if it failed or the client left.
     """
 
@@ -42,9 +41,9 @@ class EventStreamResponse(Response):
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., object],
         /,
-        *args: Any,
+        *args: object,
         headers: Mapping[str, str] | None = None,
         ping: float = 15,
         status_code: int = 200,  # FastAPI reads this default to describe a `response_class`
@@ -62,13 +61,13 @@ class EventStreamResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Serve the response, as an ASGI application."""
 
-        async def listen() -> None:
+        async def cancel_on_disconnect() -> None:
             # From ASGI 2.4 on `send` also reports a lost client, but only once there is an event.
             while (await receive())["type"] != "http.disconnect":
                 pass
             tasks.cancel()
 
-        async def deliver(message: Message) -> None:
+        async def send_or_cancel(message: Message) -> None:
             try:
                 await send(message)
             except OSError:
@@ -76,11 +75,11 @@ class EventStreamResponse(Response):
                 await anyio.sleep_forever()
 
         async def respond() -> None:
-            await self._respond(deliver)
+            await self._respond(send_or_cancel)
             tasks.cancel()
 
         async with Tasks("task") as tasks:
-            tasks.start(None, listen)
+            tasks.start(None, cancel_on_disconnect)
             self._context.run(tasks.start, None, respond)  # a task inherits its starter's context
         if self.background is not None:
             await self.background()
@@ -100,9 +99,9 @@ class EventStreamResponse(Response):
             with anyio.move_on_after(self._ping):
                 event = await anext(self._stream, None)
                 if event is None:
-                    return frame("result", self._stream.result), False
-                return frame(_RENAMED.get(event.type, event.type), event.data), True
+                    return encode_event("result", self._stream.result), False
+                return encode_event(_RENAMED.get(event.type, event.type), event.data), True
         except Exception as error:
             log_failure("A streamed call failed, and its client gets an error event")
-            return frame("error", {"type": type(error).__name__}), False
+            return encode_event("error", {"type": type(error).__name__}), False
         return PING, True

@@ -12,28 +12,27 @@ import json
 from collections.abc import Callable, Mapping
 from importlib.resources import files
 from string import Template
-from typing import Any
 
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, named_values, role_of, values_of
 from msgflux.values.internal import describe, fact, spec_text
-from msgflux.views._render import tree
 from msgflux.views._timing import self_times
+from msgflux.views._tree import tree
 
 _NOTEBOOK_ENTRIES = 10_000  # the page is stored in the notebook's file
 _NOTEBOOK_LINES = 200
-_EVENTS = 50  # for each entry
+_MAX_EVENTS = 50  # for each entry
 
 _Scrub = Callable[[str], str]  # values are redacted as they are recorded, but names are not
 
 
-def page(tape: CallLog, *, max_entries: int | None = None, value_length: int = 4_000) -> str:
+def page(log: CallLog, *, max_entries: int | None = None, value_length: int = 4_000) -> str:
     """A whole document. Its policy lets it run its own script and style, and fetch nothing."""
     template, style, script = (
         files("msgflux.views").joinpath("viewer", f"viewer.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
     )
-    data = json.dumps(_data(tape, max_entries, value_length), separators=(",", ":"))
+    data = json.dumps(_data(log, max_entries, value_length), separators=(",", ":"))
     return Template(template).substitute(
         style=style,
         style_hash=_hash(style),
@@ -43,15 +42,15 @@ def page(tape: CallLog, *, max_entries: int | None = None, value_length: int = 4
     )
 
 
-def embedded(tape: CallLog) -> str:
+def embedded(log: CallLog) -> str:
     """The page in a sandboxed frame, which shares no ids, styles or keys with its host.
 
     A notebook that is not trusted drops the frame but keeps its content, so that is the text tree.
     """
-    document = html.escape(page(tape, max_entries=_NOTEBOOK_ENTRIES, value_length=500))
-    lines = [line.text for line in itertools.islice(tree(tape), _NOTEBOOK_LINES + 1)]
+    document = html.escape(page(log, max_entries=_NOTEBOOK_ENTRIES, value_length=500))
+    lines = [line.text for line in itertools.islice(tree(log), _NOTEBOOK_LINES + 1)]
     text = "\n".join(lines if len(lines) <= _NOTEBOOK_LINES else [*lines[:-1], "…"])
-    height = min(max(170 + 24 * len(tape.entries), 400), 600)
+    height = min(max(170 + 24 * len(log.entries), 400), 600)
     return (
         f'<iframe title="msgflux tape" sandbox="allow-scripts" srcdoc="{document}" '
         f'style="box-sizing:border-box;width:100%;height:{height}px;border:1px solid #8885">'
@@ -63,22 +62,22 @@ def _hash(source: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _data(tape: CallLog, max_entries: int | None, value_length: int) -> dict[str, Any]:
-    everything = list(tape.entries)
+def _data(log: CallLog, max_entries: int | None, value_length: int) -> dict[str, object]:
+    everything = list(log.entries)
     entries = everything[:max_entries]
     # JavaScript's numbers cannot hold nanoseconds since the epoch, so times count from the start.
     origin = min((entry.start_ns for entry in entries), default=0)
     started = dt.datetime.fromtimestamp(origin // 10**9, dt.UTC)
     own = self_times(everything)
     index: dict[int | None, int] = {entry.id: position for position, entry in enumerate(entries)}
-    scrub = functools.cache(tape.policy.scrub)
+    scrub = functools.cache(log.policy.scrub)
     return {
-        "id": tape.id,
+        "id": log.id,
         "started": f"{started:%Y-%m-%d %H:%M:%S} UTC" if entries else "",
-        "metadata": _facts(tape.metadata, scrub),
-        "dropped": tape.dropped,
+        "metadata": _text_pairs(log.metadata, scrub),
+        "dropped": log.dropped,
         "omitted": len(everything) - len(entries),
-        "hasValues": tape.values,
+        "hasValues": log.values,
         "calls": [
             {
                 "parent": index.get(entry.parent_id, -1),
@@ -95,11 +94,11 @@ def _data(tape: CallLog, max_entries: int | None, value_length: int) -> dict[str
     }
 
 
-def _details(entry: Entry, length: int, scrub: _Scrub) -> dict[str, Any]:
+def _details(entry: Entry, length: int, scrub: _Scrub) -> dict[str, object]:
     events = values_of(entry).get("events", [])
-    shown = [(scrub(kind), describe(data, length // 10)) for _, kind, data in events[:_EVENTS]]
-    if len(events) > _EVENTS:
-        shown.append(("…", f"{len(events) - _EVENTS:,} more"))
+    shown = [(scrub(kind), describe(data, length // 10)) for _, kind, data in events[:_MAX_EVENTS]]
+    if len(events) > _MAX_EVENTS:
+        shown.append(("…", f"{len(events) - _MAX_EVENTS:,} more"))
     details = {
         "role": role_of(entry),
         "inputs": [(scrub(spec.name), spec_text(spec)) for spec in entry.inputs],
@@ -109,7 +108,7 @@ def _details(entry: Entry, length: int, scrub: _Scrub) -> dict[str, Any]:
         ],
         "events": shown,
         "error": entry.error and entry.error._asdict(),
-        "attributes": _facts(entry.attributes, scrub, length),
+        "attributes": _text_pairs(entry.attributes, scrub, length),
         "params": list(map(scrub, entry.params)),
         "grad": None if entry.grad_norm is None else f"{entry.grad_norm:.4g}",
         "backward": entry.backward_ns,
@@ -117,5 +116,7 @@ def _details(entry: Entry, length: int, scrub: _Scrub) -> dict[str, Any]:
     return {name: detail for name, detail in details.items() if detail}
 
 
-def _facts(facts: Mapping[str, Any], scrub: _Scrub, length: int = 200) -> list[tuple[str, str]]:
-    return [(scrub(str(key)), fact(value, length)) for key, value in list(facts.items())]
+def _text_pairs(
+    fields: Mapping[str, object], scrub: _Scrub, length: int = 200
+) -> list[tuple[str, str]]:
+    return [(scrub(str(key)), fact(value, length)) for key, value in list(fields.items())]

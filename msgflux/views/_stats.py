@@ -3,12 +3,25 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from msgflux.basics.internal import printable
 from msgflux.records.internal import CallLog
-from msgflux.views._render import columns, counted, duration, padded
+from msgflux.views._text import counted, duration, padded, width_of
 from msgflux.views._timing import self_times
+
+
+class _Row(TypedDict):
+    """One path and name, as `msgflux stats --json` prints it."""
+
+    path: str
+    name: str
+    count: int
+    errors: int
+    cancelled: int
+    p50_ns: int | None
+    p95_ns: int | None
+    self_ns: int
 
 
 class _Calls:
@@ -26,18 +39,18 @@ class Statistics:
         # By name as well, since a wrapper shares its step's path.
         self._calls: dict[tuple[str, str], _Calls] = defaultdict(_Calls)
 
-    def add(self, tape: CallLog) -> None:
+    def add(self, log: CallLog) -> None:
         self.tapes += 1
-        self.dropped += tape.dropped
-        own = self_times(tape.entries)
-        for entry in tape.entries:
+        self.dropped += log.dropped
+        own = self_times(log.entries)
+        for entry in log.entries:
             calls = self._calls[entry.path, entry.name]
             calls.statuses[entry.status] += 1
             if entry.status != "running":
                 calls.durations.append(entry.duration_ns)
                 calls.self_ns += own[entry.id]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         totals = {"tapes": self.tapes, "skipped": self.skipped, "dropped": self.dropped}
         return {**totals, "paths": self._rows()}
 
@@ -64,13 +77,13 @@ class Statistics:
                     f"{row['self_ns'] / whole:.0%}",
                 ]
             )
-        widths = [min(max(map(columns, column)), 60) for column in zip(*cells, strict=True)]
+        widths = [min(max(map(width_of, column)), 60) for column in zip(*cells, strict=True)]
         for line in cells:
             names = map(padded, line[:2], widths)
             yield "  ".join([*names, *map(str.rjust, line[2:], widths[2:])])
 
-    def _rows(self) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = []
+    def _rows(self) -> list[_Row]:
+        rows: list[_Row] = []
         for (path, name), calls in self._calls.items():
             ordered = sorted(calls.durations)
             rows.append(

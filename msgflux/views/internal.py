@@ -2,25 +2,25 @@
 
 from msgflux.views._chrome import chrome_trace
 from msgflux.views._details import detailed_lines
-from msgflux.views._diff import Parting, find_parting, in_outcome, partings
+from msgflux.views._diff import CallDifference, call_differences, first_difference, in_outcome
 from msgflux.views._html import embedded, page
-from msgflux.views._render import as_text, columns, duration, facts, padded, render
+from msgflux.views._listing import listing
 from msgflux.views._stats import Statistics
+from msgflux.views._text import as_text, duration
+from msgflux.views._tree import render
 
 __all__ = [
-    "Parting",
+    "CallDifference",
     "Statistics",
     "as_text",
+    "call_differences",
     "chrome_trace",
-    "columns",
     "detailed_lines",
     "duration",
     "embedded",
-    "facts",
-    "find_parting",
+    "first_difference",
     "in_outcome",
-    "padded",
+    "listing",
     "page",
-    "partings",
     "render",
 ]

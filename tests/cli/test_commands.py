@@ -187,7 +187,7 @@ def test_a_torn_tape_is_shown_with_a_warning(run, write):
 @pytest.mark.parametrize(
     "args", ["show -d", "stats", "stats --json", "export -o -", "diff b.jsonl"]
 )
-def test_a_tape_cannot_steer_the_terminal(run, write, args):
+def test_a_tapes_control_characters_never_reach_the_terminal(run, write, args):
     text = "\x1b[2J\x9b\u202e\rforged"
     error = {"type": text, "message": text, "frames": [f"\n{text}"]}
     write("a.jsonl", (None, "", 0, 1, {"name": text, "error": error, "attributes": {text: text}}))

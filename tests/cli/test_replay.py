@@ -169,7 +169,7 @@ def test_a_new_failure_comes_with_its_frames(run, app):
     assert "shop_app.py:" in out
 
 
-def test_a_mended_failure_differs(run, app):
+def test_a_fixed_failure_differs(run, app):
     record(app.broken(), "tea")
     status, out, _ = run("replay", "run", "shop_app:shop")
     assert status == 1
@@ -249,7 +249,7 @@ def test_more_paths_can_be_external(run, app):
     assert run("replay", "run", "shop_app:broken", "--external", "t*").status == 0
 
 
-def test_redacted_arguments_need_leave(run, app):
+def test_redacted_arguments_need_the_option(run, app):
     record(app.shop, "tea", password="open sesame")
     status, _, err = run("replay", "run", "shop_app:shop")
     assert status == 2
@@ -293,7 +293,7 @@ def test_a_class_can_be_named(run, app):
         ("shop_app:shop --entry tax --nth 3", "--nth, from 1 to 2"),
     ],
 )
-def test_trouble_is_one_line(run, app, args, message):
+def test_an_error_is_one_line(run, app, args, message):
     record(app.shop, "tea", "milk")
     status, out, err = run("replay", "run", *args.split())
     assert (status, out, err.count("\n")) == (2, "", 1)

@@ -1,7 +1,6 @@
 """Events as the bytes of a `text/event-stream`."""
 
 import json
-from typing import Any
 
 import numpy as np
 from pydantic_core import to_jsonable_python
@@ -12,15 +11,15 @@ from msgflux.errors import UsageError
 PING = b": ping\n\n"
 
 
-def frame(type: str, data: Any) -> bytes:
+def encode_event(type: str, data: object) -> bytes:
     """One event. Its data is JSON in ASCII, so no client can find a line break in it."""
-    text = json.dumps(to_jsonable_python(data, bytes_mode="base64", fallback=_numbers))
+    text = json.dumps(to_jsonable_python(data, bytes_mode="base64", fallback=_array_to_list))
     if "NaN" in text or "Infinity" in text:  # JSON has neither, and browsers refuse them
         text = json.dumps(json.loads(text, parse_constant=lambda _: None))
     return f"event: {type}\ndata: {text}\n\n".encode()
 
 
-def _numbers(value: Any) -> Any:
+def _array_to_list(value: object) -> object:
     if isinstance(value, Tensor):
         value = value.value()
     if isinstance(value, np.ndarray | np.generic):
