@@ -35,9 +35,10 @@ Measured on {date}. {setup}
 **`jax.jit`** makes one native program of a whole step, while msgflux runs each operation as a call
 of NumPy. So JAX wins wherever operations are small and many.
 
-**In large models** the time goes to matrix products, and the ratio is mostly that of the libraries'
-BLAS. NumPy's wheels bring OpenBLAS, and PyTorch's bring MKL, which is faster on Intel processors.
-There, use a NumPy that is linked to MKL, such as conda-forge's with `libblas=*=*mkl`.
+**In large models** msgflux has no lead. The time goes to matrix products, and the ratio is mostly
+that of the libraries' BLAS. NumPy's wheels bring OpenBLAS, and PyTorch's bring MKL, which is faster
+on Intel processors. There, use a NumPy that is linked to MKL, such as conda-forge's with
+`libblas=*=*mkl`.
 
 **aiohttp** parses HTTP in C, and `HTTP` is built on httpx, which does it in Python. If requests
 take most of a service's CPU, call aiohttp from a module with `external = True`.
