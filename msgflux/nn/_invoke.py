@@ -33,7 +33,9 @@ async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> 
         return await _with_hooks(module, args, kwargs, mode)
     scope = current_scope.get()
     call = TrackedCall(module, module.name, args, kwargs.copy(), scope.metadata, is_wrapper(module))
-    _find_path(call)
+    if call.caller is not None and call.caller.root is not None:
+        call.root = call.caller.root
+        call.path = path_of(module, call.root, call.caller.module, call.caller.path)
     try:
         call.begin(scope.all_observers())
         proceed = partial(_with_hooks, module, args, kwargs, mode)
@@ -45,13 +47,6 @@ async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> 
     call.output = output
     call.end()
     return output
-
-
-def _find_path(call: TrackedCall) -> None:
-    caller = call.caller
-    if caller is not None and caller.root is not None:
-        call.root = caller.root
-        call.path = path_of(call.module, caller.root, caller.module, caller.path)
 
 
 async def _with_hooks(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:

@@ -103,7 +103,11 @@ class PathIndex:
                 note_change(holder, moved.keys[0])
         self._check_containers(module.name, caller)
         self._catch_up()
-        return self._node_of(module)
+        if (node := self._node_of(module)) is None:
+            if len(self._outsiders) >= _MOST_OUTSIDERS:
+                self._outsiders.clear()
+            self._outsiders.add(module.name)
+        return node
 
     def _node_of(self, module: ModuleBase) -> _Node | None:
         node = self._nodes.get(id(module))
@@ -113,19 +117,14 @@ class PathIndex:
         """Notice a module that was put straight into a list or a dict.
 
         A global module is never found, and must not cost a search of a large tree on each call.
-        So there, only the first module of each name is sought beyond its caller.
+        So there, a name that was once sought in vain is sought again only in its caller.
         """
         if caller is not None:
             members_of(caller)
-        if len(self._with_containers) > _FEW_CONTAINERS:
-            if name in self._outsiders:
-                return
-            if len(self._outsiders) >= _MOST_OUTSIDERS:
-                self._outsiders.clear()
-            self._outsiders.add(name)
-        for node in list(self._with_containers.values()):
-            if (holder := node.module()) is not None:
-                members_of(holder)
+        if len(self._with_containers) <= _FEW_CONTAINERS or name not in self._outsiders:
+            for node in list(self._with_containers.values()):
+                if (holder := node.module()) is not None:
+                    members_of(holder)
 
     def _catch_up(self) -> None:
         while self.changed:

@@ -110,22 +110,18 @@ class Entry:
         self,
         id: int,
         parent_id: int | None,
-        module_id: int | None,
         name: str,
         path: str,
         inputs: tuple[Spec, ...],
-        params: tuple[str, ...],
         start_ns: int,
-        role: Role,
-        position: Position | None,
     ) -> None:
         self.id = id
         self.parent_id = parent_id
-        self.module_id = module_id
+        self.module_id: int | None = None
         self.name = name
         self.path = path
         self.inputs = inputs
-        self.params = params
+        self.params: tuple[str, ...] = ()
         self.start_ns = start_ns
         self.outputs: tuple[Spec, ...] = ()
         self.status: Status = "running"
@@ -134,8 +130,8 @@ class Entry:
         self.attributes: dict[str, Any] = {}
         self.grad_norm: float | None = None
         self.backward_ns: int | None = None
-        self._role = role
-        self._position = position
+        self._role: Role = None
+        self._position: Position | None = None
         self._decisions: Decisions | None = None
         self._key: str | None = None  # only if it was read from a file: "" if that had none
         self._values: Values | None = None

@@ -68,28 +68,17 @@ class CallLog:
             with self._lock:
                 self.dropped += not self.closed
             return
-        module, parent = (
-            call.module,
-            None if call.parent is None else self.by_id.get(call.parent.id),
-        )
+        module = call.module
+        parent = None if call.parent is None else self.by_id.get(call.parent.id)
         root, path = self._locate(call, parent)
+        parent_id = None if parent is None else parent.id
         names = argument_names(module)
-        entry = Entry(
-            call.id,
-            None if parent is None else parent.id,
-            None if module is None else id(module),
-            call.name,
-            path,
-            input_specs(names, call.args, call.kwargs),
-            () if module is None else members_of(module).parameter_names,
-            call.start_ns,
-            "external"
-            if module is not None and module.external
-            else "wrapper"
-            if call.wrapper
-            else None,
-            call.position,
-        )
+        inputs = input_specs(names, call.args, call.kwargs)
+        entry = Entry(call.id, parent_id, call.name, path, inputs, call.start_ns)
+        entry._position = call.position
+        if module is not None:
+            entry.module_id, entry.params = id(module), members_of(module).parameter_names
+            entry._role = "external" if module.external else "wrapper" if call.wrapper else None
         if self.values:
             arguments = self.snapshots.arguments(names, call.args, call.kwargs)
             entry._values = Values(arguments, self.classes)

@@ -162,18 +162,9 @@ def _entry(fields: Any) -> Entry:
 
     line = checked(EntryLine, fields)
     inputs, attributes = tuple(map(Spec._make, line.inputs)), _facts(line.attributes)
-    entry = Entry(
-        line.id,
-        line.parent_id,
-        line.module_id,
-        line.name,
-        line.path,
-        inputs,
-        line.params,
-        line.start_ns,
-        line.role,
-        _position(attributes),
-    )
+    entry = Entry(line.id, line.parent_id, line.name, line.path, inputs, line.start_ns)
+    entry.module_id, entry.params, entry._role = line.module_id, line.params, line.role
+    entry._position = _position(attributes)
     entry.outputs = tuple(map(Spec._make, line.outputs))
     entry.status, entry.duration_ns = line.status, line.duration_ns
     entry.attributes, entry._key = attributes, line.key or ""

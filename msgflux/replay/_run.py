@@ -17,6 +17,7 @@ from msgflux.replay._player import Player
 from msgflux.replay._refusals import refuse_missing
 from msgflux.replay._types import Rebuilder
 from msgflux.runtime import ExecutionContext
+from msgflux.values.internal import REDACTED
 
 
 async def run_again(
@@ -134,12 +135,8 @@ def _resembles(tape: CallLog, root: Entry, module: Module) -> bool:
             within.add(entry.id)
             path = relative(entry.path, root.path) or ""
             # A path that ends with the module's name is that of a module outside the tree.
-            if (
-                entry.module_id is not None
-                and path
-                and not path.endswith(entry.name)
-                and role_of(entry) != "wrapper"
-            ):
+            in_tree = path and not path.endswith(entry.name) and REDACTED not in path
+            if in_tree and entry.module_id is not None and role_of(entry) != "wrapper":
                 used.append((path, entry.name))
     return not used or any(
         name in today.get(path, ()) if path[-1].isdigit() else path in today for path, name in used

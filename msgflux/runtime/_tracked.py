@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
-from typing import Any, cast
+from typing import Any
 
 from msgflux.bridge.internal import is_cancellation, restore, setting, unwrapped
 from msgflux.runtime._call import Call
@@ -206,7 +206,7 @@ def continue_trace(trace_id: str) -> None:
 
 def tracked(call: Call) -> TrackedCall:
     """A call that an observer was given, as what it really is."""
-    return cast(TrackedCall, call)
+    return call  # type: ignore[return-value]
 
 
 def positioned(position: Position) -> AbstractContextManager[None]:

@@ -56,7 +56,8 @@ class Forest:
             self.expired,
             self.request,
         ]
-        flows = [self.sequential, self.parallel, self.map, self.race, self.fallback, self.wrapped]
+        flows = [self.sequential, self.parallel, self.map, self.race, self.fallback]
+        flows += [self.wrapped, self.overridden]
         if depth == 0 or (depth < 3 and self.random.random() < 0.2):
             return self.random.choice(leaves)()
         return self.random.choice(flows)(lambda: self.tree(depth - 1))
@@ -190,18 +191,36 @@ class Forest:
         )
         return Tree(wrap(tree.module), tree.model)
 
+    def overridden(self, child):
+        tree = child()
+
+        def model(x):
+            return {y if isinstance(y, Failed) else ("tagged", y) for y in tree.model(x)}
+
+        return Tree(Tagging(tree.module), model)
+
     def _several(self, child):
         return [child() for _ in range(self.random.randint(1, 2))]
 
 
 class Blocking(nn.Module):
-    """Takes what is inside it across the bridge."""
+    """Calls what is inside it from a worker thread."""
 
     def __init__(self, inner):
         self.inner = inner
 
     def forward(self, x):
         return self.inner(x)
+
+
+class Tagging(nn.Sequential):
+    """Changes its result in overrides of the call itself, which no flow module may skip."""
+
+    def __call__(self, x):
+        return "tagged", super().__call__(x)
+
+    async def acall(self, x):
+        return "tagged", await super().acall(x)
 
 
 def _failures(outcomes):
