@@ -7,6 +7,7 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from importlib.util import find_spec
 
 import pytest
@@ -129,3 +130,19 @@ def test_a_plain_call_of_an_async_module_works_in_a_notebook_cell(monkeypatch):
     assert reply["content"]["status"] == "ok", reply["content"]
     streams = [one["content"] for one in messages if one["msg_type"] == "stream"]
     assert "".join(stream["text"] for stream in streams) == "42 8 ['ok', 'ok']\n"
+
+
+def test_no_two_classes_that_a_tape_may_hold_share_a_name():
+    """A tape names our classes without their file."""
+    classes = {
+        value
+        for module in pkgutil.walk_packages(mf.__path__, "msgflux.")
+        if module.name != "msgflux.__main__"
+        for value in vars(importlib.import_module(module.name)).values()
+        if isinstance(value, type) and value.__module__ == module.name
+    }
+    stored = [one for one in classes if issubclass(one, Exception) or hasattr(one, "model_fields")]
+    assert len(stored) > 40
+    assert [
+        name for name, count in Counter(one.__name__ for one in stored).items() if count > 1
+    ] == []

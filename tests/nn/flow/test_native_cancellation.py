@@ -9,6 +9,10 @@ import msgflux.nn as nn
 from tests.support.steps import Hang, fail
 
 
+async def at_once(x):
+    return x
+
+
 async def quick(x):
     await asyncio.sleep(0)
     return x
@@ -32,6 +36,7 @@ def recovering(step):
 
 
 FLOWS = {
+    "race won at once": lambda: nn.Race(at_once, Hang()),
     "race": lambda: nn.Race(quick, Hang()),
     "race with a stagger": lambda: nn.Race(Hang(), quick, stagger=1e-9),
     "race of races": lambda: nn.Race(nn.Race(quick, Hang()), nn.Race(quick, Hang()), Hang()),
