@@ -25,7 +25,7 @@ class Ticket(NamedTuple):
 
 
 class TicketFileError(ValueError):
-    """A file cannot be used. The message says where, why, and how to mend it."""
+    """A file cannot be used. The message says where, why, and how to fix it."""
 
 
 def read_splits(train_path: Path, test_path: Path) -> tuple[list[Ticket], list[Ticket]]:

@@ -1,8 +1,11 @@
-"""Async pipelines as modules, with one tape for logs, traces, replay and gradients."""
+"""Async pipelines as modules, with one tape for logs, traces, replay and gradients.
 
-from typing import TYPE_CHECKING
+Start with `nn`, which has `Module`, and `runtime`, which has what watches its calls. Each package
+imports only from those below it in docs/explanation/architecture.md: users' names through its
+`__init__`, and the rest through its `internal.py`.
+"""
 
-from msgflux import autodiff, errors, nn
+from msgflux import autodiff, errors, nn, optim
 from msgflux.autodiff import (
     Tensor,
     checkpoint,
@@ -35,18 +38,6 @@ from msgflux.runtime import (
 )
 from msgflux.tape import Tape
 from msgflux.values import Redactor, Spec
-
-if TYPE_CHECKING:
-    from msgflux import optim
-else:
-
-    def __getattr__(name):
-        if name != "optim":
-            raise AttributeError(f"module 'msgflux' has no attribute {name!r}")
-        import msgflux.optim  # only now, since a service that never trains has no use for it
-
-        return msgflux.optim
-
 
 __all__ = [
     "Call",

@@ -132,7 +132,7 @@ class ReplayMismatch(MsgfluxError, RuntimeError):
     """A replayed run made a call that the tape cannot answer.
 
     Attributes:
-        path: That of the call.
+        path: The path of the call.
     """
 
     retryable = False

@@ -1,7 +1,7 @@
-"""Pins every public name and signature, since none can be withdrawn once it is released.
+"""Pins every public name and signature, so that none changes unnoticed.
 
 After adding one, run `python -m tests.test_public_api` and read the diff of public_api.txt. A line
-that goes or changes there breaks someone's program, unless it only gains an optional parameter.
+that goes or changes there may break someone's program, and then needs a step in CHANGELOG.md.
 """
 
 import importlib

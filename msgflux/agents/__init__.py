@@ -1,4 +1,9 @@
-"""Models, tools and agents, all as modules."""
+"""Models, tools and agents, all as modules.
+
+`_agent` is the loop between a model and its tools, and `_turn` runs the tools of one reply.
+`_tools` and `_mcp` make tools, with schemas from `_signatures` and `_typed`.
+The models themselves are in `models`.
+"""
 
 from msgflux.agents._agent import Agent
 from msgflux.agents._conversation import Conversation

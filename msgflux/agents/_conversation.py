@@ -15,7 +15,7 @@ from msgflux.models import Message
 
 _VERSION = 1
 
-# By id, and outside the instances, so that no copy, pickle or tape of one is born in use.
+# By id, and outside the instances, so that no copy, pickle or tape of one starts out in use.
 _claims: dict[int, object] = {}
 
 
@@ -25,7 +25,7 @@ class Conversation(BaseModel):
     An agent adds a run's messages all at once, when it succeeds. Instructions are never added.
 
     Attributes:
-        version: That of the JSON form.
+        version: The version of the JSON form.
         messages: Oldest first. Between runs, you may edit or trim the list.
     """
 

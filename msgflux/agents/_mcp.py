@@ -60,7 +60,7 @@ async def mcp_tools(target: Any) -> AsyncIterator[list[Module]]:
 
 def _client(target: Any) -> mcp.Client:
     try:
-        from mcp import Client, StdioServerParameters
+        from mcp import Client, StdioServerParameters  # late, since it is optional
     except ImportError as error:
         raise MissingDependencyError(
             "mcp_tools needs version 2 of the MCP SDK. Run `pip install --upgrade mcp`.", name="mcp"
@@ -110,7 +110,7 @@ class _Connection:
             raise MCPError(
                 f"The tool {name!r} has no connection. Use it inside `async with mcp_tools(...)`."
             )
-        from mcp import MCPError as Refusal
+        from mcp import MCPError as Refusal  # late, since it is optional
 
         try:
             call = client.call_tool(name, arguments)

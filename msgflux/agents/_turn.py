@@ -92,5 +92,5 @@ def _read(call: ToolCall, cut_off: bool) -> _Request:
                 return call, parsed
             data = Invalid("not a JSON object")
         except Invalid as fault:
-            data = Invalid(*fault.args)  # without the traceback, which leads back here
+            data = Invalid(*fault.args)  # without the traceback, which would make a cycle
     return call.model_copy(update={"arguments": "{}"}), data

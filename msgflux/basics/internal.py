@@ -6,23 +6,3 @@ from msgflux.basics._files import atomic_create, atomic_write
 from msgflux.basics._json import Json
 from msgflux.basics._paths import join_path, relative
 from msgflux.basics._text import message_of, printable, shorten
-
-__all__ = [
-    "Json",
-    "atomic_create",
-    "atomic_write",
-    "choice",
-    "count",
-    "is_async",
-    "is_built_in",
-    "is_internal",
-    "join_path",
-    "message_of",
-    "name_of",
-    "number",
-    "positional_names",
-    "positive",
-    "printable",
-    "relative",
-    "shorten",
-]

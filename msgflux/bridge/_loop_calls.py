@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
@@ -61,7 +61,8 @@ class LoopCall(Generic[T]):
         try:
             with anyio.CancelScope() as scope:
                 # As each library's own code expects: asyncio's may await in its `finally`.
-                task = scope if self._loop.is_trio else sys.modules["asyncio"].current_task()
+                task = scope if self._loop.is_trio else asyncio.current_task()
+                assert task is not None
                 self._cancel = task.cancel
                 self._outcome.value = await self._function()
                 self._done.set()

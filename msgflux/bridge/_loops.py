@@ -1,11 +1,12 @@
 """Reaching an event loop from any thread, without waiting for it.
 
 anyio's own ways in block the calling thread, and it has no task that outlives a block, so this
-is the one file that speaks to asyncio and trio directly. It imports neither until it must.
+is the one file that speaks to asyncio and trio directly. It never imports trio.
 """
 
 from __future__ import annotations
 
+import asyncio
 import sys
 import threading
 from collections.abc import Callable, Coroutine
@@ -49,22 +50,20 @@ class Loop(NamedTuple):
 
 
 def running_loop() -> Loop | None:
-    # AttributeError: the library is not imported, or another thread is importing it.
+    # AttributeError: another thread is still importing trio.
     try:
         if trio := sys.modules.get("trio"):  # most services lack it, and an exception is slow
             return Loop(trio.lowlevel.current_trio_token(), is_trio=True)
     except (AttributeError, RuntimeError):
         pass
     try:
-        return Loop(sys.modules.get("asyncio").get_running_loop())  # type: ignore[union-attr]
-    except (AttributeError, RuntimeError):
+        return Loop(asyncio.get_running_loop())
+    except RuntimeError:
         return None
 
 
 def cancellation() -> BaseException:
     """What a cancelled wait raises in a thread. Trio's own exception cannot leave its task."""
-    import asyncio
-
     return asyncio.CancelledError()
 
 
@@ -100,7 +99,7 @@ class Signal:
 
     def __init__(self) -> None:
         self.loop = this_loop()
-        self._event = sys.modules["trio" if self.loop.is_trio else "asyncio"].Event()
+        self._event = (sys.modules["trio"] if self.loop.is_trio else asyncio).Event()
         self._thread = threading.get_ident()
 
     def set(self) -> bool:
@@ -114,7 +113,7 @@ class Signal:
         await self._event.wait()
 
 
-def _run_for_ever(loop: Any, never: Any) -> None:
+def _run_for_ever(loop: asyncio.AbstractEventLoop, never: asyncio.Event) -> None:
     # anyio ties its worker threads to the loop's main task, so give it one that lasts.
     main = loop.create_task(never.wait())
     while not main.done():
@@ -137,8 +136,6 @@ class _Background:
     def __call__(self) -> Loop:
         with self._lock:
             if self._loop is None:
-                import asyncio
-
                 native = asyncio.new_event_loop()
                 thread = threading.Thread(
                     target=Context().run,
@@ -160,9 +157,5 @@ def is_cancellation(error: BaseException) -> bool:
         return False
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_cancellation, error.exceptions))
-    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
-    return (
-        isinstance(error, GeneratorExit | KeyboardInterrupt)
-        or (asyncio is not None and isinstance(error, asyncio.CancelledError))
-        or (trio is not None and isinstance(error, trio.Cancelled))
-    )
+    stops = GeneratorExit, KeyboardInterrupt, asyncio.CancelledError
+    return isinstance(error, (*stops, getattr(sys.modules.get("trio"), "Cancelled", ())))

@@ -16,36 +16,5 @@ from msgflux.bridge._outcome import Outcome
 from msgflux.bridge._permits import Permits, Ticket, guard
 from msgflux.bridge._queueing import Queueing
 from msgflux.bridge._slots import Hold
-from msgflux.bridge._thread_calls import current_thread_call, run_in_thread
+from msgflux.bridge._thread_calls import run_in_thread
 from msgflux.bridge._variables import restore, setting
-
-__all__ = [
-    "ASYNC",
-    "SYNC",
-    "AlsoAsync",
-    "ForkSafeLock",
-    "Hold",
-    "Loop",
-    "Mode",
-    "Outcome",
-    "Permits",
-    "Queueing",
-    "Signal",
-    "Ticket",
-    "cancellation",
-    "current_thread_call",
-    "discard",
-    "drive",
-    "guard",
-    "is_cancellation",
-    "refuse_to_stall",
-    "reset_after_fork",
-    "restore",
-    "run_despite_cancellation",
-    "run_in_thread",
-    "run_on_loop",
-    "running_loop",
-    "setting",
-    "this_loop",
-    "unwrapped",
-]

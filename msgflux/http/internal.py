@@ -4,5 +4,3 @@ from msgflux.http._client import Client, ClientModule
 from msgflux.http._endpoint import Headers
 from msgflux.http._errors import RETRY_ADVICE, is_transient
 from msgflux.http._exchange import Exchange
-
-__all__ = ["RETRY_ADVICE", "Client", "ClientModule", "Exchange", "Headers", "is_transient"]

@@ -1,5 +1,3 @@
 """What other packages use of `models`, and users do not."""
 
 from msgflux.models._wire import Messages, message_list
-
-__all__ = ["Messages", "message_list"]

@@ -11,12 +11,7 @@ from msgflux.bridge.internal import ASYNC, SYNC, drive
 from msgflux.errors import ArgumentError, NotFoundError, UsageError
 from msgflux.nn._base import CACHES, ModuleBase, add_hook
 from msgflux.nn._checkpoint import load_checkpoint, save_checkpoint
-from msgflux.nn._definition import (
-    FLAGS,
-    check_class,
-    check_flag,
-    choose_methods,
-)
+from msgflux.nn._definition import FLAGS, check_class, check_flag, choose_methods
 from msgflux.nn._invoke import Args, Kwargs, arun_body, invoke, run_body, wait_for_aforward
 from msgflux.nn._members import HOLDERS, Members, note_change
 from msgflux.nn._parameter import Parameter

@@ -20,30 +20,3 @@ from msgflux.nn.flow._fan_out import fan_out
 from msgflux.nn.flow._lambda import as_module
 from msgflux.nn.flow._retry_loop import Backoff, retry
 from msgflux.nn.flow._tasks import Tasks
-
-__all__ = [
-    "BOOKKEEPING",
-    "CACHES",
-    "MOST_ARGUMENTS",
-    "Args",
-    "Backoff",
-    "Flow",
-    "Kwargs",
-    "Shared",
-    "Tasks",
-    "Wrapper",
-    "adopt",
-    "argument_names",
-    "as_module",
-    "call_step",
-    "fan_out",
-    "has_hooks",
-    "innermost",
-    "is_async_only",
-    "is_wrapper",
-    "members_of",
-    "path_of",
-    "retry",
-    "runs_aforward",
-    "step_of",
-]

@@ -46,7 +46,7 @@ class OpenTelemetryHooks(ForwardHooks):
         redact: Redactor | None = None,
     ) -> None:
         try:
-            from opentelemetry import context, metrics, propagate, trace
+            from opentelemetry import context, metrics, propagate, trace  # late: it is optional
         except ImportError as error:
             raise MissingDependencyError(
                 "OpenTelemetryHooks needs OpenTelemetry. Run `pip install opentelemetry-sdk`.",

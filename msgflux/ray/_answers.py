@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from msgflux.nn import Module
-from msgflux.ray._wire import (
-    pack,
-    unpack,
-)
+from msgflux.ray._wire import pack, unpack
 from msgflux.records.internal import CallLog
 from msgflux.replay.internal import Player, Rebuilder
 from msgflux.runtime import Call, ForwardHooks

@@ -11,9 +11,10 @@ from msgflux.autodiff.internal import Derivative
 from msgflux.bridge.internal import run_in_thread
 from msgflux.errors import GradientError
 from msgflux.ray._answers import player_of
-from msgflux.ray._forward import like_the_caller, reached_by
+from msgflux.ray._forward import callers_context, reached_by
 from msgflux.ray._snapshot import Version
 from msgflux.ray._wire import (
+    Reply,
     Request,
     needing_gradients,
     pack,
@@ -29,7 +30,7 @@ async def backward(version: Version, request: Request, tensors: list[Tensor], wo
     try:
         answers, reached, expected, cotangents, wanted = unpack(work)[0]
         player = player_of(answers, step)
-        with like_the_caller(request, ()), player.playing():
+        with callers_context(request, ()), player.playing():
             output = await step.acall(*request.args, **request.kwargs)
         if player.failure is not None:
             raise player.failure
@@ -45,7 +46,7 @@ async def backward(version: Version, request: Request, tensors: list[Tensor], wo
             )
         inputs = [one if want else None for one, want in zip(operands, wanted, strict=True)]
         found = await run_in_thread(lambda: Derivative(inputs, outputs).pull(cotangents, False))
-        return pack((found,)).data
+        return pack(Reply(found)).data
     except BaseException as error:
         return pack_error(with_traceback(error))
 

@@ -16,7 +16,7 @@ from msgflux.runtime.internal import TrackedCall, current_scope, next_call_id
 from msgflux.values.internal import without_secrets
 
 
-class Adoption:
+class CallersTapes:
     """The tapes that are recording one remote call, and the ids that its inner calls get here."""
 
     def __init__(self, call: TrackedCall) -> None:

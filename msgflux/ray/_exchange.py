@@ -28,25 +28,27 @@ class Exchange:
         self._blocking = blocking
         self._pending: Any = None
         self._sent: tuple[Any, ...] = ()
-        self._seat = pool.take()
+        self._replica = pool.take()
         # Also for a backward pass that fails before it has waited for this.
-        self._give_back = weakref.finalize(self, pool.give_back, self._seat)
+        self._give_back = weakref.finalize(self, pool.give_back, self._replica)
 
     def __enter__(self) -> Exchange:
         return self
 
     def __exit__(self, failed: object, *_: object) -> None:
         if failed and self._sent:
-            self._pool.cancel(self._seat, self.name, self._pending)
+            self._pool.cancel(self._replica, self.name, self._pending)
         self._give_back()
 
     async def send(self, method: str, *args: Any) -> None:
         """Start a method that needs the snapshot, which goes along only if the replica lacks it."""
-        if (comeback := self._seat.comeback) is not None:  # Ray would fail the call at once
+        if (
+            restart_probe := self._replica.restart_probe
+        ) is not None:  # Ray would fail the call at once
             self._refuse_if_closed()
-            await self._get(comeback)
+            await self._get(restart_probe)
         self._sent = method, self.name, self._snapshot.key, *args
-        if self._seat.holds == self._snapshot.key:
+        if self._replica.holds == self._snapshot.key:
             self.start(*self._sent)
         else:
             self._start_with_weights()
@@ -58,7 +60,7 @@ class Exchange:
     def start(self, method: str, *args: Any) -> None:
         self._refuse_if_closed()
         try:
-            self._pending = getattr(self._seat.actor, method).remote(*args)
+            self._pending = getattr(self._replica.actor, method).remote(*args)
         except self._pool.ray.exceptions.RayError as error:
             raise self._translated(error) from error
 
@@ -70,14 +72,14 @@ class Exchange:
         self._pending = None
         if answer == NO_STREAM:
             raise self._failed(LOST_REPLICA, "It has restarted.")
-        self._seat.holds = self._snapshot.key
+        self._replica.holds = self._snapshot.key
         return answer
 
     async def _get(self, reference: Any) -> Any:
         try:
             if self._blocking:
                 return self._pool.ray.get(reference)
-            await self._pool.watch.wait(future := reference.future())
+            await self._pool.monitor.wait(future := reference.future())
             if not future.done():
                 self._refuse_if_closed()
             return future.result()
@@ -101,4 +103,4 @@ class Exchange:
         self._refuse_if_closed()
         if failure is LOST_WEIGHTS:
             self._snapshot.lost = True
-        return self._pool.note(self._seat, failure, died=died).error(self._snapshot.name, detail)
+        return self._pool.note(self._replica, failure, died=died).error(self._snapshot.name, detail)

@@ -37,7 +37,7 @@ LOST_WEIGHTS = Failure(
     retryable=True,
 )
 _NO_ENVIRONMENT = Failure(
-    "A replica of {} cannot start, because its runtime_env cannot be set up. Mend that option."
+    "A replica of {} cannot start, because its runtime_env cannot be set up. Correct that option."
 )
 _NO_PLACE = Failure(
     "A replica of {} cannot start, because no node fits its actor options. Check its "
@@ -57,7 +57,7 @@ _OTHER = Failure("Ray could not carry out a call of {}. Look in Ray's logs for t
 
 def failure_of(error: Any) -> Failure:
     """The kind of a `RayError`. The step's own errors never get here: they come as replies."""
-    from ray import exceptions as ray
+    from ray import exceptions as ray  # late, since it is optional
 
     if isinstance(error, ray.RayTaskError):  # raised on the replica, around the step
         if isinstance(error.cause, ray.ObjectLostError):

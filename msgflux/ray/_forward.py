@@ -1,9 +1,9 @@
-"""One call on a replica, in the likeness of its caller's context."""
+"""One call on a replica, in a context like its caller's."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from msgflux.autodiff import Tensor, no_grad
 from msgflux.autodiff.internal import GradBlock, RandomStream, leaf_keys, own_stream
@@ -26,7 +26,7 @@ from msgflux.runtime import ExecutionContext, ForwardHooks
 from msgflux.runtime.internal import continue_trace, is_listening
 
 
-class _Carrier(ForwardHooks):
+class _TraceHeaders(ForwardHooks):
     """Hands the caller's trace on to requests made here, if this process has no spans."""
 
     def __init__(self, headers: dict[str, str]) -> None:
@@ -41,13 +41,13 @@ async def forward(version: Version, request: Request, tensors: list[Tensor]) -> 
     tapes = [CallLog(**settings) for settings in request.tapes]
     observers: list[ForwardHooks] = [*map(Recorder, tapes)]
     if request.headers or is_listening():  # events get their paths from any observer
-        observers.append(_Carrier(request.headers))
+        observers.append(_TraceHeaders(request.headers))
     answers = Answers() if request.recording else None
     if answers is not None:
         observers.append(answers)
     output = error = None
     try:
-        with like_the_caller(request, observers):
+        with callers_context(request, observers):
             output = await version.step.acall(*request.args, **request.kwargs)
     except BaseException as caught:
         error = with_traceback(caught)
@@ -55,11 +55,10 @@ async def forward(version: Version, request: Request, tensors: list[Tensor]) -> 
     try:
         reply = Reply(output, error, traces)
         if answers is not None and (outputs := needing_gradients(pack(output).tensors)):
-            reached = reached_by(
-                outputs, [*version.operands, *needing_gradients(tensors)], version.step
-            )
+            operands = [*version.operands, *needing_gradients(tensors)]
+            reached = reached_by(outputs, operands, version.step)
             reply = Reply(output, None, traces, answers.packed(), reached)
-        return pack(tuple(reply)).data
+        return pack(reply).data
     except GradientError as refusal:
         return pack_error(refusal, traces)
     except Exception as fault:
@@ -67,32 +66,20 @@ async def forward(version: Version, request: Request, tensors: list[Tensor]) -> 
         return pack_error(unsendable(f"{version.step.name}'s {what}", fault), traces)
 
 
-def like_the_caller(
-    request: Request, observers: Sequence[ForwardHooks]
-) -> AbstractContextManager[object]:
-    own_stream.set(RandomStream(request.seed))  # each call has a task, and so a context, of its own
+@contextmanager
+def callers_context(request: Request, observers: Sequence[ForwardHooks]) -> Iterator[None]:
+    """Each call has a task of its own, so what is only set here needs no undoing."""
+    own_stream.set(RandomStream(request.seed))
     if request.trace_id is not None:
         continue_trace(request.trace_id)
-    if not (observers or request.metadata or request.headers or request.recording):
-        return no_grad() if request.paused else nullcontext()
-    with ExitStack() as stack:
-        if observers or request.metadata:
-            stack.enter_context(ExecutionContext(hooks=observers, metadata=request.metadata))
-        if request.headers:
-            _join_trace(request.headers, stack)
-        if request.recording:
-            stack.enter_context(GradBlock(record=True))
-        elif request.paused:
-            stack.enter_context(no_grad())
-        return stack.pop_all()
+    if request.headers:
+        with suppress(ImportError):
+            from opentelemetry import context, propagate  # late, since it is optional
 
-
-def _join_trace(headers: dict[str, str], stack: ExitStack) -> None:
-    try:
-        from opentelemetry import context, propagate
-    except ImportError:
-        return
-    stack.callback(context.detach, context.attach(propagate.extract(headers)))
+            context.attach(propagate.extract(request.headers))
+    gradients = no_grad() if request.paused else GradBlock(record=request.recording)
+    with ExecutionContext(hooks=observers, metadata=request.metadata), gradients:
+        yield
 
 
 def _trace(tape: CallLog, version: Version) -> Recorded:

@@ -79,7 +79,7 @@ class RemoteCall(_Finished):
         def wait() -> Sequence[Any]:
             try:
                 with exchange:
-                    reply = Reply(*unpack(drive(exchange.receive()), plain=True)[0])
+                    reply = unpack(drive(exchange.receive()), plain=True)[0]
             except ReplicaError as error:
                 if not error.retryable:
                     raise

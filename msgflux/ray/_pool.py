@@ -10,15 +10,15 @@ from typing import Any
 from msgflux.errors import ArgumentError, MissingDependencyError, ReplicaError
 from msgflux.nn import Module
 from msgflux.ray._failures import LOST_REPLICA, NEVER_STARTED, NONE_LEFT, Failure
+from msgflux.ray._monitor import Monitor
 from msgflux.ray._replica import Replica
 from msgflux.ray._snapshot import Snapshot
-from msgflux.ray._watch import Watch
 
 
 def _running_ray() -> Any:
     """Ray, once it is known to be up. Almost any other call of its API would start it."""
     try:
-        import ray
+        import ray  # late, since it is optional
     except ImportError as error:
         raise MissingDependencyError(
             "Remote needs Ray. Run `pip install ray`.", name="ray"
@@ -28,14 +28,14 @@ def _running_ray() -> Any:
     return ray
 
 
-class Seat:
+class ReplicaHandle:
     """One replica.
 
     Attributes:
         busy: How many calls it has.
         cancelling: The cancellations that it has yet to confirm, as one that hangs never does.
         holds: The key of the snapshot that it last answered with, or 0 since it last started.
-        comeback: After it was lost, a probe that it answers once it has restarted.
+        restart_probe: After it was lost, a probe that it answers once it has restarted.
         dead: Whether Ray has given up on it.
     """
 
@@ -44,22 +44,22 @@ class Seat:
         self.busy = 0
         self.cancelling: set[Any] = set()
         self.holds = 0
-        self.comeback: Any = None
+        self.restart_probe: Any = None
         self.dead = False
 
     def rank(self) -> tuple[bool, bool, int]:
-        return self.dead, self.comeback is not None, self.busy + len(self.cancelling)
+        return self.dead, self.restart_probe is not None, self.busy + len(self.cancelling)
 
     def lose(self, *, for_good: bool) -> None:
         self.holds = 0
         self.dead |= for_good
-        if self.comeback is None and not self.dead:
-            self.comeback = self.actor.ping.options(max_task_retries=-1).remote()
-            self.comeback.future().add_done_callback(self._back)
+        if self.restart_probe is None and not self.dead:
+            self.restart_probe = self.actor.ping.options(max_task_retries=-1).remote()
+            self.restart_probe.future().add_done_callback(self._back)
 
     def _back(self, probe: Any) -> None:
         self.dead |= probe.exception() is not None
-        self.comeback = None
+        self.restart_probe = None
 
 
 class Pool:
@@ -69,25 +69,27 @@ class Pool:
         self.ray = ray = _running_ray()
         self._runtime = ray.get_runtime_context()
         self._node = self._runtime.get_node_id()
-        self.watch = Watch()
-        self._seats: list[Seat] = []
+        self.monitor = Monitor()
+        self._replicas: list[ReplicaHandle] = []
         self._snapshot: Snapshot | None = None
         self._lock = threading.RLock()
         try:
             make = ray.remote(Replica).options(**{"max_restarts": -1, **options})
             for _ in range(size):
-                self._seats.append(Seat(make.remote()))
+                self._replicas.append(ReplicaHandle(make.remote()))
         except (TypeError, ValueError) as error:
             self.close()
             raise ArgumentError(
                 f"Ray refuses a Remote's actor options ({', '.join(options)}), which each replica "
-                f"gets alike. Mend or remove them. Ray says: {error}"
+                f"gets alike. Correct or remove them. Ray says: {error}"
             ) from error
-        self.watch.start(ray, name, [seat.actor.ping.remote().future() for seat in self._seats])
+        self.monitor.start(
+            ray, name, [replica.actor.ping.remote().future() for replica in self._replicas]
+        )
 
     def is_open(self) -> bool:
         """False once closed, or once Ray has been shut down, even if it was started again."""
-        is_up = not self.watch.ended and self.ray.is_initialized()
+        is_up = not self.monitor.ended and self.ray.is_initialized()
         return bool(is_up and self._runtime.get_node_id() == self._node)
 
     def snapshot(self, step: Module, name: str) -> Snapshot:
@@ -96,46 +98,46 @@ class Pool:
                 self._snapshot = Snapshot(self.ray, step, name)
             return self._snapshot
 
-    def take(self) -> Seat:
+    def take(self) -> ReplicaHandle:
         """The least busy replica, to be given back."""
         with self._lock:
-            seat = min(self._seats, key=Seat.rank)
-            seat.busy += 1
-            return seat
+            replica = min(self._replicas, key=ReplicaHandle.rank)
+            replica.busy += 1
+            return replica
 
-    def give_back(self, seat: Seat) -> None:
+    def give_back(self, replica: ReplicaHandle) -> None:
         with self._lock:
-            seat.busy -= 1
+            replica.busy -= 1
 
-    def cancel(self, seat: Seat, name: int, pending: Any) -> None:
+    def cancel(self, replica: ReplicaHandle, name: int, pending: Any) -> None:
         """A blocking step runs on, unseen, so its replica becomes the last choice among equals."""
         with self._lock:
-            self._seats = [*(one for one in self._seats if one is not seat), seat]
+            self._replicas = [*(one for one in self._replicas if one is not replica), replica]
         if not self.is_open():
             return
         if pending is not None:
             self.ray.cancel(pending)
         # Ray drops some cancellations that meet a call as it starts, and a stream outlasts a call.
         with suppress(self.ray.exceptions.RayError):
-            seat.cancelling.add(receipt := seat.actor.abandon.remote(name).future())
-            receipt.add_done_callback(seat.cancelling.discard)
+            replica.cancelling.add(receipt := replica.actor.abandon.remote(name).future())
+            receipt.add_done_callback(replica.cancelling.discard)
 
-    def note(self, seat: Seat, failure: Failure, *, died: bool) -> Failure:
+    def note(self, replica: ReplicaHandle, failure: Failure, *, died: bool) -> Failure:
         """Take in what a failure tells of its replica, and judge it by those that are left."""
         with self._lock:
             if failure in NEVER_STARTED:
-                seat.lose(for_good=True)
+                replica.lose(for_good=True)
                 # The others have the same options, so count only on one that has answered.
-                return failure._replace(retryable=any(one.holds for one in self._seats))
+                return failure._replace(retryable=any(one.holds for one in self._replicas))
             if failure is LOST_REPLICA:
-                seat.lose(for_good=died)
-                if all(one.dead for one in self._seats):
+                replica.lose(for_good=died)
+                if all(one.dead for one in self._replicas):
                     return NONE_LEFT
             return failure
 
     def close(self) -> None:
         was_open = self.is_open()
-        self.watch.end()
+        self.monitor.end()
         if was_open:
-            for seat in self._seats:
-                self.ray.kill(seat.actor)
+            for replica in self._replicas:
+                self.ray.kill(replica.actor)

@@ -8,21 +8,14 @@ from typing import Any, Self
 
 from msgflux.autodiff.internal import RandomStream, grad_scope, mark_unrecorded, own_stream
 from msgflux.basics.internal import count
-from msgflux.bridge.internal import (
-    SYNC,
-    AlsoAsync,
-    Mode,
-    current_thread_call,
-    refuse_to_stall,
-    setting,
-)
+from msgflux.bridge.internal import AlsoAsync, Mode, setting
 from msgflux.errors import ArgumentError, MsgfluxError, ReplicaError
 from msgflux.nn.internal import Args, Flow, Kwargs, Shared, as_module, call_step, innermost
-from msgflux.ray._entries import Adoption
+from msgflux.ray._entries import CallersTapes
 from msgflux.ray._exchange import Exchange
 from msgflux.ray._gradient import RemoteCall
 from msgflux.ray._pool import Pool
-from msgflux.ray._wire import Packet, Reply, needing_gradients, pack, unpack, unsendable
+from msgflux.ray._wire import Packet, Request, needing_gradients, pack, unpack, unsendable
 from msgflux.runtime.internal import (
     current_call,
     current_scope,
@@ -112,12 +105,8 @@ class Remote(Flow, Shared, AlsoAsync):
             return await call_step(self.step, mode, args, kwargs)
         if self._must_run_here():
             return await self._run_here(mode, args, kwargs)
-        what = f"Remote({self.step.name})"
         try:
-            if mode is SYNC and current_thread_call() is None and not is_listening():
-                refuse_to_stall(what)  # nothing can cancel this thread, so it needs no loop
-                return await self._run_there(args, kwargs, blocking=True)
-            return await mode.settle(self._run_there(args, kwargs, blocking=False), what)
+            return await mode.settle(self._run_there(args, kwargs), f"Remote({self.step.name})")
         except ReplicaError as error:
             if not hasattr(error, "__notes__"):  # or it is the step's own, from the replica
                 decide(lost=error.retryable)
@@ -139,35 +128,34 @@ class Remote(Flow, Shared, AlsoAsync):
         with setting(own_stream, stream):
             return await call_step(self.step, mode, args, kwargs)
 
-    async def _run_there(self, args: Args, kwargs: Kwargs, *, blocking: bool) -> Any:
+    async def _run_there(self, args: Args, kwargs: Kwargs) -> Any:
         pool = self._pool()
         snapshot = pool.snapshot(self.step, innermost(self.step).name)
         call, scope = current_call(), grad_scope.get()
-        adoption, trace_id = (None, None) if call is None else (Adoption(call), call.trace_id)
+        tapes, trace_id = (None, None) if call is None else (CallersTapes(call), call.trace_id)
         metadata = dict(current_scope.get().metadata)
-        tapes = [] if adoption is None else adoption.settings()
+        settings = [] if tapes is None else tapes.settings()
         recording = scope.recording is not None and scope.recording.open
         seed = RandomStream().seed
-        context = metadata, trace_id, trace_headers(), tapes, seed, recording, scope.paused
+        context = metadata, trace_id, trace_headers(), settings, seed, recording, scope.paused
         try:
-            request = pack((args, kwargs, *context))
-        except MsgfluxError:  # that of a lazy operation, which has only now run
+            request = pack(Request(args, kwargs, *context))
+        except MsgfluxError:  # the error of a lazy operation, which has only now run
             raise
         except Exception as error:
             what = f"An argument of {snapshot.name}, or the context's metadata,"
             raise unsendable(what, error) from error
 
-        with Exchange(pool, snapshot, blocking=blocking) as exchange:
+        with Exchange(pool, snapshot, blocking=False) as exchange:
             if is_listening():
-                answer = await _stream(exchange, request, adoption)
+                answer = await _stream(exchange, request, tapes)
             else:
                 await exchange.send("call", request.data)
                 answer = await exchange.receive()
 
-        fields, tensors = unpack(answer, plain=True)
-        reply = Reply(*fields)
-        if adoption is not None:
-            adoption.adopt(reply.traces, snapshot.modules)
+        reply, tensors = unpack(answer, plain=True)
+        if tapes is not None:
+            tapes.adopt(reply.traces, snapshot.modules)
         outputs = needing_gradients(tensors)
         for output in outputs:  # copies, to which a gradient would flow in vain
             mark_unrecorded(output)
@@ -178,11 +166,11 @@ class Remote(Flow, Shared, AlsoAsync):
         return reply.output
 
 
-async def _stream(exchange: Exchange, request: Packet, adoption: Adoption | None) -> Any:
+async def _stream(exchange: Exchange, request: Packet, tapes: CallersTapes | None) -> Any:
     """The reply, after passing on the events that come before it."""
     await exchange.send("stream", request.data)
     while isinstance(answer := await exchange.receive(), tuple):
         for event in unpack(answer[0], plain=True)[0]:
-            await relay(event if adoption is None else adoption.event(event))
+            await relay(event if tapes is None else tapes.event(event))
         exchange.start("more", exchange.name)
     return answer

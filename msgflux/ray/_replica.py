@@ -10,7 +10,7 @@ from msgflux.errors import UsageError
 from msgflux.ray._backward import backward
 from msgflux.ray._forward import forward
 from msgflux.ray._snapshot import Version
-from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, Request, pack, pack_error, unpack, unsendable
+from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, pack, pack_error, unpack, unsendable
 from msgflux.runtime.internal import Channel, Listener, current_listener
 
 _KEPT = 2  # the newest snapshot, and one that a backward pass or a slow caller may still want
@@ -107,14 +107,14 @@ class Replica:
             loading = self._versions[key] = asyncio.create_task(_load(weights[0]))
         try:
             version = loading.result() if loading.done() else await asyncio.shield(loading)
-            fields, tensors = unpack(data)
+            request, tensors = unpack(data)
         except Exception as error:
             if loading.exception() is error:
                 self._versions.pop(key, None)
             if isinstance(error, UsageError):
                 return pack_error(error)
             raise  # Ray's, from fetching the weights
-        return await run(version, Request(*fields), tensors, *rest)
+        return await run(version, request, tensors, *rest)
 
 
 async def _load(reference: Any) -> Version:

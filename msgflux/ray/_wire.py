@@ -38,7 +38,7 @@ class TapeSettings(TypedDict):
 
 
 class Request(NamedTuple):
-    """One call. It travels as a plain tuple, which pickles faster, and so does a reply."""
+    """One call, with what it needs of its caller's context."""
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -105,7 +105,7 @@ def unpack(data: bytes, *, plain: bool = False) -> tuple[Any, list[Tensor]]:
 
 
 def pack_error(error: BaseException, traces: tuple[Recorded, ...] = ()) -> bytes:
-    return pack((None, error, traces)).data
+    return pack(Reply(None, error, traces)).data
 
 
 def with_traceback(error: BaseException) -> BaseException:
@@ -137,7 +137,7 @@ def unsendable(what: str, error: Exception) -> UsageError:
 
 @functools.cache
 def _pickler() -> Any:
-    from ray.cloudpickle import CloudPickler
+    from ray.cloudpickle import CloudPickler  # late, since it is optional
 
     class Pickler(CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:

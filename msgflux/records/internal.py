@@ -14,20 +14,3 @@ from msgflux.records._keys import placed
 from msgflux.records._log import CallLog, Recorder
 from msgflux.records._read import read_into
 from msgflux.records._write import file_lines, write_file
-
-__all__ = [
-    "CallLog",
-    "Recorder",
-    "arguments_of",
-    "children_of",
-    "decisions_of",
-    "file_lines",
-    "has_values",
-    "named_values",
-    "placed",
-    "read_into",
-    "role_of",
-    "summarise",
-    "values_of",
-    "write_file",
-]

@@ -158,7 +158,7 @@ class Player(Interceptor):
         return partial(self._answers.outcome, entry, module)
 
     def _context_of(self, call: TrackedCall) -> _MatchContext:
-        """That of the nearest module's call around this one."""
+        """The context that the nearest module's call around this one has set."""
         caller = call.caller
         while caller is not None and caller.module is None:
             caller = caller.caller

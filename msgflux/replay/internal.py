@@ -4,15 +4,3 @@ from msgflux.replay._inputs import comparable, fingerprint, fits, tagged
 from msgflux.replay._player import Player
 from msgflux.replay._run import check_whole, root_of, run_again
 from msgflux.replay._types import Rebuilder
-
-__all__ = [
-    "Player",
-    "Rebuilder",
-    "check_whole",
-    "comparable",
-    "fingerprint",
-    "fits",
-    "root_of",
-    "run_again",
-    "tagged",
-]

@@ -2,5 +2,3 @@
 
 from msgflux.store._folder import BLOCK, Folder
 from msgflux.store._writer import Writer
-
-__all__ = ["BLOCK", "Folder", "Writer"]

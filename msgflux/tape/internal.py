@@ -1,5 +1,3 @@
 """What other packages use of `tape`, and users do not."""
 
 from msgflux.tape._tape import log_of
-
-__all__ = ["log_of"]

@@ -19,6 +19,6 @@ else:
     def __getattr__(name):
         if name != "ScriptedModel":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from msgflux.testing._scripted import ScriptedModel  # which imports pydantic and httpx
+        from msgflux.testing._scripted import ScriptedModel  # late: it imports pydantic and httpx
 
         return ScriptedModel

@@ -85,15 +85,15 @@ class ScriptedModel(Module):
                 "gen_ai.request.model": "scripted",
             }
         )
-        line = self._next({"messages": messages, "tools": tuple(tools), "output_schema": schema})
-        if callable(line):
-            script = line
-            line = await mode.call(
+        given = self._next({"messages": messages, "tools": tuple(tools), "output_schema": schema})
+        if callable(given):
+            script = given
+            given = await mode.call(
                 lambda: script(messages), "The script, being async,", blocking=not is_async(script)
             )
-        if isinstance(line, BaseException):
-            raise line
-        reply = line if isinstance(line, Reply) else _as_reply(line, messages)
+        if isinstance(given, BaseException):
+            raise given
+        reply = given if isinstance(given, Reply) else _as_reply(given, messages)
         for word in re.findall(r"\s*\S+|\s+", reply.message.text):
             await emit_in(mode, word, "delta")
         annotate(**{f"gen_ai.usage.{key}": tokens for key, tokens in reply.usage})
@@ -129,21 +129,23 @@ def _from_dict(message: Mapping[str, Any]) -> Message:
     return Message(**fields, tool_calls=tuple(calls), extra=extra)
 
 
-def _as_reply(line: Any, asked: list[Message]) -> Reply:
-    calls = [line] if isinstance(line, ToolCall) else line
+def _as_reply(given: Any, asked: list[Message]) -> Reply:
+    calls = [given] if isinstance(given, ToolCall) else given
     if isinstance(calls, list | tuple) and calls and all(isinstance(c, ToolCall) for c in calls):
-        line = Message(role="assistant", tool_calls=tuple(calls))
-    elif not isinstance(line, Message):
-        text = line if isinstance(line, str) else json.dumps(pydantic_core.to_jsonable_python(line))
-        line = Message(role="assistant", content=text)
+        given = Message(role="assistant", tool_calls=tuple(calls))
+    elif not isinstance(given, Message):
+        text = (
+            given if isinstance(given, str) else json.dumps(pydantic_core.to_jsonable_python(given))
+        )
+        given = Message(role="assistant", content=text)
     first = 1 + sum(len(message.tool_calls) for message in asked)
     numbered = tuple(
         call.model_copy(update={"id": call.id or f"call_{number}"})
-        for number, call in enumerate(line.tool_calls, first)
+        for number, call in enumerate(given.tool_calls, first)
     )
     return Reply(
-        message=line.model_copy(update={"tool_calls": numbered}),
-        usage=Usage(input_tokens=sum(map(_tokens, asked)), output_tokens=_tokens(line)),
+        message=given.model_copy(update={"tool_calls": numbered}),
+        usage=Usage(input_tokens=sum(map(_tokens, asked)), output_tokens=_tokens(given)),
         finish_reason="tool_calls" if numbered else "stop",
     )
 

@@ -1,4 +1,9 @@
-"""Specs, snapshots and redaction."""
+"""What may be kept of a value.
+
+`_spec` gives its outline. `_encode` takes a snapshot as JSON data, less what `_redact` and
+`_secrets` leave out, and `_decode` rebuilds the value or one of the `_standins`. `_describe` shows
+a snapshot as text, and `_compare` finds where two differ.
+"""
 
 from msgflux.values._redact import Redactor
 from msgflux.values._spec import Spec

@@ -1,4 +1,4 @@
-"""What makes two calls alike, and where two recorded values first differ."""
+"""Where two recorded values first differ."""
 
 from __future__ import annotations
 
@@ -14,8 +14,6 @@ from msgflux.errors import TapeError
 from msgflux.values._decode import Decoder
 from msgflux.values._describe import describe
 from msgflux.values._encode import stable_name
-
-STAMPS = ("flow.branch", "flow.item")  # with its path, these tell a call from its siblings
 
 _SHOWN = 80  # characters of a value
 _ABSENT = object()

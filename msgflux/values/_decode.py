@@ -7,6 +7,7 @@ import dataclasses
 import datetime as dt
 import enum
 import importlib
+import zoneinfo
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -131,17 +132,17 @@ class Decoder:
         return Exception(message)
 
     def _headers(self, data: _Data) -> Any:
-        import httpx
+        import httpx  # late, so that importing msgflux does not load it
 
         return httpx.Headers([tuple(pair) for pair in data["items"]], encoding="utf-8")
 
     def _request(self, data: _Data) -> Any:
-        import httpx
+        import httpx  # late, so that importing msgflux does not load it
 
         return httpx.Request(data["method"], self._value(data["url"]).replace(f":{REDACTED}@", "@"))
 
     def _response(self, data: _Data) -> Any:
-        import httpx
+        import httpx  # late, so that importing msgflux does not load it
 
         # The body is stored decoded, so its headers must not be there to ask for that again.
         response = httpx.Response(
@@ -161,8 +162,6 @@ def _moment(kind: Any) -> Callable[[_Data], Any]:
     def decode(data: _Data) -> Any:
         moment = kind.fromisoformat(data["value"])
         if kind is dt.datetime and "zone" in data:
-            import zoneinfo
-
             try:
                 return moment.astimezone(zoneinfo.ZoneInfo(data["zone"]))
             except zoneinfo.ZoneInfoNotFoundError:

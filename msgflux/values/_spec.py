@@ -19,8 +19,8 @@ class Spec(NamedTuple):
     Attributes:
         name: The parameter's name, or `"output"`. An index is added where there are several.
         type: The name of the value's class.
-        shape: That of an array or a tensor, `(length,)` for a list or a tuple, or else `None`.
-        dtype: That of an array or a tensor, such as `"float32"`, or else `None`.
+        shape: The shape of an array or a tensor, `(length,)` for a list or a tuple, or else `None`.
+        dtype: The dtype of an array or a tensor, such as `"float32"`, or else `None`.
     """
 
     name: str
@@ -64,7 +64,7 @@ def spec_of(name: str, value: Any) -> Spec:
 
 
 def input_specs(
-    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    names: Sequence[str], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[Spec, ...]:
     specs = (spec_of(names[0], args[0]),) if len(args) == 1 else tuple(map(spec_of, names, args))
     if kwargs:
@@ -72,7 +72,7 @@ def input_specs(
     return specs
 
 
-def output_specs(output: Any) -> tuple[Spec, ...]:
+def output_specs(output: object) -> tuple[Spec, ...]:
     if type(output) is tuple and len(output) <= _MOST:
         return tuple(map(spec_of, _OUTPUTS, output))
     return (spec_of("output", output),)

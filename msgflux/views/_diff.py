@@ -13,7 +13,6 @@ from msgflux.records import Entry
 from msgflux.records.internal import CallLog, arguments_of, children_of, has_values, values_of
 from msgflux.values import Spec
 from msgflux.values.internal import (
-    STAMPS,
     Difference,
     fact,
     in_members,
@@ -24,6 +23,7 @@ from msgflux.values.internal import (
 )
 from msgflux.views._text import padded, width_of
 
+_POSITIONS = ("flow.branch", "flow.item")  # with its path, these tell a call from its siblings
 _Pair = tuple[Entry | None, Entry | None]
 
 
@@ -141,7 +141,7 @@ def _pairs(ours: list[Entry], theirs: list[Entry], values: bool, base: str) -> l
 def _by_place(entries: list[Entry], paths: set[str]) -> dict[tuple[str, ...], list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
-        position = (text_of(entry.attributes[k], 1000) for k in STAMPS if k in entry.attributes)
+        position = (text_of(entry.attributes[k], 1000) for k in _POSITIONS if k in entry.attributes)
         groups[entry.path if entry.path in paths else f"?{entry.name}", *position].append(entry)
     return groups
 

@@ -8,19 +8,3 @@ from msgflux.views._listing import listing
 from msgflux.views._stats import Statistics
 from msgflux.views._text import as_text, duration
 from msgflux.views._tree import render
-
-__all__ = [
-    "CallDifference",
-    "Statistics",
-    "as_text",
-    "call_differences",
-    "chrome_trace",
-    "detailed_lines",
-    "duration",
-    "embedded",
-    "first_difference",
-    "in_outcome",
-    "listing",
-    "page",
-    "render",
-]

@@ -83,6 +83,6 @@ async def test_a_context_overflow_is_reported_clearly(model, llama):
         assert not caught.value.retryable
 
 
-async def test_a_wrong_url_names_the_mend(llama):
+async def test_a_wrong_url_names_the_fix(llama):
     with pytest.raises(ModelError, match=r"404.*Check base_url"):
         await ChatModel("smol", base_url=f"{llama}/wrong", api_key="").acall(QUESTION)

@@ -81,7 +81,7 @@ async def test_the_servers_reason_is_quoted_without_the_key(provider, body, stat
 
 
 @pytest.mark.parametrize(
-    ("step", "key", "mend"),
+    ("step", "key", "fix"),
     [
         (refuses(401), "", "Pass api_key="),
         (refuses(401, f"Wrong key {KEY[:10]}***"), KEY, "Check that api_key"),
@@ -92,10 +92,10 @@ async def test_the_servers_reason_is_quoted_without_the_key(provider, body, stat
         (answers({"choices": [{"message": {"content": 3}}]}), KEY, "Check base_url"),
     ],
 )
-async def test_a_wrong_key_or_url_names_the_mend(provider, step, key, mend):
+async def test_a_wrong_key_or_url_names_the_fix(provider, step, key, fix):
     provider.script(step)
     message = str(await failure(provider.model(api_key=key)))
-    assert mend in message
+    assert fix in message
     assert KEY[:10] not in message
 
 

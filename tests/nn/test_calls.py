@@ -120,7 +120,7 @@ async def _async_generator(self):
 
 
 @pytest.mark.parametrize(
-    ("body", "mend"),
+    ("body", "fix"),
     [
         ({"forward": _async}, "Name it `async def aforward`"),
         ({"aforward": _plain}, "Write `async def aforward`"),
@@ -130,8 +130,8 @@ async def _async_generator(self):
         ({"external": _plain}, "external must be True or False"),
     ],
 )
-def test_a_wrong_definition_is_refused_with_the_mend(body, mend):
-    with pytest.raises(UsageError, match=mend):
+def test_a_wrong_definition_is_refused_with_the_fix(body, fix):
+    with pytest.raises(UsageError, match=fix):
         type("Wrong", (nn.Module,), body)
 
 

@@ -1,7 +1,6 @@
-"""With the flight recorder alone, async calls take a shorter road to the same tape."""
+"""What the flight recorder stores of each request."""
 
 import contextvars
-import threading
 import weakref
 from collections import Counter
 from contextlib import suppress
@@ -45,7 +44,7 @@ async def echo(*args, **kwargs):
 
 
 class Mixed(nn.Module):
-    """Leaves the short road in every way."""
+    """Makes every kind of call."""
 
     def __init__(self, repeats):
         self.repeats = repeats
@@ -403,26 +402,31 @@ async def test_a_long_call_does_not_keep_the_values_of_all_its_steps(tmp_path):
         return sum(output() is not None for output in outputs)
 
     with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
-        assert await nn.Lambda(long).acall() <= 128
+        assert await nn.Lambda(long).acall() == 0
 
 
-async def test_threads_that_ask_for_one_call_at_once_get_the_same(tmp_path):
-    def ask():
-        everyone.wait()
-        with mf.traced("block") as call:
-            return call.parent.parent
+async def test_attributes_and_specs_are_stored_as_they_were_when_the_call_ended(tmp_path):
+    async def search():
+        hits = ["a", "b"]
+        mf.annotate(hits=hits)
+        return hits
 
-    everyone = threading.Barrier(8, timeout=20)
-    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
-        parents = await nn.Sequential(nn.Parallel(*[ask] * 8)).acall()
-    assert [parent.name for parent in set(parents)] == ["Parallel"]
+    async def consume(hits):
+        hits.clear()
+        raise ValueError("no")
+
+    stored = await recorded(tmp_path, nn.Sequential(search, consume), sample=0)
+    [found], [consumed] = stored.find("0"), stored.find("1")
+    assert found.attributes == {"hits": ["a", "b"]}
+    assert found.outputs[0].shape == consumed.inputs[0].shape == (2,)
 
 
-@pytest.mark.parametrize("wrapper", [nn.Timeout, nn.Limit])
-async def test_a_steps_own_acall_still_runs(tmp_path, wrapper):
-    class Doubling(nn.Lambda):
-        async def acall(self, x):
-            return await super().acall(x) * 2
-
-    with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
-        assert await wrapper(Doubling(abs), 60).acall(-1) == 2
+async def test_a_method_that_is_replaced_on_the_recorder_itself_sees_every_call(tmp_path):
+    recorder = FlightRecorder(tmp_path)
+    with (
+        mock.patch.object(recorder, "on_forward_end", wraps=recorder.on_forward_end) as ended,
+        mf.ExecutionContext(hooks=[recorder]),
+    ):
+        await nn.Sequential(echo, echo).acall()
+    recorder.close()
+    assert ended.call_count == 3

@@ -1,4 +1,4 @@
-"""What goes wrong on Ray's side: each names its cause and its mend, and says if a retry helps."""
+"""What goes wrong on Ray's side: each names its cause and its fix, and says if a retry helps."""
 
 import os
 import signal
@@ -111,7 +111,7 @@ def no_place(ray, folder):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (no_environment, r"runtime_env cannot be set up\. Mend.*none\.zip"),
+        (no_environment, r"runtime_env cannot be set up\. Correct.*none\.zip"),
         (no_code, r"failed while it was starting\. Install msgflux.*no anyio here"),
         (no_place, r"no node fits its actor options\. Check its scheduling_strategy"),
     ],
@@ -125,7 +125,7 @@ def test_a_replica_that_cannot_start_says_why_every_time(cluster, tmp_path, opti
 
 
 def test_replicas_that_have_no_room_are_reported(cluster, monkeypatch, caplog):
-    monkeypatch.setattr("msgflux.ray._watch._PATIENCE", 0.1)
+    monkeypatch.setattr("msgflux.ray._monitor._PATIENCE", 0.1)
     with Remote(abs, replicas=2, num_cpus=100):
         wait_for(lambda: "2 of 2 replicas of abs have not started" in caplog.text)
     assert "fewer replicas or resources" in caplog.text
@@ -204,7 +204,7 @@ def test_other_errors_of_rays_are_no_lost_replica(
     assert remote(abs)(-1) == 1
 
 
-def test_what_cannot_be_unpickled_names_the_mend_in_either_direction(remote):
+def test_what_cannot_be_unpickled_names_the_fix_in_either_direction(remote):
     holder = nn.Lambda(abs)
     holder.held = Unreadable()
     for step, args in [(holder, [1]), (holder, [1]), (str, [Unreadable()]), (Unreadable, [])]:

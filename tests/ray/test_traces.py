@@ -8,7 +8,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.observe import FlightRecorder, OpenTelemetryHooks, find_tapes
 from msgflux.ray import Remote
-from msgflux.runtime import _call
+from msgflux.runtime import _tracked, internal
 from msgflux.values.internal import Secret
 from tests.ray.steps import Fragile, Lookup, Priced, lines, note
 from tests.support import Witness
@@ -34,7 +34,7 @@ def test_entries_are_those_of_a_local_run(remote, tmp_path):
 
 @pytest.mark.parametrize("skew", [0, 3600 * 10**9, -3600 * 10**9])
 def test_ids_are_unique_and_times_nest(remote, tmp_path, monkeypatch, skew):
-    clock = _call.time_ns
+    clock = _tracked.time_ns
     monkeypatch.setattr(_call, "time_ns", lambda: clock() + skew)
     with mf.Tape() as tape:
         nn.Map(remote(Priced(tmp_path / "log")))(range(20))
@@ -79,7 +79,7 @@ def test_metadata_and_the_span_context_go_out(remote):
     def look():
         with mf.traced("look") as call:
             span = trace.get_current_span().get_span_context()
-            return dict(call.metadata), span.trace_id, _call.trace_headers()["traceparent"]
+            return dict(call.metadata), span.trace_id, internal.trace_headers()["traceparent"]
 
     provider = TracerProvider(shutdown_on_exit=False)
     with (
@@ -98,7 +98,7 @@ def test_a_replica_without_opentelemetry_still_hands_the_trace_on(cluster):
 
     def look():
         sys.modules["opentelemetry"] = None
-        return _call.trace_headers()
+        return internal.trace_headers()
 
     with Remote(look) as step, mf.ExecutionContext(hooks=[Traces()]):
         assert step() == step() == {"traceparent": "the caller's"}

@@ -43,10 +43,10 @@ def test_replicas_is_a_count(replicas):
 
 
 @pytest.mark.parametrize(
-    ("option", "mend"), [("get_if_exists", "Share the Remote"), ("max_pending_calls", "nn.Limit")]
+    ("option", "fix"), [("get_if_exists", "Share the Remote"), ("max_pending_calls", "nn.Limit")]
 )
-def test_options_that_would_break_it_are_refused(option, mend):
-    with pytest.raises(ArgumentError, match=f"no {option}.*{mend}"):
+def test_options_that_would_break_it_are_refused(option, fix):
+    with pytest.raises(ArgumentError, match=f"no {option}.*{fix}"):
         Remote(str, **{option: 1})
 
 

@@ -372,7 +372,7 @@ async def test_inputs_are_compared_after_redaction(record):
     )
 
 
-async def test_unusable_tapes_are_refused_with_the_cause_and_the_mend(record):
+async def test_unusable_tapes_are_refused_with_the_cause_and_the_fix(record):
     pipeline = nn.Sequential(Outside())
     with mf.Tape() as bare, mf.Tape(values=True) as two:
         pipeline("a"), pipeline("b")

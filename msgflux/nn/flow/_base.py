@@ -8,6 +8,8 @@ from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._module import Module
 from msgflux.runtime.internal import Position, positioned
 
+_NO_POSITION = nullcontext()
+
 
 class Flow(Module):
     """A module whose `_flow` waits only through its mode, so a plain call stays on its thread."""
@@ -26,7 +28,7 @@ async def call_step(
     step: Module, mode: Mode, args: Args, kwargs: Kwargs, position: Position | None = None
 ) -> Any:
     """Call a child as its user would, so that its overrides and mocks run."""
-    with nullcontext() if position is None else positioned(position):
+    with _NO_POSITION if position is None else positioned(position):
         return step(*args, **kwargs) if mode is SYNC else await step.acall(*args, **kwargs)
 
 

@@ -9,6 +9,8 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import anyio
+
 from msgflux.errors import UsageError
 from msgflux.nn.flow._tasks import Tasks
 from msgflux.runtime.internal import Label, recorded_decisions, stored_label
@@ -53,6 +55,8 @@ async def fan_out(
         await tasks.wait_for_room(limit)
         while (one := await source.next()) is not None:
             tasks.start(one.label, partial(finish, one))
+            if limit < math.inf:  # let it begin, so that an instant failure stops the reading
+                await anyio.lowlevel.checkpoint()
             await tasks.wait_for_room(limit)
     return [results[index] for index in range(len(results))]
 

@@ -112,12 +112,12 @@ function hintOf(call) {
   const above = call.parent?.path ?? "";
   let step = call.path === above ? "" : call.path;
   if (above && step.startsWith(`${above}.`)) step = step.slice(above.length + 1);
-  const stamps = (call.attributes ?? [])
+  const position = (call.attributes ?? [])
     .filter(([key]) => key === "flow.item" || key === "flow.attempt")
     .map(([key, value]) => `${key.slice("flow.".length)} ${value}`);
   const inside = call.folded && counted(call.children.length, "call");
   const telling = step !== call.name && step !== "step" && step;
-  return [telling, ...stamps, inside].filter(Boolean).join(" · ");
+  return [telling, ...position, inside].filter(Boolean).join(" · ");
 }
 
 function laneOf(call) {

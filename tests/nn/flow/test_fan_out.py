@@ -73,7 +73,7 @@ async def test_other_failures_become_notes():
 
 @pytest.fixture(params=[nullcontext, mf.Tape], ids=["unobserved", "taped"])
 def either_way(request):
-    """With no one watching, `Parallel` takes a shorter road to its threads."""
+    """Runs a test with a tape, and with no one watching."""
     return request.param
 
 
@@ -311,3 +311,21 @@ async def test_a_hedge_starts_only_when_the_first_branch_is_slow():
     assert await nn.Race(abs, spare, stagger=60).acall(-1) == 1
     assert not spare.started
     assert await nn.Race(Hang(), abs, stagger=0.001).acall(-1) == 1
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])  # trio starts tasks in any order
+async def test_an_item_that_fails_at_once_keeps_later_ones_from_being_read():
+    items = iter(range(100))
+    with pytest.raises(KeyError):
+        await nn.Map(fail(KeyError)).acall(items)
+    assert next(items) == 1
+
+
+async def test_no_item_sees_a_context_variable_that_another_has_set():
+    async def step(item):
+        seen = variable.get()
+        variable.set(item)
+        return seen
+
+    variable = contextvars.ContextVar("variable", default="unset")
+    assert await nn.Map(step, 1).acall("abc") == ["unset"] * 3

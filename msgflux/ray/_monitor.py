@@ -17,7 +17,7 @@ _POLL = 0.25
 _PATIENCE = 10.0
 
 
-class Watch:
+class Monitor:
     """Looks on from a thread, until it is ended or dropped, or Ray is down.
 
     Attributes:
@@ -53,15 +53,15 @@ class Watch:
             signal.set()
 
 
-def _look(owner: weakref.ref[Watch], ray: Any, warn: Callable[[], None] | None) -> None:
+def _look(owner: weakref.ref[Monitor], ray: Any, warn: Callable[[], None] | None) -> None:
     began = time.monotonic()
-    while (watch := owner()) is not None and not watch.ended:
+    while (monitor := owner()) is not None and not monitor.ended:
         if not ray.is_initialized():  # any other question could start Ray again
-            watch.end()
+            monitor.end()
         elif warn and time.monotonic() - began > _PATIENCE:
             warn()
             warn = None
-        del watch
+        del monitor
         time.sleep(_POLL)
 
 
