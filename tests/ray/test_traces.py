@@ -35,7 +35,7 @@ def test_entries_are_those_of_a_local_run(remote, tmp_path):
 @pytest.mark.parametrize("skew", [0, 3600 * 10**9, -3600 * 10**9])
 def test_ids_are_unique_and_times_nest(remote, tmp_path, monkeypatch, skew):
     clock = _tracked.time_ns
-    monkeypatch.setattr(_call, "time_ns", lambda: clock() + skew)
+    monkeypatch.setattr(_tracked, "time_ns", lambda: clock() + skew)
     with mf.Tape() as tape:
         nn.Map(remote(Priced(tmp_path / "log")))(range(20))
     by_id = {entry.id: entry for entry in tape.entries}
