@@ -1,7 +1,5 @@
 """History that outlives a run."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What a model may pass to a function or a module, read from its signature and docstring."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import partial

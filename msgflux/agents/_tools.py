@@ -1,7 +1,5 @@
 """Functions, modules and agents, as a model sees and calls them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property

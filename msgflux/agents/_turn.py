@@ -1,7 +1,5 @@
 """Runs the tools that a model asked for in one turn."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from functools import partial

@@ -1,7 +1,5 @@
 """From a Python type to the schema that a model is shown, and from its JSON back to a value."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Every operation on tensors passes through `apply`, which runs or defers it, and records it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial

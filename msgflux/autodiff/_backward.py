@@ -1,7 +1,5 @@
 """`backward` and `gradient`, as tapes and tensors offer them."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from sys import getrefcount

@@ -3,8 +3,6 @@
 Fresh inputs are what keeps nested derivatives apart: a sweep stops at its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

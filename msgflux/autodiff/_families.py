@@ -1,7 +1,5 @@
 """The kinds of built-in operation. Within a kind, one rule gives both modes and every order."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A whole graph as one operation, and so as one node."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 

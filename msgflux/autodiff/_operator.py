@@ -1,7 +1,5 @@
 """An operation and its rules."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Operations that users define: `Primitive` from a jvp rule, `custom_vjp` from foreign code."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn

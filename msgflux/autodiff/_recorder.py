@@ -1,7 +1,5 @@
 """The two ways in which users record a whole graph as one node."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar, cast

@@ -1,7 +1,5 @@
 """Writes down the operations that a function performs, instead of running them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple

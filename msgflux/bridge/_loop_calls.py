@@ -1,7 +1,5 @@
 """Async code called from blocking code."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable

@@ -4,8 +4,6 @@ anyio's own ways in block the calling thread, and it has no task that outlives a
 is the one file that speaks to asyncio and trio directly. It never imports trio.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import threading

@@ -1,7 +1,5 @@
 """A first-come, first-served semaphore that threads and event loops can share."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Finds the program that fits a call, or traces a new one."""
 
-from __future__ import annotations
-
 import copy
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """A step that runs as generated NumPy code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from types import MethodType

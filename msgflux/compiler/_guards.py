@@ -1,7 +1,5 @@
 """What a traced function may have read besides its arguments, and a quick test that it stands."""
 
-from __future__ import annotations
-
 import copy
 import dis
 import operator

@@ -1,7 +1,5 @@
 """Rewrites of a list of operations that leave its results as they are."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 

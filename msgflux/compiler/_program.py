@@ -1,7 +1,5 @@
 """One trace, as generated code that is a single node on a tape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress

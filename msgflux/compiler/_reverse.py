@@ -1,7 +1,5 @@
 """The backward pass of a graph, as more operations on the values of its forward pass."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 

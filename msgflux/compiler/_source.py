@@ -4,8 +4,6 @@ The text holds only names that are made here. Whatever came from a user (a const
 a key, a function) is bound to such a name, and is never spelt out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple

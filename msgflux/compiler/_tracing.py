@@ -1,7 +1,5 @@
 """What a trace for `compile` must know about modules."""
 
-from __future__ import annotations
-
 import contextlib
 import operator
 from collections.abc import Iterator

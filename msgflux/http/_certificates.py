@@ -1,7 +1,5 @@
 """The certificate authorities to trust: those that the environment names, or else certifi's."""
 
-from __future__ import annotations
-
 import functools
 import os
 import ssl

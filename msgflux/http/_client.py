@@ -1,7 +1,5 @@
 """What sends the requests of `HTTP` and of the models, and the base of those modules."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, Self
 

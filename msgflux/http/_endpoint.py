@@ -1,7 +1,5 @@
 """Where requests go and what each one carries, with the credentials held as secrets."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """How a request can fail. These derive from httpx's classes, which `msgflux.errors` cannot load."""
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 import re

@@ -1,7 +1,5 @@
 """One request, from its place in the queue to the last byte of its answer."""
 
-from __future__ import annotations
-
 import datetime as dt
 import ssl
 import time

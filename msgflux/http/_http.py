@@ -1,7 +1,5 @@
 """The module that calls an HTTP API."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterable, Mapping
 from typing import Any
 

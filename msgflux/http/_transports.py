@@ -3,8 +3,6 @@
 Libraries that mock or trace httpx patch that class, so they see every request.
 """
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import Mapping
 from typing import Any

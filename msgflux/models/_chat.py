@@ -1,7 +1,5 @@
 """The module that calls a chat model."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence

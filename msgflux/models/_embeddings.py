@@ -1,7 +1,5 @@
 """The module that calls an embedding model."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Iterable, Mapping
 from functools import partial

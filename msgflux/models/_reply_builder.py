@@ -1,7 +1,5 @@
 """Builds a reply from a chat completion, whole or in chunks."""
 
-from __future__ import annotations
-
 import json
 import secrets
 from typing import Any

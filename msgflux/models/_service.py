@@ -1,7 +1,5 @@
 """An OpenAI-compatible server: its address and key, its failures, and the retries."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The JSON of the OpenAI API: messages, tools and schemas going out, and answers coming in."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping

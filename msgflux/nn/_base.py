@@ -1,7 +1,5 @@
 """The attributes of a module that the files below `_module` work with."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A module's state as a safetensors file. docs/reference/checkpoints.md has the format."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """Modules that only hold others. Plain lists and dicts work too; these add `train` and the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, Self, overload
 

@@ -3,8 +3,6 @@
 Observers see it begin, interceptors wrap it, hooks wrap the body, and observers see it end.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Awaitable, Coroutine, Mapping
 from functools import partial

@@ -1,7 +1,5 @@
 """Finds the children and parameters among a module's attributes, and notices when they change."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Collection
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A module tree's parameters and buffers, as one flat dict."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Walks and draws the tree of modules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from msgflux.basics.internal import join_path

@@ -1,7 +1,5 @@
 """What a log record or a span may say about a call: redacted, short, and plain JSON data."""
 
-from __future__ import annotations
-
 import base64
 import itertools
 import json

@@ -1,7 +1,5 @@
 """One log record for each call."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

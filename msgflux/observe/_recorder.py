@@ -1,7 +1,5 @@
 """Keeps the tapes of the requests that someone will ask about."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextvars import ContextVar

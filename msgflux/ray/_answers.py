@@ -1,7 +1,5 @@
 """The external calls of a forward pass, kept so that its backward pass repeats none."""
 
-from __future__ import annotations
-
 from msgflux.nn import Module
 from msgflux.ray._wire import pack, unpack
 from msgflux.records.internal import CallLog

@@ -1,7 +1,5 @@
 """The backward pass of one call on a replica, which runs the call again."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

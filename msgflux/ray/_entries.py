@@ -1,7 +1,5 @@
 """Puts what a replica recorded on the caller's tapes, as if it had run here."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from msgflux.autodiff.internal import map_leaves

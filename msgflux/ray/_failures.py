@@ -1,7 +1,5 @@
 """What each of Ray's errors means to a caller: its cause, its fix, and whether to try again."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from msgflux.errors import ReplicaError

@@ -1,7 +1,5 @@
 """One call on a replica, in a context like its caller's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 

@@ -1,7 +1,5 @@
 """A remote call as one node, whose backward is another call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """Two things of which Ray tells no one: that it has shut down, and that a replica has no room."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

@@ -1,7 +1,5 @@
 """The replicas of one `Remote`, from the caller's side. Ray places and restarts them."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping
 from contextlib import suppress

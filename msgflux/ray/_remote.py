@@ -1,7 +1,5 @@
 """A module that runs on Ray actors."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The actor. It keeps snapshots and open streams, and answers every call with pickled bytes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any

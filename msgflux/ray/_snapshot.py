@@ -1,7 +1,5 @@
 """One version of a module, as its replicas get it."""
 
-from __future__ import annotations
-
 import itertools
 from operator import is_
 from typing import Any

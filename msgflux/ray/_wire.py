@@ -4,8 +4,6 @@ Both sides list the tensors in a message in the same order, wherever they sit in
 gradient finds its way back to a parameter, or to a tensor inside an argument.
 """
 
-from __future__ import annotations
-
 import functools
 import io
 import pickle

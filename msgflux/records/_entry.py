@@ -1,7 +1,5 @@
 """What a tape keeps of one call."""
 
-from __future__ import annotations
-
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Turns calls into entries, from any number of tasks and threads."""
 
-from __future__ import annotations
-
 import heapq
 import os
 import threading

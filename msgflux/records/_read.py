@@ -1,7 +1,5 @@
 """Reads a tape file, which may be damaged or may be no tape at all."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import json

@@ -1,7 +1,5 @@
 """Writes a tape file."""
 
-from __future__ import annotations
-
 import functools
 import gzip
 import json

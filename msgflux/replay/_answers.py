@@ -1,7 +1,5 @@
 """Gives a live call what its recorded one gave: events, and then an output or an error."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn

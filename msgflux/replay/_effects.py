@@ -1,7 +1,5 @@
 """The checks on an external call that a resume is about to really make."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property

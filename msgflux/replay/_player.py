@@ -1,7 +1,5 @@
 """Follows a live run, call by call, and decides which calls the tape answers."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 import threading

@@ -1,7 +1,5 @@
 """The recorded calls, filed by their keys and their inputs."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

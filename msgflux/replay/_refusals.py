@@ -1,7 +1,5 @@
 """Why a recorded call cannot answer a live one."""
 
-from __future__ import annotations
-
 from msgflux.basics.internal import Json
 from msgflux.errors import ReplayMismatch, TapeError
 from msgflux.nn import Module

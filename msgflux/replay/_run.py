@@ -1,7 +1,5 @@
 """One replay, from the checks before it to its verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finds the classes of recorded values in today's code. The tape itself can name, not import."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools

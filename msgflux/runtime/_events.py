@@ -1,7 +1,5 @@
 """Events, on their way from any code to the stream that listens."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Interceptors, which form a chain around a call and may change its course."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs a call as a task of its own, and hands its events to a reader."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial

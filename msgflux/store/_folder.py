@@ -1,7 +1,5 @@
 """A folder of flight recordings: how they are named, kept within a size, and found."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import re

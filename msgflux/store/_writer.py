@@ -1,7 +1,5 @@
 """The bounded queue between requests and the disk."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections import deque

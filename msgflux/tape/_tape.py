@@ -1,7 +1,5 @@
 """The tape that users hold."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 from collections.abc import Coroutine, Iterable, Mapping

@@ -1,7 +1,5 @@
 """A model that says what a test tells it to."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence

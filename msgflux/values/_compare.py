@@ -1,7 +1,5 @@
 """Where two recorded values first differ."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple

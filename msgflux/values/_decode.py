@@ -1,7 +1,5 @@
 """Rebuilds values from snapshots. The data never chooses what is imported or run."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import datetime as dt

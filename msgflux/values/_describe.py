@@ -1,7 +1,5 @@
 """Recorded values as text of bounded length, for people to read."""
 
-from __future__ import annotations
-
 import itertools
 import pprint
 import sys

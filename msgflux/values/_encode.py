@@ -1,7 +1,5 @@
 """Takes a redacted snapshot of a value, as JSON data. docs/reference/tape-files.md has them."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import datetime as dt

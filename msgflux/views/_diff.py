@@ -1,7 +1,5 @@
 """Finds the calls in which two tapes differ."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections import defaultdict, deque

@@ -1,7 +1,5 @@
 """A tape as one HTML page, from the files in viewer/."""
 
-from __future__ import annotations
-
 import base64
 import datetime as dt
 import functools

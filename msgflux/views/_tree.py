@@ -1,7 +1,5 @@
 """A tape as a tree of text."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """One attempt after another, until one succeeds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Many single calls as one call on a list."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterable, Mapping, Set, Sized
 from contextlib import nullcontext, suppress

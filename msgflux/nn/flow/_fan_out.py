@@ -1,7 +1,5 @@
 """The one way to run many calls at once, which serves `Parallel`, `Map` and an agent's tools."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import deque

@@ -1,7 +1,5 @@
 """A bound on how hard one step is used, by all callers together."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Many calls at once: several branches on one input, or one step on many items."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sized
 from contextlib import nullcontext
 from typing import Any

@@ -1,7 +1,5 @@
 """A task group whose failures come out as themselves."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
