@@ -52,6 +52,7 @@ class Agent(Module, Generic[T]):
     """
 
     _output: Output | None = None
+    _uncopied = ("_output",)
 
     @overload
     def __init__(
@@ -278,9 +279,6 @@ class Agent(Module, Generic[T]):
         if self._output is None or self._output.kind is not self.output_type:
             self._output = Output(self.output_type)
         return self._output
-
-    def __getstate__(self) -> Any:
-        return {key: value for key, value in super().__getstate__().items() if key != "_output"}
 
 
 def _needs_argument(step: Module) -> bool:

@@ -26,6 +26,8 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what OpenAI accepts; without dots,
 class Tool(Module):
     """A member of `agent.tools`."""
 
+    _uncopied = ("_signature",)  # it holds a class made at run time, which pickle could not find
+
     @property
     def spec(self) -> ToolSpec:
         """What the model is told."""
@@ -41,10 +43,6 @@ class Tool(Module):
     def _bind(self, data: dict[str, Any]) -> Arguments:
         """The arguments of a call, from the model's JSON. Raises `Invalid`."""
         return self._signature.bind(data)
-
-    def __getstate__(self) -> Any:
-        # The signature holds a class made at run time, which pickle could not find again.
-        return {key: value for key, value in super().__getstate__().items() if key != "_signature"}
 
 
 class FunctionTool(Tool, Lambda):

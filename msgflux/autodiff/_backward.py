@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from sys import getrefcount
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,14 +16,6 @@ from msgflux.autodiff._types import Shaped
 from msgflux.errors import GradientError, ShapeError, UsageError
 
 _accumulating = threading.Lock()
-
-
-def _references_to_a_local() -> int:
-    alone = object()
-    return getrefcount(alone)
-
-
-_ALONE = _references_to_a_local()
 
 
 def is_lifted() -> bool:
@@ -42,15 +33,11 @@ def backward(target: Tensor, seed: ArrayLike | None = None) -> None:
     if profile is not None:
         profile.finish(found)
     with _accumulating:
-        while found:
-            key, part = found.popitem()
+        for key, part in found.items():
             leaf = path.starts[key]
             assert isinstance(leaf, Leaf)
-            alone = getrefcount(part) == _ALONE
             if leaf.grad is not None:
                 leaf.grad = np.asarray(leaf.grad + part)
-            elif alone and type(part) is np.ndarray and part.base is None and part.flags.carray:
-                leaf.grad = part
             else:  # a rule may give one array to two leaves, or a view of a value
                 leaf.grad = np.array(part, order="C")
 

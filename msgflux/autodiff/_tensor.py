@@ -257,9 +257,9 @@ class Tensor(TensorBase):
         return FUNCTIONS[np.imag](self)  # type: ignore[no-any-return]
 
     @property
-    def at(self) -> _Selector:
+    def at(self) -> _Selection:
         """Makes changed copies: `t.at[index].set(values)` and `t.at[index].add(values)`."""
-        return _Selector(self)
+        return _Selection(self)
 
     def __getitem__(self, index: object) -> Tensor:
         return FUNCTIONS[operator.getitem](self, index)  # type: ignore[no-any-return]
@@ -334,11 +334,11 @@ Values: TypeAlias = Sequence[Value]
 class _Selection:
     """The elements `t.at[index]`."""
 
-    __slots__ = ("_index", "_tensor")
+    def __init__(self, tensor: Tensor, index: object = ...) -> None:
+        self._tensor, self._index = tensor, index
 
-    def __init__(self, tensor: Tensor, index: object) -> None:
-        self._tensor = tensor
-        self._index = index
+    def __getitem__(self, index: object) -> _Selection:
+        return _Selection(self._tensor, index)
 
     def set(self, values: ArrayLike) -> Tensor:
         """A new tensor with `values` there. Of two values for one place, the last is kept."""
@@ -347,16 +347,6 @@ class _Selection:
     def add(self, values: ArrayLike) -> Tensor:
         """A new tensor with `values` added there, once for each time that a place is named."""
         return FUNCTIONS[operator.iadd](self._tensor, self._index, values)  # type: ignore[no-any-return]
-
-
-class _Selector:
-    __slots__ = ("_tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-
-    def __getitem__(self, index: object) -> _Selection:
-        return _Selection(self._tensor, index)
 
 
 def _rebuild(kind: type[Tensor], data: Array, requires_grad: bool) -> Tensor:

@@ -15,7 +15,7 @@ from msgflux.bridge._loops import (
     is_cancellation,
     refuse_to_stall,
 )
-from msgflux.bridge._outcome import Outcome
+from msgflux.bridge._outcome import Outcome, unwrapped
 from msgflux.bridge._thread_calls import current_thread_call
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class LoopCall(Generic[T]):
             if is_cancellation(error):
                 self._give_up()
             else:
-                self._outcome.error = error
+                self._outcome.error = unwrapped(error)
                 self._done.set()
         else:
             self._give_up()

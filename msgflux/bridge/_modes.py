@@ -10,9 +10,9 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
-from msgflux.basics.internal import is_internal
 from msgflux.bridge._loop_calls import run_despite_cancellation, run_on_loop
 from msgflux.bridge._loops import cancellation
+from msgflux.bridge._outcome import unwrapped
 from msgflux.bridge._thread_calls import cancelled, run_in_thread
 
 T = TypeVar("T")
@@ -27,23 +27,12 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     except RuntimeError as error:
-        if unwrapped(error) is not error:
-            raise unwrapped(error) from None
-        raise
-    raise AssertionError("a coroutine suspended in synchronous mode")
-
-
-def unwrapped(error: BaseException) -> BaseException:
-    """The error, or the `StopIteration` that Python wrapped in it as it left one of our coroutines.
-
-    A plain caller knows of no coroutine, and expects what its `forward` raised.
-    """
-    stop, trace = error.__cause__, error.__traceback__
-    if type(error) is not RuntimeError or not isinstance(stop, StopIteration):
-        return error
-    while trace is not None and is_internal(trace.tb_frame):
-        trace = trace.tb_next
-    return stop if trace is None else error
+        if unwrapped(error) is error:
+            raise
+        stop = unwrapped(error)
+    else:
+        raise AssertionError("a coroutine suspended in synchronous mode")
+    raise stop  # out here, so that its cause and context stay its own
 
 
 def discard(awaitable: object) -> None:

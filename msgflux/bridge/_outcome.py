@@ -2,6 +2,8 @@
 
 from typing import Generic, TypeVar
 
+from msgflux.basics.internal import is_internal
+
 T = TypeVar("T")
 
 
@@ -25,3 +27,16 @@ class Outcome(Generic[T]):
             raise self.error
         finally:
             self.error = None
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """The error, or the `StopIteration` that Python wrapped in it as it left one of our coroutines.
+
+    A plain caller knows of no coroutine, and expects what its `forward` raised.
+    """
+    stop, trace = error.__cause__, error.__traceback__
+    if type(error) is not RuntimeError or not isinstance(stop, StopIteration):
+        return error
+    while trace is not None and is_internal(trace.tb_frame):
+        trace = trace.tb_next
+    return stop if trace is None else error

@@ -11,8 +11,8 @@ from msgflux.bridge._loops import (
     running_loop,
     this_loop,
 )
-from msgflux.bridge._modes import ASYNC, SYNC, AlsoAsync, Mode, discard, drive, unwrapped
-from msgflux.bridge._outcome import Outcome
+from msgflux.bridge._modes import ASYNC, SYNC, AlsoAsync, Mode, discard, drive
+from msgflux.bridge._outcome import Outcome, unwrapped
 from msgflux.bridge._permits import Permits, Ticket, guard
 from msgflux.bridge._queueing import Queueing
 from msgflux.bridge._slots import Hold

@@ -11,7 +11,14 @@ from msgflux.cli._targets import build_module, import_target
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.records import Entry
 from msgflux.records.internal import decisions_of, role_of, values_of
-from msgflux.replay.internal import check_whole, comparable, fingerprint, fits, root_of, tagged
+from msgflux.replay.internal import (
+    check_whole,
+    comparable,
+    entry_to_replay,
+    fingerprint,
+    fits,
+    tagged,
+)
 from msgflux.tape import Tape
 from msgflux.tape.internal import log_of
 from msgflux.values.internal import REDACTED, describe
@@ -42,7 +49,7 @@ def replay_and_compare(
     mismatch = None
     try:
         check_whole(log_of(tape))
-        root = root_of(log_of(tape), _chosen_entry(tape, path, nth))
+        root = entry_to_replay(log_of(tape), _chosen_entry(tape, path, nth))
         module, classes = build_module(target), [import_target(name) for name in types]
         with again:
             tape.replay(

@@ -8,9 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from msgflux.nn._hooks import NO_HOOKS, Hook, HookKind, HookSet, check_signature
 from msgflux.runtime import RemovableHandle
 
-# The attributes in which msgflux keeps what it has worked out. Copies and pickles leave them out.
-CACHES = ("_members", "_path_index")
-BOOKKEEPING = frozenset({"_forward_hooks", "_buffer_names", *CACHES})
+BOOKKEEPING = frozenset({"_forward_hooks", "_buffer_names"})  # attributes that hold no members
 
 M = TypeVar("M", bound="ModuleBase")
 
@@ -40,11 +38,10 @@ class ModuleBase:
 
     _forward_hooks: HookSet | None = None
     _buffer_names: tuple[str, ...] = ()
-    _members: Any = None  # a Members
-    _path_index: Any = None  # a PathIndex
     _runs_aforward: ClassVar[bool] = False  # whether `acall` runs `aforward`
     _runs_forward: ClassVar[bool] = True  # whether a plain call runs `forward`
     _wraps: ClassVar[bool] = False  # whether it shares the path of its `step`
+    _uncopied: ClassVar[tuple[str, ...]] = ()  # the attributes that copies and pickles leave out
     _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
 
 

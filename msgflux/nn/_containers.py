@@ -34,7 +34,7 @@ class ModuleList(Module, MutableSequence[Module]):
         if not isinstance(index, slice):
             return self._items[index]
         part = object.__new__(type(self))
-        vars(part).update(self.__getstate__(), _items=self._items[index], _forward_hooks=None)
+        vars(part).update(vars(self), _items=self._items[index], _forward_hooks=None)
         return part
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -1,8 +1,12 @@
-"""Finds the children and parameters among a module's attributes, and notices when they change."""
+"""Finds the children and parameters among a module's attributes, and notices when they change.
+
+What is found is kept here and not on the module, since watching must not change its attributes. So
+it holds only weak references, or it would keep the module alive.
+"""
 
 import weakref
 from collections.abc import Collection
-from functools import cached_property
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from msgflux.bridge.internal import ForkSafeLock
@@ -28,153 +32,172 @@ class Listener(Protocol):
     changed: set[int]  # gains the id of a module whose children may have changed
 
 
-class _Contents:
-    """Tells whether a list or dict has changed, in a time that plain data does not add to."""
+def follow(module: ModuleBase | None, keys: Keys) -> object:
+    """What the keys lead to, or `None`."""
+    try:
+        value: Any = module.__dict__
+        for key in keys:
+            # Not a bare subscript, which would make a defaultdict grow.
+            value = dict.get(value, key) if isinstance(value, dict) else value[key]
+    except (AttributeError, LookupError, TypeError):
+        return None
+    return value
 
-    __slots__ = ("_container", "_identities", "_length")
 
-    def __init__(self, container: list[Any] | dict[Any, Any]) -> None:
-        self._container = container
-        self._length = len(container)
-        self._identities = None if self._length > _BULK else self._read()
-
-    def changed(self) -> bool:
-        return len(self._container) != self._length or (
-            self._identities is not None and self._identities != self._read()
-        )
-
-    def _read(self) -> list[int]:
-        container = self._container
-        return list(map(id, list(container.values()) if isinstance(container, dict) else container))
+def _contents(container: object) -> object:
+    """What tells that a list or a dict has changed, in a time that plain data does not add to."""
+    if not isinstance(container, list | dict):
+        return None
+    items = dict.values(container) if isinstance(container, dict) else container
+    return len(items) if len(items) > _BULK else list(map(id, list(items)))
 
 
 class _Attribute:
     """What one attribute holds.
 
-    Args:
-        named: Whether the attribute's own name is part of its members' names.
-        skip: Where plain data was found in it before. That is not read again.
+    Attributes:
+        containers: The contents of each list and dict in it, which may be changed in place.
+        bulk: Where it holds plain data. That is not read again until the attribute is assigned.
     """
 
-    def __init__(self, name: str, value: object, named: bool, skip: Collection[Keys]) -> None:
-        self.members: list[Member] = []
-        self.containers: list[_Contents] = []
-        self.bulk: set[Keys] = set()
-        self._named, self._skip, self._seen = named, skip, 0
-        self._look(value, (name,), ())
+    def __init__(self, bulk: Collection[Keys] = ()) -> None:
+        self.members: list[tuple[Keys, weakref.ref[Any]]] = []
+        self.containers: list[tuple[Keys, object]] = []
+        self.bulk = set(bulk)
+        self._seen = 0
+        self._gone: list[object] = []  # a new member may get the id of one that was freed
 
-    def changed(self) -> bool:
-        return any(map(_Contents.changed, self.containers))
+    def changed(self, module: ModuleBase) -> bool:
+        now = (_contents(follow(module, keys)) != old for keys, old in self.containers)
+        return bool(self._gone) or any(now)
 
-    def _look(self, value: Any, keys: Keys, within: tuple[int, ...]) -> bool:
+    def look(self, value: Any, keys: Keys, within: tuple[int, ...] = ()) -> bool:
         """Collect the members in a value, and say whether there were any."""
-        kind = type(value)
-        if not issubclass(kind, CONTAINERS):
-            if is_member := issubclass(kind, HOLDERS):
-                name = ".".join(map(str, keys if self._named else keys[1:]))
-                self.members.append(Member(name, keys, value))
+        if not issubclass(type(value), CONTAINERS):
+            if is_member := issubclass(type(value), HOLDERS):
+                self.members.append((keys, weakref.ref(value, self._gone.append)))
             return is_member
-        if id(value) in within:
+        if id(value) in within or keys in self.bulk:
             return False
         holds, containers, seen = False, len(self.containers), self._seen
-        known = keys in self._skip
-        if not known:
-            within = (*within, id(value))
-            self._seen += len(value)
-            for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-                if type(item) not in (str, int, float):
-                    holds |= self._look(item, (*keys, key), within)
-        if known or (not holds and self._seen - seen > _BULK):
+        self._seen += len(value)
+        if not isinstance(value, tuple):
+            self.containers.append((keys, _contents(value)))
+        for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if type(item) not in (str, int, float):
+                holds |= self.look(item, (*keys, key), (*within, id(value)))
+        if not holds and self._seen - seen > _BULK:
             self.bulk.add(keys)
             self._seen = seen
             del self.containers[containers:]
-        elif not isinstance(value, tuple):
-            self.containers.append(_Contents(value))
         return holds
 
 
 class Members:
     """The children and parameters of one module. `members_of` keeps them up to date.
 
+    Args:
+        ignored: An attribute that raises one of these as it is read counts as holding no more.
+
     Attributes:
-        version: Grows whenever the children or the parameters are gathered anew.
-        containers: The lists and dicts among the attributes, which may be changed in place.
+        version: Grows whenever the children or the parameters may have changed.
+        changeable: The attributes with a list or a dict.
         assigned: The attributes that are still to be looked at.
+        listeners: They hear of each change.
     """
 
-    def __init__(self, module: ModuleBase) -> None:
-        self.children: list[Member] = []
-        self.parameters: list[Member] = []
+    def __init__(self, *ignored: type[Exception]) -> None:
         self.parameter_names: tuple[str, ...] = ()
         self.version = 0
-        self.containers: list[_Contents] = []
-        self.assigned = set(vars(module))
+        self.changeable: dict[str, _Attribute] = {}
+        self.assigned: set[str] = set()
+        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
         self._attributes: dict[str, _Attribute] = {}
-        self.update(module)
+        self._found: list[tuple[str, Keys, weakref.ref[Any]]] = []
+        self._ignored, self._updating = ignored, True
 
-    @cached_property
-    def listeners(self) -> weakref.WeakSet[Listener]:
-        return weakref.WeakSet()
+    @property
+    def children(self) -> list[Member]:
+        return self._of_kind(ModuleBase)
 
-    def is_stale(self) -> bool:
-        return bool(
-            self.assigned or (self.containers and any(map(_Contents.changed, self.containers)))
-        )
+    @property
+    def parameters(self) -> list[Member]:
+        return self._of_kind(Parameter)
+
+    def _of_kind(self, kind: type) -> list[Member]:
+        found = ((name, keys, reference()) for name, keys, reference in self._found)
+        return [Member(*one) for one in found if isinstance(one[2], kind)]
+
+    def is_stale(self, module: ModuleBase) -> bool:
+        return bool(self._updating or self.assigned or (self.changeable and self._edited(module)))
+
+    def _edited(self, module: ModuleBase) -> list[str]:
+        return [name for name, one in list(self.changeable.items()) if one.changed(module)]
 
     def update(self, module: ModuleBase) -> None:
         """Look again at the attributes that have changed, and at no others."""
-        values, attributes, differs = vars(module).copy(), self._attributes, False
-        for name in [*self.assigned, *(name for name, old in attributes.items() if old.changed())]:
-            old, value = attributes.pop(name, None), values.get(name)
-            is_state = name in BOOKKEEPING or name in module._buffer_names
-            if issubclass(type(value), HOLDERS) and not is_state:
-                skip = old.bulk if old else ()
-                attributes[name] = new = _Attribute(name, value, name != module._unnamed, skip)
-                differs |= bool(new.members)
-            differs |= bool(old and old.members)
-        self._gather(module, differs)
-        self.assigned.clear()
-
-    def forget(self, module: ModuleBase, name: str) -> None:
-        """Let go of an attribute's old value. The new one is looked at when it is next needed."""
-        self.assigned.add(name)
-        old = self._attributes.pop(name, None)
-        self._gather(module, bool(old and old.members))
-        self._notify(module)
-
-    def _gather(self, module: ModuleBase, members_differ: bool) -> None:
-        attributes = [self._attributes[n] for n in list(vars(module)) if n in self._attributes]
-        self.containers = [one for attribute in attributes for one in attribute.containers]
-        if members_differ:
-            found = [member for attribute in attributes for member in attribute.members]
-            self.children = [one for one in found if isinstance(one.value, ModuleBase)]
-            self.parameters = [one for one in found if not isinstance(one.value, ModuleBase)]
+        self._updating, differs = True, False
+        for name in self._edited(module):
+            differs |= self._look_at(module, name, self.changeable[name].bulk)
+        while self.assigned:  # each is taken off first, so an assignment meanwhile is not lost
+            differs |= self._look_at(module, self.assigned.pop(), ())
+        if differs:
+            self._found = [
+                (".".join(map(str, keys[name == module._unnamed :])), keys, reference)
+                for name in list(vars(module))
+                for keys, reference in self._attributes.get(name, _EMPTY).members
+            ]
             self.parameter_names = tuple(member.name for member in self.parameters)
             self.version += 1
-            self._notify(module)
+            self.notify(module)
+        self._updating = False
 
-    def _notify(self, module: ModuleBase) -> None:
-        for listener in vars(self).get("listeners", ()):
-            listener.changed.add(id(module))
+    def _look_at(self, module: ModuleBase, name: str, bulk: Collection[Keys]) -> bool:
+        """Whether the attribute has members, or had any."""
+        old, new = self._attributes.pop(name, _EMPTY), _Attribute(bulk)
+        self.changeable.pop(name, None)
+        if name not in BOOKKEEPING and name not in module._buffer_names:
+            with suppress(*self._ignored):
+                new.look(vars(module).get(name), (name,))
+        if new.members:
+            self._attributes[name] = new
+        if new.containers:
+            self.changeable[name] = new
+        return bool(old.members or new.members)
+
+    def notify(self, module: ModuleBase) -> None:
+        with updating.lock:
+            for listener in self.listeners:
+                listener.changed.add(id(module))
+
+
+_EMPTY = _Attribute()
+_known: dict[int, Members] = {}  # by the id of the module
+
+
+def members_now(module: ModuleBase) -> Members:
+    """The module's members, from a look at everything, so that it misses nothing."""
+    members = Members()
+    members.assigned.update(vars(module))
+    members.update(module)
+    return members
 
 
 def members_of(module: ModuleBase) -> Members:
-    """The module's members, looked for again only where it has changed."""
-    members: Members | None = module._members
-    if members is not None and not members.is_stale():
-        return members
-    with updating.lock:
-        members = module._members
-        if members is None:
-            members = vars(module)["_members"] = Members(module)
-        else:
+    """The module's members, looked for again only where it has changed. It never raises."""
+    members = _known.get(id(module))
+    if members is None or members.is_stale(module):
+        with updating.lock:
+            if (members := _known.get(id(module))) is None:
+                members = _known[id(module)] = Members(Exception)
+                members.assigned.update(vars(module))
+                weakref.finalize(module, _known.pop, id(module)).atexit = False
             members.update(module)
-        return members
+    return members
 
 
 def note_change(module: ModuleBase, name: str) -> None:
     """An attribute of the module was assigned or deleted, or its contents were changed."""
-    members: Members | None = module._members
-    if members is not None and name not in members.assigned:
-        with updating.lock:
-            members.forget(module, name)
+    if (members := _known.get(id(module))) is not None:
+        members.assigned.add(name)
+        members.notify(module)

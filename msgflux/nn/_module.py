@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overl
 from msgflux.basics.internal import join_path
 from msgflux.bridge.internal import ASYNC, SYNC, drive
 from msgflux.errors import ArgumentError, NotFoundError, UsageError
-from msgflux.nn._base import CACHES, ModuleBase, add_hook
+from msgflux.nn._base import ModuleBase, add_hook
 from msgflux.nn._checkpoint import load_checkpoint, save_checkpoint
 from msgflux.nn._definition import FLAGS, check_class, check_flag, choose_methods
 from msgflux.nn._invoke import Args, Kwargs, arun_body, invoke, run_body, wait_for_aforward
-from msgflux.nn._members import HOLDERS, Members, note_change
+from msgflux.nn._members import HOLDERS, members_now, note_change
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
 from msgflux.nn._tree import draw, walk
@@ -134,7 +134,7 @@ class Module(ModuleBase):
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds directly, each once."""
         return _unique(
-            (child.name or child.keys[0], child.value) for child in Members(self).children
+            (child.name or child.keys[0], child.value) for child in members_now(self).children
         )
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
@@ -145,7 +145,7 @@ class Module(ModuleBase):
         self, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters of this module and of those below it. A tied one comes once."""
-        modules = walk(self, prefix) if recurse else [(prefix, self, Members(self))]
+        modules = walk(self, prefix) if recurse else [(prefix, self, members_now(self))]
         return _unique(
             (join_path(path, member.name), member.value)
             for path, _, members in modules
@@ -250,15 +250,19 @@ class Module(ModuleBase):
         if may_hold:
             note_change(self, name)
 
+    def __getstate__(self) -> Any:
+        state = super().__getstate__()
+        if not (self._uncopied and isinstance(state, dict)):
+            return state
+        return {name: value for name, value in state.items() if name not in self._uncopied}
+
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         note_change(self, name)
 
-    def __getstate__(self) -> Any:
-        state: Any = super().__getstate__()
-        attributes = (state[0] if isinstance(state, tuple) else state) or {}  # a tuple with slots
-        kept = {k: v for k, v in attributes.items() if k not in CACHES}
-        return (kept, state[1]) if isinstance(state, tuple) else kept
+
+def overrides_its_call(module: Module) -> bool:
+    return (type(module).__call__, type(module).acall) != (Module.__call__, Module.acall)
 
 
 def is_async_only(module: Module) -> bool:

@@ -1,6 +1,6 @@
 """The path of a module in a tree, in a time that does not grow with the tree.
 
-The root keeps an index of its `named_modules()`. A module tells the indexes that hold it when an
+Each root has an index of its `named_modules()`. A module tells the indexes that hold it when an
 attribute is assigned, and they read again only what is below that module. A list or dict can change
 with no assignment, so each look-up also checks that the module is still where the index has it.
 """
@@ -9,22 +9,24 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 from msgflux.basics.internal import join_path
 from msgflux.nn._base import ModuleBase, step_of
-from msgflux.nn._members import Keys, Members, members_of, note_change, updating
+from msgflux.nn._members import Keys, Members, follow, members_of, note_change, updating
 
 _FEW_CONTAINERS = 32  # so many modules with lists or dicts are quick to check for a new member
 _MOST_OUTSIDERS = 1024
 
+_indexes: dict[int, PathIndex] = {}  # by the id of the root
+
 
 def path_of(module: ModuleBase, root: ModuleBase, caller: ModuleBase | None, above: str) -> str:
     """The module's name in the root's tree, or else its caller's path, `above`, plus its name."""
-    index: PathIndex | None = root._path_index
+    index = _indexes.get(id(root))
     if index is None:
         with updating.lock:
-            index = vars(root)["_path_index"] = PathIndex(root)
+            index = _indexes[id(root)] = PathIndex(root)
+            weakref.finalize(root, _indexes.pop, id(root), None).atexit = False
     if (path := index.find(module, caller)) is not None:
         return path
     if caller is not None and step_of(caller) is module:
@@ -57,7 +59,7 @@ class _Node:
         node = self
         while node.holder is not None:
             holder = node.holder.module()
-            if _follow(holder, node.keys) is not module:
+            if follow(holder, node.keys) is not module:
                 return node
             if holder is caller:  # the rest of the way was checked when that was called
                 break
@@ -156,7 +158,7 @@ class PathIndex:
                 self._read(inner, child)
 
     def _note_containers(self, node: _Node, members: Members) -> None:
-        if members.containers:
+        if members.changeable:
             self._with_containers[node.id] = node
 
     def _read_again(self, node: _Node, module: ModuleBase) -> bool:
@@ -174,14 +176,3 @@ class PathIndex:
         named_now = {one.id for one in node.below()}
         lost = (named - named_now) & self._shared
         return not lost and node.all_repeats() <= repeats | named_now
-
-
-def _follow(module: ModuleBase | None, keys: Keys) -> object:
-    try:
-        value: Any = module.__dict__
-        for key in keys:
-            # Not a bare subscript, which would make a defaultdict grow.
-            value = value.get(key) if isinstance(value, dict) else value[key]
-    except (AttributeError, LookupError, TypeError):
-        return None
-    return value

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgflux.basics.internal import join_path
 from msgflux.nn._base import M, ModuleBase
-from msgflux.nn._members import Members
+from msgflux.nn._members import Members, members_now
 
 
 def walk(root: M, prefix: str = "", *, repeats: bool = False) -> Iterator[tuple[str, M, Members]]:
@@ -16,7 +16,7 @@ def walk(root: M, prefix: str = "", *, repeats: bool = False) -> Iterator[tuple[
 
     def visit(module: M, name: str) -> Iterator[tuple[str, M, Members]]:
         seen.add(id(module))
-        members = Members(module)
+        members = members_now(module)
         yield name, module, members
         for child in members.children:
             if id(child.value) not in seen:
@@ -33,7 +33,7 @@ def draw(module: ModuleBase, within: tuple[int, ...] = ()) -> str:
     if id(module) in within:
         return f"{type(module).__name__}(...)"
     lines = []
-    for child in Members(module).children:
+    for child in members_now(module).children:
         custom = type(child.value).__repr__.__qualname__ != "Module.__repr__"
         text = repr(child.value) if custom else draw(child.value, (*within, id(module)))
         lines += f"({child.name or child.keys[0]}): {text}".splitlines()

@@ -1,18 +1,10 @@
 """What other packages use of `nn`, and users do not."""
 
 from msgflux.nn._argument_names import MOST_ARGUMENTS, argument_names
-from msgflux.nn._base import (
-    BOOKKEEPING,
-    CACHES,
-    has_hooks,
-    innermost,
-    is_wrapper,
-    runs_aforward,
-    step_of,
-)
+from msgflux.nn._base import BOOKKEEPING, has_hooks, innermost, is_wrapper, runs_aforward, step_of
 from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._members import members_of
-from msgflux.nn._module import is_async_only
+from msgflux.nn._module import is_async_only, overrides_its_call
 from msgflux.nn._parameter import adopt
 from msgflux.nn._paths import path_of
 from msgflux.nn.flow._base import Flow, Shared, Wrapper, call_step

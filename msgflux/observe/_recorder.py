@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
+from dataclasses import dataclass
 
 from msgflux.basics.internal import count, number
+from msgflux.bridge.internal import restore
 from msgflux.observe._disclosure import Disclosure
 from msgflux.observe._keep import KeepRule
 from msgflux.records.internal import CallLog
@@ -14,14 +16,12 @@ from msgflux.store.internal import BLOCK, Folder, Writer
 from msgflux.values import Redactor
 
 
+@dataclass(slots=True)
 class _Request:
-    """An outermost call, and its tape until it ends."""
+    """An outermost call's id, and its tape until it ends."""
 
-    __slots__ = ("log", "outermost")
-
-    def __init__(self, outermost: int, log: CallLog) -> None:
-        self.outermost = outermost
-        self.log: CallLog | None = log
+    outermost: int
+    log: CallLog | None
 
 
 class FlightRecorder(ForwardHooks):
@@ -60,6 +60,7 @@ class FlightRecorder(ForwardHooks):
         self._closed = False
         self._request: ContextVar[_Request | None] = ContextVar("msgflux.request", default=None)
         self._running: dict[int, _Request] = {}  # by the id of each call in one
+        self._tokens: dict[int, Token[_Request | None]] = {}
 
     @property
     def lost(self) -> int:
@@ -91,7 +92,7 @@ class FlightRecorder(ForwardHooks):
                 return
             show = self._show
             log = CallLog(values=show.values, messages=show.messages, policy=show.policy)
-            self._request.set(request := _Request(call.id, log))
+            self._tokens[call.id] = self._request.set(request := _Request(call.id, log))
         self._running[call.id] = request
         log.begin(tracked(call))
 
@@ -103,6 +104,7 @@ class FlightRecorder(ForwardHooks):
         log.end(tracked(call))
         if call.id == request.outermost:
             request.log = None
+            restore(self._tokens.pop(call.id))
             if not self._closed and self._rule.wants(call):
                 self._store(call, log)
 

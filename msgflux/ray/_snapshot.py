@@ -8,7 +8,7 @@ from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import data_of, source_of
 from msgflux.errors import UsageError
 from msgflux.nn import Module
-from msgflux.nn.internal import CACHES, members_of
+from msgflux.nn.internal import members_of
 from msgflux.ray._failures import failure_of
 from msgflux.ray._wire import can_pack, needing_gradients, pack, unpack
 
@@ -80,7 +80,7 @@ def _attributes(step: Module) -> list[Any]:
         if id(module) not in seen:
             seen.add(id(module))
             members = members_of(module)
-            found += [value for name, value in vars(module).copy().items() if name not in CACHES]
+            found += vars(module).copy().values()
             for member in members.parameters:
                 found += member.value, data_of(member.value)
             stack += [child.value for child in members.children]

@@ -3,6 +3,7 @@
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from msgflux.basics.internal import Json, is_internal, message_of, shorten
@@ -49,16 +50,15 @@ def summarise(error: BaseException, policy: Policy | None) -> ErrorSummary:
     return ErrorSummary(type(error).__name__, message, frames)
 
 
+@dataclass(slots=True)
 class Values:
     """The snapshots of one call, by name: `args`, `kwargs`, `events`, and `output` or `error`."""
 
-    __slots__ = ("classes", "data")
-
-    def __init__(self, data: dict[str, Any], classes: Mapping[str, type]) -> None:
-        self.data = data
-        self.classes = classes
+    data: dict[str, Any]
+    classes: Mapping[str, type]
 
 
+@dataclass(repr=False, eq=False, slots=True)
 class Entry:
     """One invocation. Tapes make these.
 
@@ -81,58 +81,26 @@ class Entry:
         backward_ns: The time that pass spent on this call and on those inside it, or `None`.
     """
 
-    __slots__ = (
-        "_decisions",
-        "_key",
-        "_position",
-        "_role",
-        "_values",
-        "attributes",
-        "backward_ns",
-        "duration_ns",
-        "error",
-        "grad_norm",
-        "id",
-        "inputs",
-        "module_id",
-        "name",
-        "outputs",
-        "params",
-        "parent_id",
-        "path",
-        "start_ns",
-        "status",
-    )
-
-    def __init__(
-        self,
-        id: int,
-        parent_id: int | None,
-        name: str,
-        path: str,
-        inputs: tuple[Spec, ...],
-        start_ns: int,
-    ) -> None:
-        self.id = id
-        self.parent_id = parent_id
-        self.module_id: int | None = None
-        self.name = name
-        self.path = path
-        self.inputs = inputs
-        self.params: tuple[str, ...] = ()
-        self.start_ns = start_ns
-        self.outputs: tuple[Spec, ...] = ()
-        self.status: Status = "running"
-        self.error: ErrorSummary | None = None
-        self.duration_ns = 0
-        self.attributes: dict[str, Any] = {}
-        self.grad_norm: float | None = None
-        self.backward_ns: int | None = None
-        self._role: Role = None
-        self._position: Position | None = None
-        self._decisions: Decisions | None = None
-        self._key: str | None = None  # only if it was read from a file: "" if that had none
-        self._values: Values | None = None
+    id: int
+    parent_id: int | None
+    name: str
+    path: str
+    inputs: tuple[Spec, ...]
+    start_ns: int
+    module_id: int | None = None
+    params: tuple[str, ...] = ()
+    outputs: tuple[Spec, ...] = ()
+    status: Status = "running"
+    error: ErrorSummary | None = None
+    duration_ns: int = 0
+    attributes: dict[str, Any] = field(default_factory=dict)
+    grad_norm: float | None = None
+    backward_ns: int | None = None
+    _role: Role = None
+    _position: Position | None = None
+    _decisions: Decisions | None = None
+    _key: str | None = None  # only if it was read from a file: "" if that had none
+    _values: Values | None = None
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -13,14 +13,26 @@ from msgflux.basics.internal import join_path
 from msgflux.bridge.internal import Mode
 from msgflux.errors import MsgfluxError, ReplayMismatch
 from msgflux.nn import Module
-from msgflux.nn.internal import argument_names, innermost, is_wrapper, path_of, step_of
+from msgflux.nn.internal import (
+    argument_names,
+    innermost,
+    is_wrapper,
+    overrides_its_call,
+    path_of,
+    step_of,
+)
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, decisions_of, values_of
 from msgflux.replay._answers import Answers
 from msgflux.replay._effects import Effects, refuse_redacted
 from msgflux.replay._inputs import Inputs, fits, inputs_of
 from msgflux.replay._recorded import ANYWHERE, TOP, RecordedCalls
-from msgflux.replay._refusals import differs, refuse_another_step, refuse_incomplete
+from msgflux.replay._refusals import (
+    differs,
+    refuse_another_step,
+    refuse_changed_arguments,
+    refuse_incomplete,
+)
 from msgflux.replay._types import Rebuilder
 from msgflux.runtime.internal import (
     Decisions,
@@ -134,6 +146,8 @@ class Player(Interceptor):
         self._contexts[call.id] = _MatchContext(caller, whole)
         if (known := entry or self._recorded.first(key)) is not None:
             call.key = self._recorded.keys[known.id]
+        if entry is not None and entry is self._root and overrides_its_call(module):
+            refuse_changed_arguments(entry, inputs())
         if not whole:
             self._allow_real_call(call, entry, path, inputs, external)
             return None

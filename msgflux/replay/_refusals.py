@@ -49,3 +49,12 @@ def refuse_missing(snapshot: Json, what: str) -> None:
             f"{what} cannot be replayed: the {part.get('type')} in it was not recorded "
             f"({part.get('reason')}). Use values that a tape can store, and record again."
         )
+
+
+def refuse_changed_arguments(root: Entry, inputs: Inputs) -> None:
+    """A tape has the arguments as an override passed them on, and a replay runs that again."""
+    if not fits(inputs_of(values_of(root)), inputs):
+        raise TapeError(
+            f"{root.name} changes its arguments in its own __call__ or acall, so the tape lacks "
+            "the ones that it was given. Change them in a pre-hook, and record again."
+        )

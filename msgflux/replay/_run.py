@@ -34,7 +34,7 @@ async def run_again(
     if isinstance(external, str) or isinstance(types, type):
         raise UsageError('external= and types= take lists: external=["lookup.*"], types=[Order].')
     check_whole(tape)
-    root = root_of(tape, entry)
+    root = entry_to_replay(tape, entry)
     module = _owner(tape, root, module)
     values = values_of(root)
     arguments = [values["args"], values["kwargs"]]
@@ -74,7 +74,7 @@ def check_whole(tape: CallLog) -> None:
         )
 
 
-def root_of(tape: CallLog, entry: Entry | None) -> Entry:
+def entry_to_replay(tape: CallLog, entry: Entry | None) -> Entry:
     if entry is not None:
         if not isinstance(entry, Entry) or tape.by_id.get(entry.id) is not entry:
             raise UsageError("entry= takes one of this tape's entries, such as tape.find(path)[0].")

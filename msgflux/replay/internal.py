@@ -2,5 +2,5 @@
 
 from msgflux.replay._inputs import comparable, fingerprint, fits, tagged
 from msgflux.replay._player import Player
-from msgflux.replay._run import check_whole, root_of, run_again
+from msgflux.replay._run import check_whole, entry_to_replay, run_again
 from msgflux.replay._types import Rebuilder

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Status = Literal["running", "ok", "error", "cancelled"]
 
 
+@dataclass(init=False, repr=False, eq=False, slots=True, weakref_slot=True)
 class Call:
     """One invocation of a module, or one `traced` block, as observers see it. msgflux makes these.
 
@@ -27,24 +29,6 @@ class Call:
         start_ns: Nanoseconds since the epoch.
         duration_ns: How long the call took. It is set at the end.
     """
-
-    __slots__ = (
-        "__weakref__",
-        "args",
-        "attributes",
-        "duration_ns",
-        "error",
-        "id",
-        "kwargs",
-        "metadata",
-        "module",
-        "name",
-        "output",
-        "parent",
-        "path",
-        "start_ns",
-        "status",
-    )
 
     id: int
     parent: Call | None

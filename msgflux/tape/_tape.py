@@ -73,10 +73,6 @@ class Tape(Recorder, AlsoAsync):
         """32 hex digits."""
         return self._log.id
 
-    @id.setter
-    def id(self, id: str) -> None:
-        self._log.id = id
-
     @property
     def metadata(self) -> dict[str, Any]:
         """The metadata of the context in which the tape began, or its first call did."""

@@ -1,4 +1,4 @@
-"""Durations, counts and width_of, as the text views show them."""
+"""Durations, counts and widths, as the text views show them."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator

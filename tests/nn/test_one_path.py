@@ -1,6 +1,7 @@
 """Overrides and mocks run for every caller, whoever is watching."""
 
 import asyncio
+import functools
 from unittest import mock
 
 import numpy as np
@@ -97,10 +98,28 @@ def test_every_call_that_an_override_makes_is_in_its_branch():
 
 
 @pytest.mark.usefixtures("watched")
-@pytest.mark.parametrize("wrap", [nn.Sequential, nn.Retry, nn.Lambda])
+@pytest.mark.parametrize("wrap", [nn.Sequential, nn.Retry, nn.Lambda, nn.Parallel, nn.Race])
 def test_a_plain_caller_gets_the_stop_iteration_that_was_raised(wrap):
     with pytest.raises(StopIteration):
         wrap(next)(iter(()))
+
+
+@pytest.mark.usefixtures("watched")
+def test_watching_neither_adds_to_a_modules_attributes_nor_trips_over_them():
+    class Unreadable(dict):
+        def items(self):
+            raise ConnectionError
+
+    class Own(nn.Module):
+        def __init__(self):
+            self.first, self.second = nn.Lambda(abs), nn.Sequential(abs)
+            self.lazy, self.deep = Unreadable(), functools.reduce(lambda x, _: (x,), range(5000))
+
+        def forward(self):
+            return {name: one(-1) if callable(one) else None for name, one in vars(self).items()}
+
+    expected = {"first": 1, "second": 1, "lazy": None, "deep": None}
+    assert both_ways(Own()) == (expected, expected)
 
 
 BUILT_INS = {

@@ -1,5 +1,6 @@
 """A call's path is its module's name in the tree, however the tree has changed."""
 
+import gc
 import random
 import weakref
 
@@ -83,4 +84,43 @@ def test_finding_paths_keeps_no_module_alive():
     root.old = None
     assert old() is None
     root = weakref.ref(root)
+    assert root() is None
+
+
+def test_an_assignment_made_while_the_module_is_being_read_is_not_lost():
+    class Assigns(dict):
+        """Stands for another thread, which assigns at the worst moment."""
+
+        def items(self):
+            if not self:
+                self["done"] = True
+                root.a = late
+            return super().items()
+
+    root, late = Node(), Node()
+    root.a = Assigns()
+    with mf.Tape() as tape:
+        root(), root(late)
+    assert tape.entries[-1].path == "a"
+
+
+def test_a_module_that_takes_the_place_and_the_id_of_a_freed_one_is_found():
+    root = Node()
+    root.items.append(Node())
+    with mf.Tape() as tape:
+        for _ in range(20):
+            root(root.items[0])
+            root.items[0] = None
+            root.items[0] = Node()
+    assert {entry.path for entry in tape.entries} == {"", "items.0"}
+
+
+def test_a_tree_with_a_cycle_is_freed_after_it_was_watched():
+    root = Node()
+    root.items.append(child := Node())
+    child.owner = root
+    with mf.Tape():
+        root(child)
+    root, child = weakref.ref(root), None
+    gc.collect()
     assert root() is None

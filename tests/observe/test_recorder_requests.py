@@ -430,3 +430,12 @@ async def test_a_method_that_is_replaced_on_the_recorder_itself_sees_every_call(
         await nn.Sequential(echo, echo).acall()
     recorder.close()
     assert ended.call_count == 3
+
+
+async def test_a_request_leaves_nothing_in_its_callers_context(tmp_path):
+    async def request():
+        with mf.ExecutionContext(hooks=[FlightRecorder(tmp_path, sample=0)]):
+            await nn.Lambda(echo).acall()
+        return len(contextvars.copy_context())
+
+    assert await request() == await request()

@@ -133,3 +133,18 @@ async def test_the_formula_of_keys_is_the_one_that_files_hold(file):
         ("10e9509baad1b3f2e446c8574a123ec3", {"attempts": 1}),
         ("b3182ae660c7cfda6de8695e6cfc374d", None),
     ]
+
+
+async def test_an_outermost_override_is_not_applied_to_its_arguments_twice(file):
+    class Changes(nn.Sequential):
+        async def acall(self, x):
+            return await super().acall(x + self.shift) * 10
+
+    pipeline = Changes(outside(abs))
+    pipeline.shift = 0
+    tape, outcome = await through(file, pipeline, 1)
+    assert await tape.areplay(pipeline) == outcome == 10
+    pipeline.shift = 1
+    tape, _ = await through(file, pipeline, 1)
+    with pytest.raises(mf.errors.TapeError, match=r"changes its arguments.*pre-hook"):
+        await tape.areplay(pipeline)

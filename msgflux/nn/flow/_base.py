@@ -44,11 +44,10 @@ class Wrapper(Module):
 class Shared(Wrapper):
     """A wrapper with state that all its callers share. A copy starts with a state of its own."""
 
+    _uncopied = ("_state",)
+
     def _new_state(self) -> object:
         raise NotImplementedError
-
-    def __getstate__(self) -> Any:
-        return {name: value for name, value in super().__getstate__().items() if name != "_state"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)

@@ -26,18 +26,10 @@ from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 
 _ARRAYS = (Tensor, np.ndarray)
-_LARGE, _FEW_ROWS, _MANY_FEATURES = 2**16, 64, 256
 
 
 def _forward(x: Array, weight: Array, bias: Array) -> Array:
-    output: Array
-    few_rows = x.ndim == 2 and 1 < len(x) <= _FEW_ROWS
-    if few_rows and weight.size >= _LARGE and x.shape[1] >= _MANY_FEATURES:
-        output = (
-            weight @ x.T
-        ).T.copy()  # up to twice as fast, since BLAS reads the weight in order
-    else:
-        output = x @ weight.T
+    output: Array = x @ weight.T
     if output.dtype != bias.dtype:
         return output + bias
     output += bias
