@@ -19,7 +19,7 @@ from msgflux.models import Message, Reply, Usage
 from msgflux.nn import Module
 from msgflux.nn.internal import as_module, call_step
 from msgflux.runtime import annotate
-from msgflux.runtime.internal import Position, attempting, emit_in
+from msgflux.runtime.internal import Commitment, Position, attempting, emit_in
 
 T = TypeVar("T")
 
@@ -209,15 +209,8 @@ class Agent(Module, Generic[T]):
         self, mode: Mode, messages: list[Message], options: dict[str, Any], turn: int
     ) -> tuple[Reply, bool]:
         """The model's reply, and whether it emitted any delta."""
-        streamed = False
-
-        def notice() -> bool:
-            nonlocal streamed
-            streamed = True
-            return True
-
         await mode.checkpoint()
-        with attempting(notice):
+        with attempting(streamed := Commitment()):
             reply = await call_step(
                 self.model, mode, ([*messages],), options, Position("turn", turn)
             )
@@ -226,7 +219,7 @@ class Agent(Module, Generic[T]):
                 f"The model of {self.name} returned a {type(reply).__name__}, not a Reply. "
                 'Return Reply(message=Message(role="assistant", content=...)).'
             )
-        return reply, streamed
+        return reply, streamed.done
 
     def _spend(self, used: Usage, messages: list[Message]) -> Usage:
         if used.total_tokens:

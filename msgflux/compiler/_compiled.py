@@ -12,7 +12,7 @@ from msgflux.compiler._cache import Cache
 from msgflux.compiler._tracing import needs_its_call, watching
 from msgflux.errors import UsageError
 from msgflux.nn import Lambda, Module
-from msgflux.nn.internal import Shared, as_module, runs_aforward
+from msgflux.nn.internal import Shared, as_module, members_of, runs_aforward
 
 
 def _blocks(module: Module) -> bool:
@@ -23,6 +23,16 @@ def _blocks(module: Module) -> bool:
 
 def _passes_on(module: Module) -> bool:
     return runs_aforward(module) and is_built_in(type(module).aforward)  # type: ignore[attr-defined]
+
+
+def _tree(root: Module) -> list[Module]:
+    found, seen = [root], {id(root)}
+    for module in found:
+        for child in members_of(module).found().children:
+            if id(child.value) not in seen:
+                seen.add(id(child.value))
+                found.append(child.value)
+    return found
 
 
 class Compiled(Shared):
@@ -49,7 +59,7 @@ class Compiled(Shared):
 
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The step's result, from a worker thread if any module inside is blocking."""
-        modules = list(self.step.modules())
+        modules = _tree(self.step)
         if grad_scope.get().tracing or any(map(needs_its_call, modules)):
             return await self.step.acall(*args, **kwargs)
         if any(map(_blocks, modules)):

@@ -17,7 +17,7 @@ def argument_names(module: Module | None) -> tuple[str, ...]:
             return names
         if isinstance(module, Lambda):
             return _padded(module._parameter_names)
-        children = members_of(module).children
+        children = members_of(module).found().children
         module = children[0].value if children else None
     return _UNNAMED
 

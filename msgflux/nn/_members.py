@@ -5,8 +5,7 @@ it holds only weak references, or it would keep the module alive.
 """
 
 import weakref
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 from msgflux.bridge.internal import ForkSafeLock
@@ -52,40 +51,39 @@ def _contents(container: object) -> object:
     return len(items) if len(items) > _BULK else list(map(id, list(items)))
 
 
-class _Attribute:
-    """What one attribute holds.
+class _Search:
+    """Looks through attributes for members.
 
     Attributes:
-        containers: The contents of each list and dict in it, which may be changed in place.
-        bulk: Where it holds plain data. That is not read again until the attribute is assigned.
+        containers: The lists and dicts that it met, which may be changed in place.
+        bulk: Where it found plain data. What is there from the start is not read.
     """
 
-    def __init__(self, bulk: Collection[Keys] = ()) -> None:
-        self.members: list[tuple[Keys, weakref.ref[Any]]] = []
-        self.containers: list[tuple[Keys, object]] = []
+    def __init__(self, module: ModuleBase, names: Iterable[str], bulk: Iterable[Keys] = ()) -> None:
+        self.members: list[Member] = []
+        self.containers: list[Keys] = []
         self.bulk = set(bulk)
-        self._seen = 0
-        self._gone: list[object] = []  # a new member may get the id of one that was freed
+        self._unnamed, self._seen = module._unnamed, 0
+        for name in names:
+            if name not in BOOKKEEPING and name not in module._buffer_names:
+                self._look(vars(module).get(name), (name,), ())
 
-    def changed(self, module: ModuleBase) -> bool:
-        now = (_contents(follow(module, keys)) != old for keys, old in self.containers)
-        return bool(self._gone) or any(now)
-
-    def look(self, value: Any, keys: Keys, within: tuple[int, ...] = ()) -> bool:
+    def _look(self, value: Any, keys: Keys, within: tuple[int, ...]) -> bool:
         """Collect the members in a value, and say whether there were any."""
         if not issubclass(type(value), CONTAINERS):
             if is_member := issubclass(type(value), HOLDERS):
-                self.members.append((keys, weakref.ref(value, self._gone.append)))
+                name = ".".join(map(str, keys[1:] if keys[0] == self._unnamed else keys))
+                self.members.append(Member(name, keys, value))
             return is_member
         if id(value) in within or keys in self.bulk:
             return False
         holds, containers, seen = False, len(self.containers), self._seen
         self._seen += len(value)
         if not isinstance(value, tuple):
-            self.containers.append((keys, _contents(value)))
+            self.containers.append(keys)
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             if type(item) not in (str, int, float):
-                holds |= self.look(item, (*keys, key), (*within, id(value)))
+                holds |= self._look(item, (*keys, key), (*within, id(value)))
         if not holds and self._seen - seen > _BULK:
             self.bulk.add(keys)
             self._seen = seen
@@ -93,77 +91,95 @@ class _Attribute:
         return holds
 
 
-class Members:
-    """The children and parameters of one module. `members_of` keeps them up to date.
+class Found:
+    """A module's children and parameters, in the order of its attributes."""
 
-    Args:
-        ignored: An attribute that raises one of these as it is read counts as holding no more.
+    def __init__(self, members: list[Member]) -> None:
+        self.children = [one for one in members if isinstance(one.value, ModuleBase)]
+        self.parameters = [one for one in members if isinstance(one.value, Parameter)]
+
+
+def find_members(module: ModuleBase) -> Found:
+    """From a look at everything, so it misses nothing."""
+    return Found(_Search(module, list(vars(module))).members)
+
+
+class _Attribute:
+    """What one attribute held when it was looked at. One that cannot be read holds nothing."""
+
+    def __init__(self, module: ModuleBase, name: str, bulk: Iterable[Keys]) -> None:
+        try:
+            search = _Search(module, [name], bulk)
+        except Exception:
+            search = _Search(module, [])
+        self._freed: list[object] = []  # a new member may get the id of one that was freed
+        self.members = [
+            (name, keys, weakref.ref(value, self._freed.append))
+            for name, keys, value in search.members
+        ]
+        self.contents = [(keys, _contents(follow(module, keys))) for keys in search.containers]
+        self.bulk = search.bulk
+
+    def edited(self, module: ModuleBase) -> bool:
+        differences = (_contents(follow(module, keys)) != old for keys, old in self.contents)
+        return bool(self._freed) or any(differences)
+
+
+class Members:
+    """What is known of one module's members. `members_of` keeps it up to date.
 
     Attributes:
         version: Grows whenever the children or the parameters may have changed.
-        changeable: The attributes with a list or a dict.
+        editable: The attributes with a list or a dict.
         assigned: The attributes that are still to be looked at.
         listeners: They hear of each change.
     """
 
-    def __init__(self, *ignored: type[Exception]) -> None:
+    def __init__(self, module: ModuleBase) -> None:
         self.parameter_names: tuple[str, ...] = ()
         self.version = 0
-        self.changeable: dict[str, _Attribute] = {}
-        self.assigned: set[str] = set()
+        self.editable: dict[str, _Attribute] = {}
+        self.assigned = set(vars(module))
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
-        self._attributes: dict[str, _Attribute] = {}
-        self._found: list[tuple[str, Keys, weakref.ref[Any]]] = []
-        self._ignored, self._updating = ignored, True
+        self._holders: dict[str, _Attribute] = {}
+        self._all: list[tuple[str, Keys, weakref.ref[Any]]] = []
+        self._updating = True
 
-    @property
-    def children(self) -> list[Member]:
-        return self._of_kind(ModuleBase)
-
-    @property
-    def parameters(self) -> list[Member]:
-        return self._of_kind(Parameter)
-
-    def _of_kind(self, kind: type) -> list[Member]:
-        found = ((name, keys, reference()) for name, keys, reference in self._found)
-        return [Member(*one) for one in found if isinstance(one[2], kind)]
+    def found(self) -> Found:
+        return Found([Member(name, keys, reference()) for name, keys, reference in self._all])
 
     def is_stale(self, module: ModuleBase) -> bool:
-        return bool(self._updating or self.assigned or (self.changeable and self._edited(module)))
+        return bool(self._updating or self.assigned or (self.editable and self._edited(module)))
 
     def _edited(self, module: ModuleBase) -> list[str]:
-        return [name for name, one in list(self.changeable.items()) if one.changed(module)]
+        return [name for name, one in list(self.editable.items()) if one.edited(module)]
 
     def update(self, module: ModuleBase) -> None:
         """Look again at the attributes that have changed, and at no others."""
         self._updating, differs = True, False
         for name in self._edited(module):
-            differs |= self._look_at(module, name, self.changeable[name].bulk)
+            differs |= self._look_at(module, name, self.editable[name].bulk)
         while self.assigned:  # each is taken off first, so an assignment meanwhile is not lost
             differs |= self._look_at(module, self.assigned.pop(), ())
         if differs:
-            self._found = [
-                (".".join(map(str, keys[name == module._unnamed :])), keys, reference)
-                for name in list(vars(module))
-                for keys, reference in self._attributes.get(name, _EMPTY).members
-            ]
-            self.parameter_names = tuple(member.name for member in self.parameters)
+            holders = filter(None, map(self._holders.get, list(vars(module))))
+            self._all = [member for holder in holders for member in holder.members]
+            self.parameter_names = tuple(member.name for member in self.found().parameters)
             self.version += 1
             self.notify(module)
         self._updating = False
 
-    def _look_at(self, module: ModuleBase, name: str, bulk: Collection[Keys]) -> bool:
+    def _look_at(self, module: ModuleBase, name: str, bulk: Iterable[Keys]) -> bool:
         """Whether the attribute has members, or had any."""
-        old, new = self._attributes.pop(name, _EMPTY), _Attribute(bulk)
-        self.changeable.pop(name, None)
-        if name not in BOOKKEEPING and name not in module._buffer_names:
-            with suppress(*self._ignored):
-                new.look(vars(module).get(name), (name,))
-        if new.members:
-            self._attributes[name] = new
-        if new.containers:
-            self.changeable[name] = new
-        return bool(old.members or new.members)
+        had_members = self._holders.pop(name, None) is not None
+        self.editable.pop(name, None)
+        if issubclass(type(vars(module).get(name)), HOLDERS):
+            attribute = _Attribute(module, name, bulk)
+            if attribute.members:
+                self._holders[name] = attribute
+            if attribute.contents:
+                self.editable[name] = attribute
+        return had_members or name in self._holders
 
     def notify(self, module: ModuleBase) -> None:
         with updating.lock:
@@ -171,26 +187,16 @@ class Members:
                 listener.changed.add(id(module))
 
 
-_EMPTY = _Attribute()
 _known: dict[int, Members] = {}  # by the id of the module
 
 
-def members_now(module: ModuleBase) -> Members:
-    """The module's members, from a look at everything, so that it misses nothing."""
-    members = Members()
-    members.assigned.update(vars(module))
-    members.update(module)
-    return members
-
-
 def members_of(module: ModuleBase) -> Members:
-    """The module's members, looked for again only where it has changed. It never raises."""
+    """The module's members, looked for again only where it has changed."""
     members = _known.get(id(module))
     if members is None or members.is_stale(module):
         with updating.lock:
             if (members := _known.get(id(module))) is None:
-                members = _known[id(module)] = Members(Exception)
-                members.assigned.update(vars(module))
+                members = _known[id(module)] = Members(module)
                 weakref.finalize(module, _known.pop, id(module)).atexit = False
             members.update(module)
     return members

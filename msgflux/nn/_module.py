@@ -13,7 +13,7 @@ from msgflux.nn._base import ModuleBase, add_hook
 from msgflux.nn._checkpoint import load_checkpoint, save_checkpoint
 from msgflux.nn._definition import FLAGS, check_class, check_flag, choose_methods
 from msgflux.nn._invoke import Args, Kwargs, arun_body, invoke, run_body, wait_for_aforward
-from msgflux.nn._members import HOLDERS, members_now, note_change
+from msgflux.nn._members import HOLDERS, find_members, note_change
 from msgflux.nn._parameter import Parameter
 from msgflux.nn._state import LoadResult, load_state, own_buffers, state_of
 from msgflux.nn._tree import draw, walk
@@ -134,7 +134,7 @@ class Module(ModuleBase):
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds directly, each once."""
         return _unique(
-            (child.name or child.keys[0], child.value) for child in members_now(self).children
+            (child.name or child.keys[0], child.value) for child in find_members(self).children
         )
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
@@ -145,7 +145,7 @@ class Module(ModuleBase):
         self, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters of this module and of those below it. A tied one comes once."""
-        modules = walk(self, prefix) if recurse else [(prefix, self, members_now(self))]
+        modules = walk(self, prefix) if recurse else [(prefix, self, find_members(self))]
         return _unique(
             (join_path(path, member.name), member.value)
             for path, _, members in modules

@@ -146,19 +146,18 @@ class PathIndex:
         members.listeners.add(self)
         node.version, node.children, node.repeats = members.version, [], []
         self._note_containers(node, members)
-        for name, keys, child in members.children:
+        for name, keys, child in members.found().children:
             if self._node_of(child) is not None:
                 node.repeats.append(id(child))
                 self._shared.add(id(child))
             else:
-                inner = self._nodes[id(child)] = _Node(
-                    child, join_path(node.path, name), node, keys
-                )
+                inner = _Node(child, join_path(node.path, name), node, keys)
+                self._nodes[inner.id] = inner
                 node.children.append(inner)
                 self._read(inner, child)
 
     def _note_containers(self, node: _Node, members: Members) -> None:
-        if members.changeable:
+        if members.editable:
             self._with_containers[node.id] = node
 
     def _read_again(self, node: _Node, module: ModuleBase) -> bool:

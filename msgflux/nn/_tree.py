@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from msgflux.basics.internal import join_path
 from msgflux.nn._base import M, ModuleBase
-from msgflux.nn._members import Members, members_now
+from msgflux.nn._members import Found, find_members
 
 
-def walk(root: M, prefix: str = "", *, repeats: bool = False) -> Iterator[tuple[str, M, Members]]:
+def walk(root: M, prefix: str = "", *, repeats: bool = False) -> Iterator[tuple[str, M, Found]]:
     """Each module with its name, parents first. It looks afresh, so it misses nothing.
 
     With `repeats`, a shared module comes once for each of its names, though never inside itself.
     """
     seen: set[int] = set()
 
-    def visit(module: M, name: str) -> Iterator[tuple[str, M, Members]]:
+    def visit(module: M, name: str) -> Iterator[tuple[str, M, Found]]:
         seen.add(id(module))
-        members = members_now(module)
+        members = find_members(module)
         yield name, module, members
         for child in members.children:
             if id(child.value) not in seen:
@@ -33,7 +33,7 @@ def draw(module: ModuleBase, within: tuple[int, ...] = ()) -> str:
     if id(module) in within:
         return f"{type(module).__name__}(...)"
     lines = []
-    for child in members_now(module).children:
+    for child in find_members(module).children:
         custom = type(child.value).__repr__.__qualname__ != "Module.__repr__"
         text = repr(child.value) if custom else draw(child.value, (*within, id(module)))
         lines += f"({child.name or child.keys[0]}): {text}".splitlines()

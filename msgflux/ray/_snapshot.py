@@ -79,7 +79,7 @@ def _attributes(step: Module) -> list[Any]:
         found.append(module)
         if id(module) not in seen:
             seen.add(id(module))
-            members = members_of(module)
+            members = members_of(module).found()
             found += vars(module).copy().values()
             for member in members.parameters:
                 found += member.value, data_of(member.value)

@@ -105,6 +105,16 @@ def is_listening() -> bool:
     return listener is not None and not listener.channel.closed
 
 
+class Commitment:
+    """For `attempting`: lets every delta pass, and remembers whether there was one."""
+
+    done = False
+
+    def __call__(self) -> bool:
+        self.done = True
+        return True
+
+
 @contextmanager
 def attempting(commit: Callable[[], bool]) -> Iterator[None]:
     """Ask `commit` before each delta from this block. After the block, none passes."""

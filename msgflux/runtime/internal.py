@@ -13,6 +13,7 @@ from msgflux.runtime._context import (
 from msgflux.runtime._current import decide, recorded_decisions, trace_headers
 from msgflux.runtime._events import (
     Channel,
+    Commitment,
     Listener,
     attempting,
     current_listener,

@@ -54,14 +54,9 @@ class Tape(Recorder, AlsoAsync):
         max_entries: int = 100_000,
         redact: Redactor | None = None,
     ) -> None:
+        max_entries = count("max_entries", max_entries, 0)
+        super().__init__(CallLog(values=values, max_entries=max_entries, policy=policy_of(redact)))
         self._grad = grad
-        super().__init__(
-            CallLog(
-                values=values,
-                max_entries=count("max_entries", max_entries, 0),
-                policy=policy_of(redact),
-            )
-        )
         self._queue = LazyQueue() if lazy else None
         self._gradients: GradientLog | None = None
         self._entered = False

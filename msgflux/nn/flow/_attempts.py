@@ -11,7 +11,7 @@ from msgflux.nn.flow._base import Flow, Wrapper, call_step
 from msgflux.nn.flow._lambda import as_branches, as_step
 from msgflux.nn.flow._retry_loop import Backoff, Errors, retry
 from msgflux.nn.flow._tasks import Failures
-from msgflux.runtime.internal import Position, attempting, decide, recorded_decisions
+from msgflux.runtime.internal import Commitment, Position, attempting, decide, recorded_decisions
 
 _LONGEST_BACKOFF = 60.0
 
@@ -21,16 +21,6 @@ def _error_classes(on: Any) -> Errors:
     if not all(isinstance(one, type) and issubclass(one, BaseException) for one in classes):
         raise UsageError(f"on must be an exception class or a tuple of them, not {on!r}.")
     return classes
-
-
-class _Commitment:
-    """Whether an attempt has delivered output, after which no other may follow."""
-
-    done = False
-
-    def __call__(self) -> bool:
-        self.done = True
-        return True
 
 
 class Retry(Flow, Wrapper):
@@ -60,7 +50,7 @@ class Retry(Flow, Wrapper):
         self.backoff = number("backoff", backoff)
 
     async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
-        recorded, committed = recorded_decisions(), _Commitment()
+        recorded, committed = recorded_decisions(), Commitment()
         attempts, backoff = self.attempts, None
         if recorded is None:
             backoff = Backoff(self.backoff, max(self.backoff, _LONGEST_BACKOFF))
@@ -100,7 +90,7 @@ class Fallback(Flow):
         self.on = _error_classes(on)
 
     async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
-        recorded, committed, failures = recorded_decisions(), _Commitment(), Failures("branch")
+        recorded, committed, failures = recorded_decisions(), Commitment(), Failures("branch")
         for index, branch in enumerate(self.branches):
             if index:
                 await mode.checkpoint()
