@@ -5,8 +5,8 @@ NumPy hands a call on a tensor to `_dispatch`, which finds its version in `_ops`
 
 The files in layers, from the bottom. Only `Tensor.backward` and `GradNode.graph` import upwards.
 
-- What a value is: `_operator`, `_pending`, `_recording`, `_node`, `_tensor_base`.
-- How operations are treated in a block: `_stage`, `_scope`.
+- What a value is: `_operator`, `_pending`, `_node`, `_tensor_base`.
+- How operations are treated in a block: `_scope`.
 - Computing: `_dispatch`, `_tensor`, `_apply`, `_families`, `_random`.
 - Differentiating: `_sweep`, `_backward`, `_derivative`, `_transforms`, `_transfer`.
 - Graphs as data: `_trace`, `_graph`, `_graph_operator`, `_recorder`.

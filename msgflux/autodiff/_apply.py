@@ -12,8 +12,7 @@ from msgflux.autodiff._messages import call_location, untracked
 from msgflux.autodiff._node import UNTRACKED, Source, new_node, slot_source
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Data, Deferred, Pending, is_placeholder, resolve
-from msgflux.autodiff._scope import GradBlock, grad_scope
-from msgflux.autodiff._stage import Stage
+from msgflux.autodiff._scope import GradBlock, Stage, Staged, grad_scope
 from msgflux.autodiff._tensor import Tensor, check_real, own_array, wrap
 from msgflux.autodiff._types import Params
 from msgflux.errors import MsgfluxError, ShapeError
@@ -67,7 +66,7 @@ def apply(primitive: Operator, operands: Sequence[Any], params: Params, output: 
         output = _defer(primitive, values, params)
         if stage is not None:
             flows = list(map(bool, sources)) if tracked else [False] * len(sources)
-            stage.add(primitive, values, flows, params, _each(primitive, output))
+            stage.add(Staged(primitive, values, flows, params, primitive._each(output)))
     else:
         if pending:
             values = list(map(resolve, values))
@@ -104,14 +103,10 @@ def _wrap_each(outputs: Sequence[Data], source: Source | None) -> tuple[Tensor, 
     )
 
 
-def _each(primitive: Operator, output: Any) -> Sequence[Any]:
-    return (output,) if primitive.outputs == 1 else output
-
-
 def infer(primitive: Operator, values: Sequence[Any], params: Params) -> Sequence[Any]:
     """The shape and dtype of each output."""
     try:
-        return _each(primitive, primitive._shape(*values, **params))
+        return primitive._each(primitive._shape(*values, **params))
     except ValueError as error:
         if isinstance(error, MsgfluxError | np.linalg.LinAlgError | np.exceptions.AxisError):
             raise
@@ -130,4 +125,4 @@ def _defer(primitive: Operator, values: Sequence[Any], params: Params) -> Any:
         context = partial(GradBlock, record=True) if guarded else nullcontext
         operation = Deferred(primitive, values, params, context)
     outputs = [Pending(shape, dtype, operation, slot) for slot, (shape, dtype) in enumerate(specs)]
-    return outputs[0] if primitive.outputs == 1 else tuple(outputs)
+    return primitive._packed(outputs)

@@ -6,6 +6,8 @@ Fresh inputs are what keeps nested derivatives apart: a sweep stops at its own.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from msgflux.autodiff._families import Linear
 from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._node import UNTRACKED, Leaf
@@ -61,6 +63,15 @@ class Derivative:
         }
         found = push_forward(self._path, seeds, lifted=lifted)
         return [None if end is None else found.get(end._key) for end in self._ends]
+
+
+def or_zeros(derivatives: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """The derivatives, with zeros like its value in the place of each `None`."""
+
+    def zeros(value: Any) -> Any:
+        return np.zeros(value.shape, value.dtype) if hasattr(value, "shape") else type(value)()
+
+    return [zeros(x) if one is None else one for one, x in zip(derivatives, values, strict=True)]
 
 
 def any_tensor(values: Sequence[object]) -> bool:

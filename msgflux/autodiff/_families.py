@@ -28,16 +28,6 @@ def stand_in(value: Shaped) -> Array:
     return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
 
-def view_shape(forward: Rule) -> Rule:
-    """The shape rule of a function that returns a view, and so costs nothing on stand-ins."""
-
-    def shape(*values: Shaped, **params: object) -> ShapeAndDType:
-        result = forward(*map(stand_in, values), **params)
-        return result.shape, result.dtype
-
-    return shape
-
-
 def broadcast_shape(forward: Rule) -> Rule:
     """The shape rule of a function that works element by element."""
 
@@ -137,31 +127,6 @@ def is_nonzero(value: Any) -> bool:
     return type(data) is not Pending and bool(np.any((data != 0) & (data == data)))
 
 
-class Linear(Builtin):
-    """An operation that is linear in its first operand. Any others are indices.
-
-    Args:
-        transpose: `lambda g, x, *indices, **params`. It may read only `x`'s shape and dtype.
-    """
-
-    def __init__(self, name: str, forward: Rule, shape: Rule, transpose: Rule) -> None:
-        super().__init__(name, forward, shape)
-        self._transpose = transpose
-
-    def _push(
-        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
-    ) -> Any:
-        return self(tangents[0], *values[1:], **params)
-
-    def _pull(
-        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
-    ) -> Sequence[Value | None]:
-        return (self._transpose(cotangent, *values, **params),)
-
-    def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
-        return True
-
-
 class Multilinear(Builtin):
     """An operation that is linear in each operand alone, such as a matrix product.
 
@@ -197,25 +162,41 @@ class Multilinear(Builtin):
         return sum(map(bool, wanted)) == 1
 
 
-class Fused(Builtin):
-    """An operation with both rules written out, for speed. Tests hold each to the other.
+class Linear(Multilinear):
+    """An operation that is linear in its first operand. Any others are indices.
 
     Args:
-        push: `lambda tangents, out, *operands, **params`.
-        pull: `lambda g, wanted, out, *operands, **params`.
+        transpose: `lambda g, x, *indices, **params`. It may read only `x`'s shape and dtype.
     """
-
-    def __init__(self, name: str, forward: Rule, shape: Rule, push: Rule, pull: Rule) -> None:
-        super().__init__(name, forward, shape)
-        self._push_rule = push
-        self._pull_rule = pull
-
-    def _push(
-        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
-    ) -> Any:
-        return self._push_rule(tangents, output, *values, **params)
 
     def _pull(
         self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Value | None]:
-        return self._pull_rule(cotangent, wanted, output, *values, **params)  # type: ignore[no-any-return]
+        return (self._transpose(cotangent, *values, **params),)
+
+
+class Fused(Builtin):
+    """An operation with its rules written out, for speed. Only its first operand has a gradient.
+
+    Args:
+        push: `lambda dx, out, *operands, **params`: the tangent of the output.
+        pull: `lambda g, out, *operands, **params`: the cotangent of the first operand. Leave it out
+            if the Jacobian is symmetric, so that `push` carries cotangents too.
+    """
+
+    def __init__(
+        self, name: str, forward: Rule, shape: Rule, push: Rule, pull: Rule | None = None
+    ) -> None:
+        super().__init__(name, forward, shape)
+        self._push_rule = push
+        self._pull_rule = pull or push
+
+    def _push(
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
+    ) -> Any:
+        return self._push_rule(tangents[0], output, *values, **params)
+
+    def _pull(
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
+        return (self._pull_rule(cotangent, output, *values, **params),)

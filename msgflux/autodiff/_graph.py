@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._apply import apply, infer
-from msgflux.autodiff._derivative import Derivative, fresh, transpose_map
+from msgflux.autodiff._derivative import Derivative, fresh, or_zeros, transpose_map
 from msgflux.autodiff._dispatch import FUNCTIONS
 from msgflux.autodiff._families import is_nonzero
 from msgflux.autodiff._nests import leaves_of
@@ -187,7 +187,7 @@ class RecordedGraph:
             tangents = [next(supply) if varies else None for varies in varying]
             primals = dict(zip(specs, inputs, strict=False))
             found = self._derivative(primals, varying, slots, {}, lifted=True).push(tangents, True)
-            return self._or_zeros(found, [self.output_keys[slot] for slot in slots])
+            return or_zeros(found, [self._specs[self.output_keys[slot]] for slot in slots])
 
         tangents: _Specs = {next_key(): spec for spec in specs.values() if spec.dtype.kind == "f"}
         return self._traced(derivative, {**specs, **tangents}, fixed=len(specs))
@@ -203,9 +203,8 @@ class RecordedGraph:
         def transposed(*inputs: Tensor) -> list[Any]:
             primals, cotangents = inputs[: len(fixed)], inputs[len(fixed) :]
             examples = [self._specs[key] for key in linear]
-            return self._or_zeros(
-                transpose_map(lambda x: self(*primals, *x), examples, cotangents), linear
-            )
+            found = transpose_map(lambda x: self(*primals, *x), examples, cotangents)
+            return or_zeros(found, examples)
 
         cotangents: _Specs = {next_key(): spec_like(self._specs[key]) for key in self.output_keys}
         specs = {key: self._specs[key] for key in fixed}
@@ -253,13 +252,6 @@ class RecordedGraph:
             lines.append(f"{show(outputs)} = {call}")
         return "\n  ".join([*lines, f"return {show(self.output_keys)}"])
 
-    def _or_zeros(self, found: Sequence[Any], keys: Sequence[Hashable]) -> list[Any]:
-        specs = (self._specs[key] for key in keys)
-        return [
-            np.zeros(s.shape, s.dtype) if x is None else x
-            for x, s in zip(found, specs, strict=True)
-        ]
-
     def _checked(self, inputs: Sequence[ArrayLike]) -> list[Tensor]:
         if len(inputs) != len(self.input_keys):
             raise GraphError(f"The graph has {len(self.input_keys)} inputs, but got {len(inputs)}.")
@@ -295,11 +287,9 @@ class RecordedGraph:
                     operands[index] = operands[index].detach()
             result = None
             if known and all(key in known for key in outputs):
-                result = (
-                    known[outputs[0]] if len(outputs) == 1 else tuple(known[k] for k in outputs)
-                )
+                result = primitive._packed([known[key] for key in outputs])
             result = apply(primitive, operands, params, result)
-            values.update(zip(outputs, (result,) if len(outputs) == 1 else result, strict=True))
+            values.update(zip(outputs, primitive._each(result), strict=True))
             for key in inputs:
                 if last_use[key] == step:
                     values.pop(key, None)

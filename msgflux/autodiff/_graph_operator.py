@@ -32,11 +32,7 @@ class GraphOperator(Operator):
         self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None
     ) -> tuple[Tensor, ...]:
         known = None if outputs is None else self._packed(outputs)
-        result = apply(self, [*inputs, *self.captured.values()], {}, known)
-        return (result,) if self.outputs == 1 else result
-
-    def _packed(self, results: Sequence[Any]) -> Any:
-        return results[0] if self.outputs == 1 else tuple(results)
+        return tuple(self._each(apply(self, [*inputs, *self.captured.values()], {}, known)))
 
     def _forward(self, *values: Any) -> Any:
         return self._packed(self.graph._run(dict(zip(self.keys, values, strict=True))))
@@ -67,7 +63,7 @@ class GraphOperator(Operator):
     def _pull(
         self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
-        every = [cotangent] if self.outputs == 1 else cotangent
+        every = self._each(cotangent)
         seeded = {slot: one for slot, one in enumerate(every) if one is not None}
         lifted = any_tensor(every)
         derivative = self._derivative(values, wanted, list(seeded), lifted)
@@ -88,5 +84,5 @@ def view_of(node: GradNode) -> GraphOperator:
         examples=list(arrays.values()),
         constants={key: value for key, value in operands.items() if key not in arrays},
     )
-    values = (node._output,) if len(outputs) == 1 else node._output
+    values = node._primitive._each(node._output)
     return GraphOperator(graph, node._primitive.name, dict(zip(outputs, values, strict=True)))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgflux.errors import ShapeError
+
 
 def map_leaves(function: Callable[[Any], Any], nest: object) -> Any:
     """The same nest with each leaf replaced. `None` is an empty nest."""
@@ -29,16 +31,17 @@ def refill(nest: object, leaves: Iterable[object]) -> Any:
     return map_leaves(lambda _: next(supply), nest)
 
 
-def leaves_like(model: object, nest: object) -> list[Any]:
-    """The parts of `nest` at the places of `model`'s leaves. `LookupError` if it has others."""
+def leaves_like(model: object, nest: object, what: str) -> list[Any]:
+    """The parts of `nest` at the places of `model`'s leaves. An error calls them `what`."""
     if model is None:
         return []
+    mismatch = f"The {what} must be nested like their values: expected"
     if isinstance(model, dict):
         if not isinstance(nest, dict) or nest.keys() != model.keys():
-            raise LookupError(f"expected a dict with the keys {list(model)}")
-        return [leaf for key in model for leaf in leaves_like(model[key], nest[key])]
+            raise ShapeError(f"{mismatch} a dict with the keys {list(model)}.")
+        return [leaf for key in model for leaf in leaves_like(model[key], nest[key], what)]
     if isinstance(model, list | tuple):
         if not isinstance(nest, list | tuple) or len(nest) != len(model):
-            raise LookupError(f"expected a tuple or list of {len(model)}")
-        return [leaf for pair in zip(model, nest, strict=True) for leaf in leaves_like(*pair)]
+            raise ShapeError(f"{mismatch} a tuple or list of {len(model)}.")
+        return [leaf for pair in zip(model, nest, strict=True) for leaf in leaves_like(*pair, what)]
     return [nest]

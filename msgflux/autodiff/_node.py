@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import resolve
-from msgflux.autodiff._recording import Recording
 from msgflux.autodiff._types import Array, Params
 from msgflux.runtime.internal import current_call
 
@@ -20,6 +20,31 @@ if TYPE_CHECKING:
 
 # Keys only grow, so no value was computed from one with a higher key.
 next_key = itertools.count(1).__next__
+
+
+class Listener(Protocol):
+    """Is told what a backward pass found, for the operations recorded while it listened."""
+
+    @property
+    def watched(self) -> Collection[int]:
+        """The keys of the values whose gradients it wants measured."""
+
+    def report(self, squares: Mapping[int, float], elapsed: Mapping[int | None, int]) -> None:
+        """Takes sums of squares by value key, and nanoseconds by call id."""
+
+
+@dataclass(slots=True, eq=False)
+class Recording:
+    """What the operations recorded in one block have in common.
+
+    Attributes:
+        folded: Set once a checkpoint has put one node in the place of these operations.
+    """
+
+    listeners: tuple[Listener, ...]
+    outer: Recording | None
+    open: bool = True
+    folded: bool = False
 
 
 class Source:

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgflux.autodiff._messages import not_linear
 from msgflux.autodiff._types import Params, Rule, Wanted
+from msgflux.errors import GradientError
 
 
 class Operator:
@@ -20,6 +21,7 @@ class Operator:
     _differentiable = True
     _immediate = False  # it has no cheap shape rule, so a lazy tape runs it at once
     _foreign = False  # users' code, which may keep or return the arrays that it is given
+    _refusal = "has no derivative."  # what follows its name in the error, if a rule is missing
 
     def __init__(self, name: str, forward: Rule, shape: Rule) -> None:
         self.name = name
@@ -28,6 +30,14 @@ class Operator:
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
+
+    def _each(self, output: Any) -> Sequence[Any]:
+        """An output, or what goes with one, as a sequence with an item for each slot."""
+        return (output,) if self.outputs == 1 else output
+
+    def _packed(self, slots: Sequence[Any]) -> Any:
+        """The reverse of `_each`: the one item, or a tuple of several."""
+        return slots[0] if self.outputs == 1 else tuple(slots)
 
     def _push(
         self, tangents: Sequence[Any], output: Any, values: Sequence[Any], params: Params
@@ -44,13 +54,13 @@ class Operator:
         params: Params,
     ) -> Sequence[Any]:
         """A tangent for each output that is needed, and `None` for the others."""
-        raise NotImplementedError
+        raise GradientError(f"{self.name} {self._refusal}")
 
     def _pull(
         self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
-        """The cotangents of the operands. With several outputs, `cotangent` is a list."""
-        raise NotImplementedError
+        """The cotangents of the operands. With several outputs, `cotangent` has each one's."""
+        raise GradientError(f"{self.name} {self._refusal}")
 
     def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
         """Whether it is linear in the wanted operands, with the others held fixed."""

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -79,6 +80,7 @@ def resolve(value: Any) -> Any:
     return operation.results[value.slot]
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Deferred:
     """One operation that has been put off, with the operand values that it was given.
 
@@ -89,34 +91,15 @@ class Deferred:
         context: Makes the `with` block in which it will run.
     """
 
-    __slots__ = (
-        "_context",
-        "_location",
-        "_lock",
-        "failure",
-        "operands",
-        "params",
-        "primitive",
-        "queue",
-        "results",
-    )
-
-    def __init__(
-        self,
-        primitive: Operator,
-        operands: Sequence[object],
-        params: Params,
-        context: Callable[[], AbstractContextManager[object]] = nullcontext,
-    ) -> None:
-        self.primitive = primitive
-        self.operands: Sequence[object] | None = operands  # None once it has run
-        self.params = params
-        self.results: Sequence[Array] = ()
-        self.failure: tuple[str, Exception] | None = None
-        self.queue: weakref.ref[deque[Deferred]] | None = None  # that of its lazy tape
-        self._lock = threading.Lock()
-        self._context = context
-        self._location = call_location() or " outside any module"
+    primitive: Operator
+    operands: Sequence[object] | None  # None once it has run
+    params: Params
+    context: Callable[[], AbstractContextManager[object]] = nullcontext
+    results: Sequence[Array] = ()
+    failure: tuple[str, Exception] | None = None
+    queue: weakref.ref[deque[Deferred]] | None = None  # that of its lazy tape
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _location: str = field(default_factory=call_location)
 
     def run(self) -> None:
         """Run this operation, after those that its tape queued before it."""
@@ -153,16 +136,17 @@ class Deferred:
             if self.failure is None:
                 try:
                     values = [resolve(value) for value in self.operands]
-                    with self._context():
+                    with self.context():
                         output = self.primitive._forward(*values, **self.params)
-                    self.results = (output,) if self.primitive.outputs == 1 else output
+                    self.results = self.primitive._each(output)
                 except Exception as error:
                     # Without its traceback, whose frames would hold this operation in a cycle.
                     self.failure = (self._describe(error), error.with_traceback(None))
             self.operands = None
 
     def _describe(self, error: Exception) -> str:
+        location = self._location or " outside any module"
         return (
-            f"The operation {self.primitive.name}, recorded{self._location}, failed when it ran: "
+            f"The operation {self.primitive.name}, recorded{location}, failed when it ran: "
             f"{type(error).__name__}: {error}"
         )

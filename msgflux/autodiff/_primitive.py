@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff._apply import apply
-from msgflux.autodiff._derivative import transpose_map
+from msgflux.autodiff._derivative import or_zeros, transpose_map
 from msgflux.autodiff._families import dtype_of, shape_of
 from msgflux.autodiff._nests import map_leaves
 from msgflux.autodiff._operator import Operator
@@ -26,17 +26,6 @@ def _read_only(value: Any) -> Any:
         value = value.view()
         value.setflags(write=False)
     return value
-
-
-def _or_zeros(derivatives: Sequence[Any], values: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(
-        _read_only(one) if one is not None else _zeros_like(value)
-        for one, value in zip(derivatives, values, strict=True)
-    )
-
-
-def _zeros_like(value: Any) -> Any:
-    return np.zeros(value.shape, value.dtype) if hasattr(value, "shape") else type(value)()
 
 
 def _derivative(value: Any) -> Any:
@@ -74,19 +63,15 @@ class _Foreign(Operator):
 
     def _run(self, /, *values: object, **params: object) -> Any:
         result = self._function(*map(_read_only, values), **params)
-        if self.outputs > 1:
-            return tuple(map(own_array, self._counted(result, self.outputs, "forward function")))
-        if isinstance(result, tuple):
+        if self.outputs == 1 and isinstance(result, tuple):
             raise UsageError(
                 f"{self.name} returned {len(result)} values. Give outputs={len(result)}."
             )
-        return own_array(result)
+        return self._packed([own_array(one) for one in self._slots(result, "forward function")])
 
     def _checked_shape(self, /, *values: object, **params: object) -> Any:
         result = self._shape_rule(*values, **params)
-        for spec in (
-            (result,) if self.outputs == 1 else self._counted(result, self.outputs, "shape rule")
-        ):
+        for spec in self._slots(result, "shape rule"):
             if not (
                 isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[0], tuple | list)
             ):
@@ -94,6 +79,9 @@ class _Foreign(Operator):
                     f"The shape rule of {self.name} must give (shape, dtype): {spec!r}."
                 )
         return result
+
+    def _slots(self, result: Any, rule: str) -> Sequence[Any]:
+        return self._counted(self._each(result), self.outputs, rule)
 
     def _counted(self, result: Any, count: int, rule: str) -> Sequence[Any]:
         found = len(result) if isinstance(result, tuple | list) else None
@@ -166,15 +154,12 @@ class Primitive(_Foreign):
                 f"{self.name} has no jvp rule, so no gradient can pass it. Give it jvp=, or "
                 "detach() its operands."
             )
-        output = outputs[0] if self.outputs == 1 else outputs
-        arguments = (_read_only(values), _or_zeros(tangents, values), _read_only(output))
+        arguments = _read_only((values, or_zeros(tangents, values), self._packed(outputs)))
         if isinstance(self._jvp, Sequence):
             rules = zip(self._jvp, needed, strict=True)
             results: Any = [rule(*arguments, **params) if need else None for rule, need in rules]
-        elif self.outputs == 1:
-            results = [self._jvp(*arguments, **params)]
         else:
-            results = self._counted(self._jvp(*arguments, **params), self.outputs, "jvp rule")
+            results = self._slots(self._jvp(*arguments, **params), "jvp rule")
         if any(need and result is None for need, result in zip(needed, results, strict=True)):
             raise GradientError(f"The jvp rule of {self.name} gave None. Return the tangent.")
         return [
@@ -185,7 +170,7 @@ class Primitive(_Foreign):
     def _pull(
         self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
-        cotangents, outputs = ([cotangent], [output]) if self.outputs == 1 else (cotangent, output)
+        cotangents, outputs = self._each(cotangent), self._each(output)
         needed = [one is not None for one in cotangents]
         try:
             return transpose_map(
@@ -205,7 +190,7 @@ class Primitive(_Foreign):
                 f"{self.name} is applied to a tangent, but has no transpose rule. Give it "
                 "transpose= if it is linear."
             )
-        cotangent = _read_only(cotangent) if self.outputs == 1 else _or_zeros(cotangent, output)
+        cotangent = _read_only(self._packed(or_zeros(self._each(cotangent), self._each(output))))
         linear = tuple(map(bool, wanted))
         result = self._transpose(cotangent, _read_only(values), linear, **params)
         return self._cotangents(result, wanted, "transpose rule")
@@ -214,13 +199,10 @@ class Primitive(_Foreign):
 class _FirstOrder(_Foreign):
     """Foreign code that can be run, put off and traced, but has no derivative."""
 
-    def _refuse(self, /, *_: object, **__: object) -> NoReturn:
-        raise GradientError(
-            f"{self.name} comes from custom_vjp, which gives first derivatives in reverse mode "
-            "only. For forward mode or higher orders, make it a Primitive with a jvp rule."
-        )
-
-    _push = _push_slots = _pull = _refuse
+    _refusal = (
+        "comes from custom_vjp, which gives first derivatives in reverse mode only. For forward "
+        "mode or higher orders, make it a Primitive with a jvp rule."
+    )
 
 
 class _CustomVjp(_FirstOrder):
@@ -233,19 +215,17 @@ class _CustomVjp(_FirstOrder):
         if any(map(is_placeholder, values)):
             raise GradientError(f"{self.name} cannot be traced. Give custom_vjp a shape= rule.")
         result = self._run(*map(resolve, values), **params)
-        if self.outputs == 1:
-            return result.shape, result.dtype
-        return [(one.shape, one.dtype) for one in result]
+        return self._packed([(one.shape, one.dtype) for one in self._each(result)])
 
-    def _pull(  # type: ignore[override]
+    def _pull(
         self, cotangent: Any, output: Any, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Any]:
         count, chosen = self.outputs, [index for index, want in enumerate(wanted) if want]
-        given, outputs = ([cotangent], [output]) if count == 1 else (cotangent, output)
+        given, outputs = self._each(cotangent), self._each(output)
         specs = [(shape_of(values[index]), dtype_of(values[index])) for index in chosen]
 
         def backward(*arrays: Any) -> Any:
-            pair = arrays[:2] if count == 1 else (arrays[:count], arrays[count : 2 * count])
+            pair = self._packed(arrays[:count]), self._packed(arrays[count : 2 * count])
             result = self._backward(*pair, *arrays[2 * count :], **params)
             parts = self._cotangents(result, wanted, "backward function")
             found = [fit_to(parts[n], arrays[2 * count + n], self.name) for n in chosen]
@@ -254,8 +234,7 @@ class _CustomVjp(_FirstOrder):
         # As an operation of its own, so that a lifted sweep can pass it tensors.
         shape = specs[0] if len(specs) == 1 else specs
         step = _FirstOrder(self.name, backward, lambda *_: shape, len(chosen))
-        found = step(*_or_zeros(given, outputs), *outputs, *values)
-        supply = iter([found] if len(chosen) == 1 else found)
+        supply = iter(step._each(step(*or_zeros(given, outputs), *outputs, *values)))
         return [next(supply) if want else None for want in wanted]
 
 

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from msgflux.autodiff._recording import Listener, Recording
-from msgflux.autodiff._stage import Stage
+from msgflux.autodiff._node import Listener, Recording
+from msgflux.autodiff._operator import Operator
+from msgflux.autodiff._pending import Deferred, Pending
+from msgflux.autodiff._tensor_base import TensorBase
+from msgflux.autodiff._types import Params
 from msgflux.basics.internal import is_async, name_of
 from msgflux.errors import UsageError
 from msgflux.runtime.internal import leave
@@ -17,6 +23,46 @@ from msgflux.runtime.internal import leave
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Staged(NamedTuple):
+    """An operation that did not run at once."""
+
+    primitive: Operator
+    values: Sequence[object]
+    flows: Sequence[bool]  # for each operand, whether a gradient may pass through it
+    params: Params
+    outputs: Sequence[Pending]
+
+
+class Stage:
+    """Takes the operations of a block: a `LazyQueue`, or a `Trace`."""
+
+    is_trace = False
+
+    def admit(self, tensor: TensorBase) -> TensorBase:
+        """The tensor to use in place of this operand."""
+        return tensor
+
+    def add(self, staged: Staged) -> None:
+        raise NotImplementedError
+
+
+class LazyQueue(Stage):
+    """A lazy tape's operations that have not run, oldest first."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Deferred] = deque()
+
+    def add(self, staged: Staged) -> None:
+        operation = staged.outputs[0].operation
+        if operation is not None:
+            operation.queue = weakref.ref(self._waiting)
+            self._waiting.append(operation)
+
+    def count(self) -> int:
+        return sum(operation.operands is not None for operation in self._waiting.copy())
+
+
+@dataclass(slots=True, eq=False)
 class GradScope:
     """How operations are treated here.
 
@@ -26,21 +72,11 @@ class GradScope:
         stage: Set where operations are put off: in a lazy tape, or while a graph is traced.
     """
 
-    __slots__ = ("outer", "owner", "paused", "recording", "stage")
-
-    def __init__(
-        self,
-        recording: Recording | None,
-        paused: bool,
-        stage: Stage | None,
-        outer: GradScope | None = None,
-        owner: object = None,
-    ) -> None:
-        self.recording = recording
-        self.paused = paused
-        self.stage = stage
-        self.outer = outer
-        self.owner = owner
+    recording: Recording | None
+    paused: bool
+    stage: Stage | None
+    outer: GradScope | None = None
+    owner: object = None
 
     @property
     def tracing(self) -> bool:

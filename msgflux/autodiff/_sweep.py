@@ -15,9 +15,8 @@ import numpy as np
 from numpy import ndarray
 
 from msgflux.autodiff._messages import not_linear
-from msgflux.autodiff._node import GradNode, Slot, Source, slot_source
+from msgflux.autodiff._node import GradNode, Listener, Slot, Source, slot_source
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
-from msgflux.autodiff._recording import Listener
 from msgflux.autodiff._tensor import Value, wrap
 from msgflux.autodiff._types import Array, Shaped, Wanted
 from msgflux.errors import ShapeError
@@ -256,11 +255,8 @@ def _operands(node: GradNode, lifted: bool) -> tuple[Sequence[Any], Any]:
                 for slot, value in enumerate(output)
             )
         return values, wrap(output, node)
-    if node._slot_keys:
-        return [_computed(value) for value in values], tuple(map(_computed, output))
-    if type(output) is Pending:
-        return [_computed(value) for value in values], _computed(output)
-    return values, output
+    outputs = [_computed(value) for value in node._primitive._each(output)]
+    return [_computed(value) for value in values], node._primitive._packed(outputs)
 
 
 def _lift(value: Any, source: Source | None) -> Any:

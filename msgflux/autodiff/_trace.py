@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from msgflux.autodiff._derivative import identity
 from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
-from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Data, Deferred, Pending, is_placeholder
-from msgflux.autodiff._stage import Stage
+from msgflux.autodiff._scope import Stage, Staged
 from msgflux.autodiff._tensor import Tensor, wrap
 from msgflux.autodiff._tensor_base import TensorBase
 from msgflux.autodiff._types import Params, Shaped
@@ -86,14 +85,8 @@ class Trace(Stage):
         self._stand_ins[id(tensor), id(data)] = (tensor, data, stand_in)
         return stand_in
 
-    def add(
-        self,
-        primitive: Operator,
-        values: Sequence[object],
-        flows: Sequence[bool],
-        params: Params,
-        outputs: Sequence[Pending],
-    ) -> None:
+    def add(self, staged: Staged) -> None:
+        primitive, values, flows, params, outputs = staged
         inputs = tuple(self._keys.get(id(value)) or self._constant(value) for value in values)
         detached = tuple(
             index

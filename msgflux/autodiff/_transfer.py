@@ -33,10 +33,8 @@ def record_outputs(
     primitive: Operator, operands: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> None:
     """Make received tensors, which no one else has seen yet, the outputs of one node."""
-    arrays = tuple(output._data for output in outputs)
-    single = primitive.outputs == 1
-    results = apply(primitive, operands, {}, arrays[0] if single else arrays)
-    for output, result in zip(outputs, [results] if single else results, strict=True):
+    results = apply(primitive, operands, {}, primitive._packed([y._data for y in outputs]))
+    for output, result in zip(outputs, primitive._each(results), strict=True):
         output._source = result._source
 
 

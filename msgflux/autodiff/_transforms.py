@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._backward import conform, is_lifted
-from msgflux.autodiff._derivative import Derivative, fresh
+from msgflux.autodiff._derivative import Derivative, fresh, or_zeros
 from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
 from msgflux.autodiff._node import Leaf
@@ -81,7 +81,7 @@ class _Run:
             None if seed is None else conform(seed, output, "cotangent", lifted)
             for seed, output in zip(cotangents, self.outputs, strict=True)
         ]
-        return _filled(self.derivative.pull(seeds, lifted), self.inputs)
+        return or_zeros(self.derivative.pull(seeds, lifted), self.inputs)
 
     def gradient(self) -> Any:
         output = self.result
@@ -112,23 +112,11 @@ def _input(value: ArrayLike, lifted: bool) -> Tensor:
     return fresh(as_tensor(value), lifted)
 
 
-def _filled(derivatives: Sequence[Value | None], values: Sequence[Tensor]) -> list[Value]:
-    pairs = zip(derivatives, values, strict=True)
-    return [np.zeros(value.shape, value.dtype) if one is None else one for one, value in pairs]
-
-
 def _export(value: Value) -> Value:
     """An array that the caller owns or, inside another derivative, a tensor."""
     if not is_lifted():
         return np.array(value.value() if isinstance(value, Tensor) else value)
     return as_tensor(value).detach() if grad_scope.get().paused else as_tensor(value)
-
-
-def _matching(model: object, given: object, what: str) -> list[Any]:
-    try:
-        return leaves_like(model, given)
-    except LookupError as error:
-        raise ShapeError(f"The {what} must be nested like their values: {error}.") from None
 
 
 def _differentiated(f: _Function, argnums: _Argnums, answer: Callable[[_Run], Any]) -> _Function:
@@ -199,9 +187,9 @@ def jvp(f: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise UsageError("primals and tangents are tuples: write mf.jvp(f, (x,), (v,)).")
     run, lifted = _Run.of(f, primals, {}, range(len(primals))), is_lifted()
-    pairs = zip(_matching(run.primals, tangents, "tangents"), run.inputs, strict=True)
+    pairs = zip(leaves_like(run.primals, tangents, "tangents"), run.inputs, strict=True)
     found = run.derivative.push([conform(*pair, "tangent", lifted) for pair in pairs], lifted)
-    return run.value(), refill(run.result, map(_export, _filled(found, run.outputs)))
+    return run.value(), refill(run.result, map(_export, or_zeros(found, run.outputs)))
 
 
 def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -214,7 +202,7 @@ def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ..
     def pull_back(cotangent: object) -> Any:
         if cut and grad_scope.get().recording is not None:
             raise untracked(f"The vjp of {name_of(f)}")
-        found = run.pull(_matching(run.result, cotangent, "cotangents"))
+        found = run.pull(leaves_like(run.result, cotangent, "cotangents"))
         return refill(run.primals, map(_export, found))
 
     return run.value(), pull_back

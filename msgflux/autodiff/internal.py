@@ -3,7 +3,7 @@
 from msgflux.autodiff._apply import apply
 from msgflux.autodiff._backward import backward, gradient
 from msgflux.autodiff._derivative import Derivative, any_tensor, identity
-from msgflux.autodiff._families import Constant, Elementwise, Fused, dtype_of, sum_present
+from msgflux.autodiff._families import Builtin, Constant, Elementwise, Fused, sum_present
 from msgflux.autodiff._graph_operator import GraphOperator
 from msgflux.autodiff._messages import call_location
 from msgflux.autodiff._nests import leaves_of, map_leaves
@@ -12,8 +12,7 @@ from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
 from msgflux.autodiff._random import RandomStream, Seed, generator, own_stream
-from msgflux.autodiff._scope import GradBlock, GradScope, grad_scope
-from msgflux.autodiff._stage import LazyQueue
+from msgflux.autodiff._scope import GradBlock, GradScope, LazyQueue, grad_scope
 from msgflux.autodiff._sweep import AwaitedCotangents, fit_to
 from msgflux.autodiff._tensor import Value, as_tensor, new_leaf, own_array, wrap
 from msgflux.autodiff._tensor_base import computed_data, data_of, source_of
@@ -25,4 +24,4 @@ from msgflux.autodiff._transfer import (
     received,
     record_outputs,
 )
-from msgflux.autodiff._types import Array, DType, Params, Rule, Shape, ShapeAndDType, Shaped, Wanted
+from msgflux.autodiff._types import Array, DType, Params, Shape, ShapeAndDType, Shaped, Wanted

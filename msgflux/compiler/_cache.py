@@ -3,7 +3,6 @@
 import copy
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -21,6 +20,7 @@ from msgflux.autodiff.internal import (
 from msgflux.compiler._guards import SCALARS, Guards
 from msgflux.compiler._passes import fingerprint
 from msgflux.compiler._program import Input, Program
+from msgflux.compiler._tracing import watching
 from msgflux.errors import UsageError
 
 MAX_SIGNATURES = 32
@@ -84,17 +84,10 @@ class Cache:
     Args:
         function: The function to trace.
         name: What nodes and errors call the function.
-        guarding: Makes the block in which a trace runs. The block gives a `Guards`, and may end the
-            trace early, once it has set `eager`.
     """
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        guarding: Callable[[], AbstractContextManager[Guards]],
-    ) -> None:
-        self._function, self._name, self._guarding = function, name, guarding
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function, self._name = function, name
         self._plans: dict[Hashable, tuple[_Plan, ...]] = {}
         self._lock = threading.Lock()
         self._misses = 0
@@ -171,7 +164,7 @@ class Cache:
             return copy.copy(leaf)
 
         result = None
-        with self._guarding() as guards:
+        with watching() as guards:
             guards.add((self._function, *leaves_of(statics)))
             if not guards.eager:
                 with GradBlock(record=True, stage=trace):

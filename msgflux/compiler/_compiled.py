@@ -9,7 +9,7 @@ from msgflux.autodiff.internal import grad_scope
 from msgflux.basics.internal import is_async, is_built_in, name_of
 from msgflux.bridge.internal import run_in_thread
 from msgflux.compiler._cache import Cache
-from msgflux.compiler._tracing import needs_its_call, watching
+from msgflux.compiler._tracing import needs_its_call
 from msgflux.errors import UsageError
 from msgflux.nn import Lambda, Module
 from msgflux.nn.internal import Shared, as_module, members_of, runs_aforward
@@ -46,7 +46,7 @@ class Compiled(Shared):
         self.name = step.name
 
     def _new_state(self) -> Cache:
-        return Cache(self.step, self.name, watching)
+        return Cache(self.step, self.name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

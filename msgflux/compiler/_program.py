@@ -113,13 +113,9 @@ class Program:
                 else:
                     operands[index] = operand.detach()
         invocation = _Invocation(self, 0 if scope.recording is None else varying)
-        result = apply(invocation, operands, {})
-        return [
-            output if bits & varying else as_tensor(output).detach()
-            for output, bits in zip(
-                (result,) if invocation.outputs == 1 else result, self._output_origins, strict=True
-            )
-        ]
+        outputs = invocation._each(apply(invocation, operands, {}))
+        pairs = zip(outputs, self._output_origins, strict=True)
+        return [y if bits & varying else as_tensor(y).detach() for y, bits in pairs]
 
     @cached_property
     def run(self) -> Callable[..., Sequence[Tensor]]:

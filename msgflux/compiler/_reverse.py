@@ -80,14 +80,12 @@ def _pull(
     operation: Operation, given: list[Any], primals: Mapping[Hashable, Any], flows: list[bool]
 ) -> Sequence[Any]:
     primitive: Operator = operation.primitive
-    params = operation.params
     operands = [primals[key] for key in operation.input_keys]
     outputs = [primals[key] for key in operation.output_keys]
 
     def rule(given: list[Any], outputs: list[Any], operands: list[Any]) -> Sequence[Any]:
-        if primitive.outputs == 1:
-            return primitive._pull(given[0], outputs[0], operands, flows, params)
-        return primitive._pull(given, tuple(outputs), operands, flows, params)
+        cotangent, output = primitive._packed(given), primitive._packed(outputs)
+        return primitive._pull(cotangent, output, operands, flows, operation.params)
 
     if not primitive._foreign or isinstance(primitive, GraphOperator):
         return rule(given, outputs, operands)
@@ -110,5 +108,5 @@ def _pull(
 
     step = Constant("rule", run, lambda *_: specs[0] if len(specs) == 1 else specs, len(specs))
     found = step(*(one for one in given if one is not None), *outputs, *operands)
-    supply = iter([found] if isinstance(found, Tensor) else found)
+    supply = iter(step._each(found))
     return [next(supply) if flow else None for flow in flows]

@@ -89,7 +89,10 @@ class _ModuleGuards(Guards, Interceptor):
 
 @contextlib.contextmanager
 def watching() -> Iterator[Guards]:
-    """The block in which a trace runs. No observer sees its calls, and no replay answers them."""
+    """The block in which a trace runs. No observer sees its calls, and no replay answers them.
+
+    It may end the trace early, once it has set `eager` on the guards.
+    """
     guards, abandoned = _ModuleGuards(), False
     try:
         with isolated(), intercepting(guards):

@@ -37,12 +37,10 @@ _round = Constant("round", np.round)
 _isclose = Constant("isclose", np.isclose)
 
 
+@implements(np.around, *ANY, lambda f, x: f(x(3), 1))
+@implements(np.round, *ANY, lambda f, x: f(x(3), 1))
 def round_(a: Tensor, decimals: int = 0) -> Tensor:
     return _round(a, decimals=int(decimals))
-
-
-for _function in (np.round, np.around):
-    implements(_function, *ANY, lambda f, x: f(x(3), 1))(round_)
 
 
 @implements(np.isposinf, *_SPECIAL)
@@ -154,9 +152,6 @@ def argwhere(a: Tensor) -> Tensor:
     return wrap(np.argwhere(a.value()), None)
 
 
-_LIKE: tuple[Sample, ...] = (lambda f, x: f(x(2, 3)), lambda f, x: f(x(2), int, shape=(3, 1)))
-
-
 @implements(np.full_like, lambda f, x: f(x(2, 3), x(3)), lambda f, x: f(x(2), 2.5, int, shape=3))
 def full_like(
     a: Tensor,
@@ -169,30 +164,22 @@ def full_like(
     return np.broadcast_to(fill, a.shape if shape is None else shape)
 
 
-def _filled(
-    make: Rule, a: Tensor, dtype: DTypeLike | None, shape: int | Sequence[int] | None
-) -> Tensor:
-    array = make(a.shape if shape is None else shape, a.dtype if dtype is None else dtype)
-    return wrap(check_real(array), None)
+def _filled(function: Rule, make: Rule) -> None:
+    @implements(function, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2), int, shape=(3, 1)))
+    def filled(
+        a: Tensor, dtype: DTypeLike | None = None, *, shape: int | Sequence[int] | None = None
+    ) -> Tensor:
+        array = make(a.shape if shape is None else shape, a.dtype if dtype is None else dtype)
+        return wrap(check_real(array), None)
 
 
-@implements(np.zeros_like, *_LIKE)
-def zeros_like(
-    a: Tensor, dtype: DTypeLike | None = None, *, shape: int | Sequence[int] | None = None
-) -> Tensor:
-    return _filled(np.zeros, a, dtype, shape)
-
-
-@implements(np.ones_like, *_LIKE)
-def ones_like(
-    a: Tensor, dtype: DTypeLike | None = None, *, shape: int | Sequence[int] | None = None
-) -> Tensor:
-    return _filled(np.ones, a, dtype, shape)
+_filled(np.zeros_like, np.zeros)
+_filled(np.ones_like, np.ones)
 
 
 @implements(np.imag, *ANY)
-def imag(val: Tensor) -> Tensor:
-    return zeros_like(val)
+def imag(val: Tensor) -> Value:
+    return np.zeros_like(val)
 
 
 @implements(np.shape, *ANY)

@@ -148,11 +148,7 @@ def _simplified(term: str, x: Value, lengths: dict[str, int]) -> tuple[str, Any]
     lambda f, x: f(x(2, 3), [..., 30], x(3, 2), [30, 1], [1, ...]),
     lambda f, x: f("ij,jk,k", x(2, 3), x(3, 2), x(2), optimize=True),
 )
-def einsum(
-    *arguments: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe", **others: Any
-) -> Any:
-    if others:
-        raise unsupported(f"np.einsum with {', '.join(f'{name}=' for name in others)}")
+def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe") -> Any:
     subscripts = arguments[0]
     given: Sequence[Any] = arguments[1:]
     if not isinstance(subscripts, str):

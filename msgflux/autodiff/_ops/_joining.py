@@ -1,7 +1,7 @@
 """Functions that join several tensors into one, or split one into several."""
 
-import itertools
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import Sample, implements
-from msgflux.autodiff._families import Fused, is_nonzero
+from msgflux.autodiff._families import Builtin, is_nonzero
 from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._tensor import Tensor, Value, as_tensor
-from msgflux.autodiff._types import Rule, ShapeAndDType, Shaped, Wanted
+from msgflux.autodiff._types import Params, Rule, ShapeAndDType, Shaped, Wanted
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 
@@ -27,33 +27,29 @@ def _joined_shape(*parts: Shaped, axis: int) -> ShapeAndDType:
     return (*first[:axis], length, *first[axis + 1 :]), np.result_type(*(x.dtype for x in parts))
 
 
-def _join_tangents(tangents: Sequence[Any], out: Value, *parts: Value, axis: int) -> Any:
-    pairs = zip(tangents, parts, strict=True)
-    return _concatenate(
-        *(np.zeros(x.shape, out.dtype) if t is None else t for t, x in pairs), axis=axis
-    )
+class _Concatenation(Builtin):
+    def _push(
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
+    ) -> Any:
+        pairs = zip(tangents, values, strict=True)
+        return self(
+            *(np.zeros(x.shape, output.dtype) if t is None else t for t, x in pairs), **params
+        )
 
+    def _pull(
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
+        axis = params["axis"]
+        edges = pairwise(accumulate((x.shape[axis] for x in values), initial=0))
+        pairs = zip(edges, wanted, strict=True)
+        return [_part(cotangent, axis, *edge) if want else None for edge, want in pairs]
 
-def _split_cotangent(
-    g: Value, wanted: Wanted, out: Shaped, *parts: Shaped, axis: int
-) -> Sequence[Value | None]:
-    edges = itertools.pairwise(itertools.accumulate((x.shape[axis] for x in parts), initial=0))
-    return [
-        _part(g, axis, *edge) if want else None for edge, want in zip(edges, wanted, strict=True)
-    ]
-
-
-class _Concatenation(Fused):
     def _is_linear(self, values: Sequence[Any], wanted: Wanted) -> bool:
         return not any(not want and is_nonzero(x) for x, want in zip(values, wanted, strict=True))
 
 
 _concatenate = _Concatenation(
-    "concatenate",
-    lambda *parts, axis: np.concatenate(parts, axis),
-    _joined_shape,
-    _join_tangents,
-    _split_cotangent,
+    "concatenate", lambda *parts, axis: np.concatenate(parts, axis), _joined_shape
 )
 
 

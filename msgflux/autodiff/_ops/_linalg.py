@@ -63,9 +63,7 @@ def _solve_jvp(primals: Values, tangents: Values, solution: Value) -> Any:
     return _solve(primals[0], db - da @ solution)
 
 
-def _solve_transpose(
-    cotangent: Any, operands: Any, linear: Sequence[bool]
-) -> Sequence[Value | None]:
+def _solve_transpose(cotangent: Value, operands: Values, linear: Sequence[bool]) -> Any:
     return None, _solve(operands[0].mT, cotangent)
 
 

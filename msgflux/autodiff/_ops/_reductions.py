@@ -1,7 +1,6 @@
 """Functions that combine the elements along axes."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Constant, Elementwise, Fused, Linear
-from msgflux.autodiff._ops._elementwise import cast, quotient_or_zero
-from msgflux.autodiff._tensor import Tensor, Value, Values, as_tensor
-from msgflux.autodiff._types import Array, Axes, Rule, Shape, ShapeAndDType, Shaped, Wanted
+from msgflux.autodiff._ops._elementwise import cast, quotient_or_zero, same
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._types import Array, Axes, Rule, Shape, ShapeAndDType, Shaped
 from msgflux.errors import ArgumentError, ShapeError
 
 AXES: tuple[Sample, ...] = (
@@ -58,15 +57,11 @@ def reduced_shape(forward: Rule) -> Rule:
 def reduction(name: str, forward: Rule, slopes: Rule) -> Fused:
     """A reduction, given `slopes(out, x, axis)`: its derivative in each element of `x`."""
 
-    def push(
-        tangents: Sequence[Any], out: Value, x: Value, axis: tuple[int, ...], keepdims: bool
-    ) -> Any:
-        return _sum(tangents[0] * slopes(out, x, axis), axis=axis, keepdims=keepdims)
+    def push(dx: Value, out: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Any:
+        return _sum(dx * slopes(out, x, axis), axis=axis, keepdims=keepdims)
 
-    def pull(
-        g: Value, wanted: Wanted, out: Value, x: Value, axis: tuple[int, ...], keepdims: bool
-    ) -> Values:
-        return (g.reshape(kept_shape(x.shape, axis)) * slopes(out, x, axis),)
+    def pull(g: Value, out: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Any:
+        return g.reshape(kept_shape(x.shape, axis)) * slopes(out, x, axis)
 
     return Fused(name, forward, reduced_shape(forward), push, pull)
 
@@ -127,41 +122,30 @@ def ptp(a: Tensor, axis: Axes | None = None, *, keepdims: bool = False) -> Tenso
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
-@implements(np.var, *_SPREADS)
-def var(
-    a: Tensor,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    correction: float | None = None,
-) -> Tensor:
-    if correction is not None and ddof != 0:
-        raise ArgumentError("ddof and correction are two names for one option. Give only one.")
-    freedom = count_of(a, axis) - float(ddof if correction is None else correction)
-    squares = np.square(a - mean(a, axis, dtype, keepdims=True))
-    if dtype is None and a.dtype == np.float16:  # the count may not fit
-        total = sum_(squares, axis, np.float32, keepdims=keepdims)
-        return cast(total / max(freedom, 0), np.float16)
-    return cast(sum_(squares, axis, dtype, keepdims=keepdims) / max(freedom, 0), dtype)
+def _dispersion(function: Rule, from_variance: Rule) -> None:
+    @implements(function, *_SPREADS)
+    def dispersion(
+        a: Tensor,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        correction: float | None = None,
+    ) -> Tensor:
+        if correction is not None and ddof != 0:
+            raise ArgumentError("ddof and correction are two names for one option. Give only one.")
+        freedom = count_of(a, axis) - float(ddof if correction is None else correction)
+        squares = np.square(a - mean(a, axis, dtype, keepdims=True))
+        wide = dtype
+        if dtype is None and a.dtype == np.float16:  # the count may not fit
+            wide, dtype = np.float32, np.float16
+        variance = cast(sum_(squares, axis, wide, keepdims=keepdims) / max(freedom, 0), dtype)
+        return cast(from_variance(variance), dtype)
 
 
-_deviation = Elementwise("std", np.sqrt, lambda g, out, x: quotient_or_zero(g, 2 * out))
-
-
-@implements(np.std, *_SPREADS)
-def std(
-    a: Tensor,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    correction: float | None = None,
-) -> Tensor:
-    variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction)
-    return cast(_deviation(variance), dtype)
+_dispersion(np.var, same)
+_dispersion(np.std, Elementwise("std", np.sqrt, lambda g, out, x: quotient_or_zero(g, 2 * out)))
 
 
 @implements(

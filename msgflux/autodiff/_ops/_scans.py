@@ -1,7 +1,6 @@
 """Running sums and products, differences, and the product, whose derivative is two of them."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Fused, Linear
 from msgflux.autodiff._ops._elementwise import as_operand, cast
 from msgflux.autodiff._ops._reductions import AXES, axes_of, reduction
-from msgflux.autodiff._tensor import Tensor, Value, Values, as_tensor
-from msgflux.autodiff._types import Axes, Rule, ShapeAndDType, Shaped, Wanted
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._types import Axes, Rule, ShapeAndDType, Shaped
 from msgflux.errors import ArgumentError
 
 _SCANS: tuple[Sample, ...] = (
@@ -28,6 +27,10 @@ _SCANS: tuple[Sample, ...] = (
 
 def _running_shape(x: Shaped, axis: int) -> ShapeAndDType:
     return x.shape, np.empty(0, x.dtype).cumsum().dtype
+
+
+def _cumsum_transpose(g: Value, x: Shaped, axis: int) -> Value:
+    return np.flip(np.cumsum(np.flip(g, axis), axis), axis)
 
 
 def _before(products: Value) -> Any:
@@ -50,15 +53,15 @@ def _recurrence(links: Value, terms: Value) -> Value:
     return terms
 
 
-def _cumprod_push(tangents: Sequence[Any], out: Value, x: Value, axis: int) -> Value:
-    tangent, out, x = (value.swapaxes(axis, -1) for value in (tangents[0], out, x))
-    return _recurrence(x[..., 1:], tangent * _before(out)).swapaxes(axis, -1)
+def _cumprod_push(dx: Value, out: Value, x: Value, axis: int) -> Value:
+    dx, out, x = (value.swapaxes(axis, -1) for value in (dx, out, x))
+    return _recurrence(x[..., 1:], dx * _before(out)).swapaxes(axis, -1)
 
 
-def _cumprod_pull(g: Value, wanted: Wanted, out: Value, x: Value, axis: int) -> Values:
+def _cumprod_pull(g: Value, out: Value, x: Value, axis: int) -> Any:
     g, out, x = (value.swapaxes(axis, -1) for value in (g, out, x))
     after = _recurrence(x[..., :0:-1], g[..., ::-1])[..., ::-1]
-    return ((after * _before(out)).swapaxes(axis, -1),)
+    return (after * _before(out)).swapaxes(axis, -1)
 
 
 def _scan(function: Rule, operation: Rule) -> None:
@@ -70,15 +73,7 @@ def _scan(function: Rule, operation: Rule) -> None:
         return cast(operation(cast(a, dtype), axis=axis), dtype)
 
 
-_scan(
-    np.cumsum,
-    Linear(
-        "cumsum",
-        np.cumsum,
-        _running_shape,
-        lambda g, x, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis),
-    ),
-)
+_scan(np.cumsum, Linear("cumsum", np.cumsum, _running_shape, _cumsum_transpose))
 _scan(np.cumprod, Fused("cumprod", np.cumprod, _running_shape, _cumprod_push, _cumprod_pull))
 
 

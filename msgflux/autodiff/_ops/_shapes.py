@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import implements, unsupported
-from msgflux.autodiff._families import Linear, stand_in, view_shape
+from msgflux.autodiff._families import Linear, stand_in
 from msgflux.autodiff._tensor import Tensor, as_tensor
-from msgflux.autodiff._types import Array, Axes, Rule, Shape
+from msgflux.autodiff._types import Array, Axes, Rule, Shape, ShapeAndDType, Shaped
 
 
 def as_shape(shape: Any) -> Shape:
@@ -23,7 +23,10 @@ def as_shape(shape: Any) -> Shape:
 
 
 def _view(name: str, forward: Rule, transpose: Rule) -> Linear:
-    return Linear(name, forward, view_shape(forward), transpose)
+    def shape(x: Shaped, /, **params: object) -> ShapeAndDType:
+        return forward(stand_in(x), **params).shape, x.dtype  # a view of a stand-in costs nothing
+
+    return Linear(name, forward, shape, transpose)
 
 
 _reshape = _view(

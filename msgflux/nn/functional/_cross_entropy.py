@@ -5,13 +5,12 @@ backward pass need not compute it again. The rules give the whole derivative to 
 have passed `indices_below`: as part of a flat index, one out of range would read the next row.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Array, Constant, DType, Fused, Value, Wanted
+from msgflux.autodiff.internal import Array, Constant, DType, Fused, Value
 from msgflux.nn.functional._softmax import fused_softmax, log_shares, through_shares
 
 
@@ -59,22 +58,17 @@ def _gradient(x: Array, scores: Array, labels: Array, options: Options) -> Array
     return slopes
 
 
-def _pull(
-    g: Value, wanted: Wanted, out: Value, x: Value, scores: Value, labels: Value, options: Options
-) -> Sequence[Value]:
-    return (_slopes(x, scores, labels, options=options) * g,)
-
-
 def _weigh_rows(labels: Array, options: Options, dtype: DType) -> Any:
     ignored, _, mean = options
     counted = (labels != ignored)[:, None]
     return (counted / max(counted.sum(), 1) if mean else counted).astype(dtype)
 
 
-def _curvature(d: Value, x: Value, scores: Value, labels: Value, options: Options) -> Value:
-    """The Hessian is symmetric, so this carries tangents and cotangents alike."""
+def _curvature(
+    d: Value, out: Value, x: Value, scores: Value, labels: Value, options: Options
+) -> Value:
     weights = _row_weights(labels, options=options, dtype=x.dtype)
-    return through_shares(d, fused_softmax(x, axis=1), 1) * weights
+    return through_shares(d, fused_softmax(x, axis=1), x, 1) * weights
 
 
 _scores = Constant("log_softmax", log_shares, lambda x, axis: (x.shape, x.dtype))
@@ -85,13 +79,12 @@ _slopes = Fused(
     "cross_entropy_slopes",
     _gradient,
     lambda x, scores, labels, options: (x.shape, x.dtype),
-    lambda dx, out, *operands, **params: _curvature(dx[0], *operands, **params),
-    lambda g, wanted, out, *operands, **params: (_curvature(g, *operands, **params),),
+    _curvature,
 )
 _loss = Fused(
     "cross_entropy",
     _total,
     lambda x, scores, labels, options: ((), x.dtype),
-    lambda dx, out, *operands, **params: (dx[0] * _slopes(*operands, **params)).sum(),
-    _pull,
+    lambda dx, out, *operands, **params: (dx * _slopes(*operands, **params)).sum(),
+    lambda g, out, *operands, **params: _slopes(*operands, **params) * g,
 )

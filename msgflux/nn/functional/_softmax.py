@@ -5,7 +5,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Array, Fused, Rule, ShapeAndDType, Shaped, Value
+from msgflux.autodiff.internal import Array, Fused, ShapeAndDType, Shaped, Value
 from msgflux.nn.functional._operands import as_float
 
 
@@ -39,29 +39,19 @@ def _same_shape(x: Shaped, axis: int) -> ShapeAndDType:
     return x.shape, x.dtype
 
 
-def through_shares(d: Value, out: Value, axis: int) -> Value:
-    """The Jacobian is symmetric, so this carries tangents and cotangents alike."""
+def through_shares(d: Value, out: Value, x: Value, axis: int) -> Value:
     return out * (d - (d * out).sum(axis=axis, keepdims=True))
 
 
-def _softmax_from(forward: Rule) -> Fused:
-    return Fused(
-        "softmax",
-        forward,
-        _same_shape,
-        lambda dx, out, x, axis: through_shares(dx[0], out, axis),
-        lambda g, wanted, out, x, axis: (through_shares(g, out, axis),),
-    )
-
-
-fused_softmax = _softmax_from(_shares)
-masked_softmax = _softmax_from(_shares_or_zeros)  # a row that is all -inf gives zeros
+fused_softmax = Fused("softmax", _shares, _same_shape, through_shares)
+# A row that is all -inf gives zeros.
+masked_softmax = Fused("softmax", _shares_or_zeros, _same_shape, through_shares)
 _log_softmax = Fused(
     "log_softmax",
     log_shares,
     _same_shape,
-    lambda dx, out, x, axis: dx[0] - (dx[0] * np.exp(out)).sum(axis=axis, keepdims=True),
-    lambda g, wanted, out, x, axis: (g - np.exp(out) * g.sum(axis=axis, keepdims=True),),
+    lambda dx, out, x, axis: dx - (dx * np.exp(out)).sum(axis=axis, keepdims=True),
+    lambda g, out, x, axis: g - np.exp(out) * g.sum(axis=axis, keepdims=True),
 )
 
 

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import (
     Array,
-    Fused,
+    Builtin,
+    Params,
     ShapeAndDType,
     Shaped,
     Value,
     Wanted,
     call_location,
-    dtype_of,
     generator,
     sum_present,
 )
@@ -37,32 +37,32 @@ def _forward(x: Array, weight: Array, bias: Array) -> Array:
 
 
 def _shape(x: Shaped, weight: Shaped, bias: Shaped) -> ShapeAndDType:
-    dtype = np.result_type(dtype_of(x), weight.dtype, bias.dtype)
+    dtype = np.result_type(x.dtype, weight.dtype, bias.dtype)
     return (*x.shape[:-1], weight.shape[0]), dtype
 
 
-def _push(
-    tangents: Sequence[Value | None], out: Value, x: Value, weight: Value, bias: Value
-) -> Any:
-    dx, dweight, dbias = tangents
-    by_input = None if dx is None else dx @ weight.T
-    return sum_present([by_input, None if dweight is None else x @ dweight.T, dbias])
+class _Affine(Builtin):
+    def _push(
+        self, tangents: Sequence[Value | None], output: Value, values: Sequence[Any], params: Params
+    ) -> Any:
+        (x, weight, _), (dx, dweight, dbias) = values, tangents
+        by_input = None if dx is None else dx @ weight.T
+        return sum_present([by_input, None if dweight is None else x @ dweight.T, dbias])
+
+    def _pull(
+        self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
+    ) -> Sequence[Value | None]:
+        (x, weight, _), rows = values, cotangent
+        if rows.ndim != 2:
+            rows, x = rows.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
+        return (
+            cotangent @ weight if wanted[0] else None,
+            rows.T @ x if wanted[1] else None,
+            rows.sum(0) if wanted[2] else None,
+        )
 
 
-def _pull(
-    g: Value, wanted: Wanted, out: Value, x: Value, weight: Value, bias: Value
-) -> Sequence[Value | None]:
-    rows = g
-    if g.ndim != 2:
-        rows, x = g.reshape(-1, weight.shape[0]), x.reshape(-1, weight.shape[1])
-    return (
-        g @ weight if wanted[0] else None,
-        rows.T @ x if wanted[1] else None,
-        rows.sum(0) if wanted[2] else None,
-    )
-
-
-_affine = Fused("linear", _forward, _shape, _push, _pull)
+_affine = _Affine("linear", _forward, _shape)
 
 
 class Linear(Module):

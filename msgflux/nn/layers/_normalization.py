@@ -30,8 +30,8 @@ _deviation = Fused(
     "deviation",
     _root_mean_square,
     lambda x, eps: ((*x.shape[:-1], 1), x.dtype),
-    lambda dx, out, x, eps: (dx[0] * (x / out)).mean(axis=-1, keepdims=True),
-    lambda g, wanted, out, x, eps: (g / x.shape[-1] * (x / out),),
+    lambda dx, out, x, eps: (dx * (x / out)).mean(axis=-1, keepdims=True),
+    lambda g, out, x, eps: g / x.shape[-1] * (x / out),
 )
 
 
