@@ -24,11 +24,10 @@ class Client:
     def __init__(
         self,
         base_url: str | httpx.URL,
-        *,
-        headers: Headers | None = None,
         timeout: float | None,
         max_connections: int,
         max_response_bytes: int,
+        headers: Headers | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         if transport is not None and not isinstance(transport, httpx.AsyncBaseTransport):

@@ -110,8 +110,6 @@ class Endpoint:
     def _merge_query(self, query: str, params: Any) -> str:
         """The base's query, the URL's and `params`. A later one replaces a name of an earlier."""
         given = "" if params is None else str(httpx.QueryParams(params))
-        if not (query or self._query):
-            return given
         pairs = [name + _plain_text(value) for name, value in self._query]
         for later in (_pairs(query), _pairs(given)):
             names = set(map(_name, later))

@@ -59,10 +59,8 @@ class Exchange:
         self._complete = False
 
     async def fetch(self) -> httpx.Response:
-        try:
-            return await self._within_deadline(self._fetch)
-        finally:
-            await self._release()
+        async with self:
+            return await self.aread()
 
     async def __aenter__(self) -> Self:
         try:
@@ -84,7 +82,7 @@ class Exchange:
         raise StopAsyncIteration
 
     async def aread(self) -> httpx.Response:
-        """The response with its whole body, for an answer that turns out to be no stream."""
+        """The response with its whole body."""
         return await self._within_deadline(self._read)
 
     async def _within_deadline(self, step: Callable[[], Awaitable[T]]) -> T:
@@ -104,10 +102,6 @@ class Exchange:
             request=self._request,
             retryable=True,
         )
-
-    async def _fetch(self) -> httpx.Response:
-        await self._open()
-        return await self._read()
 
     async def _open(self) -> None:
         request = self._request

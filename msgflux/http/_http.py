@@ -37,14 +37,7 @@ class HTTP(ClientModule):
         max_response_bytes: int = 64 * 2**20,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        client = Client(
-            base_url,
-            headers=headers,
-            timeout=timeout,
-            max_connections=max_connections,
-            max_response_bytes=max_response_bytes,
-            transport=transport,
-        )
+        client = Client(base_url, timeout, max_connections, max_response_bytes, headers, transport)
         super().__init__(client)
 
     async def aforward(

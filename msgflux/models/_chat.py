@@ -18,11 +18,11 @@ from msgflux.http.internal import Exchange, Headers
 from msgflux.models._errors import Malformed, ModelConnectionError, ModelError, Reported
 from msgflux.models._messages import Reply, ToolSpec
 from msgflux.models._reply_builder import ReplyBuilder
-from msgflux.models._service import FAILURES, ServedModel, Service, request_fields
+from msgflux.models._service import ServedModel, Service, checked_key, client_for, request_fields
 from msgflux.models._sse import ErrorData, EventReader
 from msgflux.models._wire import Messages, decode, encode, write_format, write_messages, write_tool
 from msgflux.runtime import aemit, annotate
-from msgflux.runtime.internal import current_call, is_listening
+from msgflux.runtime.internal import is_listening
 
 _WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # refused in a request that has no tools
 _IN_SPANS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "max_tokens")
@@ -88,19 +88,9 @@ class ChatModel(ServedModel):
             )
         if not isinstance(strict, bool):
             raise UsageError(f"strict must be True or False, not {strict!r}.")
-        service = Service(
-            model,
-            "chat/completions",
-            base_url=base_url,
-            api_key=api_key,
-            headers=headers,
-            timeout=timeout,
-            max_retries=max_retries,
-            backoff=backoff,
-            max_connections=max_connections,
-            transport=transport,
-        )
-        super().__init__(service)
+        key = checked_key(api_key)
+        client = client_for(base_url, key, headers, timeout, max_connections, transport)
+        super().__init__(Service(model, "chat/completions", client, key, max_retries, backoff))
         settings = {
             "model": model,
             **_checked(number, temperature=temperature),
@@ -183,7 +173,7 @@ class _Attempt:
                     await self._stream(exchange)
             else:
                 builder.add(await service.fetch_json(content), whole=True)
-        except FAILURES as error:
+        except Service.FAILURES as error:
             raise self._failed(service.model_error(error)) from None
         if not builder.finish_reason:
             message = (
@@ -203,8 +193,6 @@ class _Attempt:
         return error
 
     def _annotate(self, reason: str) -> None:
-        if current_call() is None:
-            return
         builder = self._builder
         attributes: dict[str, Json] = {"gen_ai.response.finish_reasons": [reason]}
         if isinstance(builder.id, str):

@@ -14,7 +14,7 @@ from msgflux.basics.internal import Json, count
 from msgflux.errors import UsageError
 from msgflux.http.internal import Headers
 from msgflux.models._errors import Malformed
-from msgflux.models._service import FAILURES, ServedModel, Service, request_fields
+from msgflux.models._service import ServedModel, Service, checked_key, client_for, request_fields
 from msgflux.models._wire import encode, token_count, typed
 from msgflux.runtime import annotate
 
@@ -48,19 +48,9 @@ class EmbeddingModel(ServedModel):
         max_connections: int = 100,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        service = Service(
-            model,
-            "embeddings",
-            base_url=base_url,
-            api_key=api_key,
-            headers=headers,
-            timeout=timeout,
-            max_retries=max_retries,
-            backoff=backoff,
-            max_connections=max_connections,
-            transport=transport,
-        )
-        super().__init__(service)
+        key = checked_key(api_key)
+        client = client_for(base_url, key, headers, timeout, max_connections, transport)
+        super().__init__(Service(model, "embeddings", client, key, max_retries, backoff))
         self._batch_size = count("batch_size", batch_size)
         settings = {
             "model": model,
@@ -101,7 +91,7 @@ class EmbeddingModel(ServedModel):
             new = _vectors(body, len(batch))
             if len({len(row) for row in new + rows[:1]}) > 1:
                 raise Malformed("its vectors differ in length")
-        except FAILURES as error:
+        except Service.FAILURES as error:
             raise self._service.model_error(error) from None
         rows += new
         return body

@@ -44,51 +44,25 @@ _LONGEST_QUOTE = 500
 _CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
 _GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
 
-FAILURES = (
-    *(StatusError, TransportError, RequestTimeoutError, ResponseTooLargeError, DecodingError),
-    *(Reported, Malformed),
-)
-
 
 class Service:
     """Sends one model's requests."""
 
+    FAILURES = (
+        *(StatusError, TransportError, RequestTimeoutError, ResponseTooLargeError, DecodingError),
+        *(Reported, Malformed),
+    )
+
     def __init__(
-        self,
-        model: str,
-        path: str,
-        *,
-        base_url: str | None,
-        api_key: str | SecretStr | None,
-        headers: Headers | None,
-        max_retries: int,
-        backoff: float,
-        timeout: float | None,
-        max_connections: int,
-        transport: httpx.AsyncBaseTransport | None,
+        self, model: str, path: str, client: Client, key: Secret, max_retries: int, backoff: float
     ) -> None:
         if not isinstance(model, str) or not model:
             raise ArgumentError("model must be the name by which the server knows the model.")
-        if headers is not None and not isinstance(headers, Mapping):
-            raise UsageError(f"headers= takes a dict, not {type(headers).__name__}.")
-        if base_url is None:
-            base_url = os.environ.get("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
-        self.model, self._path = model, path
+        self.model, self.client = model, client
+        self._path, self._key = path, key
         self._max_retries = count("max_retries", max_retries, 0)
         self._backoff = number("backoff", backoff)
-        self._key = _key(api_key)
-        defaults: dict[str, str | Secret] = {"Content-Type": "application/json"}
-        if self._key.text:
-            defaults["Authorization"] = Secret(f"Bearer {self._key.text}")
-        self.client = Client(
-            base_url,
-            headers={**defaults, **(headers or {})},
-            timeout=timeout,
-            max_connections=max_connections,
-            max_response_bytes=_LARGEST_ANSWER,
-            transport=transport,
-        )
-        self._keyless = not self.client.endpoint.sends_header("Authorization")
+        self._keyless = not client.endpoint.sends_header("Authorization")
 
     def __str__(self) -> str:
         return f"The model {self.model!r} at {self.client.endpoint}"
@@ -209,7 +183,24 @@ class Service:
         return f"{shown}…" if len(text) > _LONGEST_QUOTE else shown
 
 
-def _key(given: str | SecretStr | None) -> Secret:
+def client_for(
+    base_url: str | None,
+    key: Secret,
+    headers: Headers | None,
+    timeout: float | None,
+    max_connections: int,
+    transport: httpx.AsyncBaseTransport | None,
+) -> Client:
+    if headers is not None and not isinstance(headers, Mapping):
+        raise UsageError(f"headers= takes a dict, not {type(headers).__name__}.")
+    if base_url is None:
+        base_url = os.environ.get("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
+    authorization = {"Authorization": Secret(f"Bearer {key.text}")} if key.text else {}
+    sent: Headers = {"Content-Type": "application/json", **authorization, **(headers or {})}
+    return Client(base_url, timeout, max_connections, _LARGEST_ANSWER, sent, transport)
+
+
+def checked_key(given: str | SecretStr | None) -> Secret:
     if given is None:
         given = os.environ.get("OPENAI_API_KEY", "")
     elif isinstance(given, SecretStr):
