@@ -12,14 +12,7 @@ from msgflux.cli._console import print_lines, print_notice
 from msgflux.cli._files import Search, load, load_log, reason, write
 from msgflux.cli._replay import replay_and_compare
 from msgflux.errors import ArgumentError, MsgfluxError
-from msgflux.views.internal import (
-    Statistics,
-    chrome_trace,
-    detailed_lines,
-    first_difference,
-    listing,
-    page,
-)
+from msgflux.views.internal import Statistics, chrome_trace, first_difference, listing, page, tree
 
 _DIFFERENT, _FAILED = 1, 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
@@ -53,7 +46,7 @@ def commands() -> None:
 def show(path: str, unfold: bool, details: bool, where: tuple[str, ...]) -> None:
     """Print a tape's tree of calls, or list a folder's tapes."""
     if not (where or os.path.isdir(path)):
-        print_lines(detailed_lines(load_log(path), unfold=unfold, details=details))
+        print_lines(tree(load_log(path), unfold=unfold, details=details))
     elif unfold or details:
         raise ArgumentError("--all and --details are for one tape's tree. Name its file alone.")
     else:

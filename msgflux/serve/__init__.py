@@ -1,7 +1,4 @@
-"""Responses for Starlette and FastAPI. This package needs `pip install starlette`.
-
-`_response` runs a call and streams its events, and `_encoding` turns each event into bytes.
-"""
+"""Responses for Starlette and FastAPI. This package needs `pip install starlette`."""
 
 from msgflux.errors import MissingDependencyError
 

@@ -1,18 +1,22 @@
 """A call, streamed to a web client."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 
 import anyio
+import numpy as np
+from pydantic_core import to_jsonable_python
 from starlette.background import BackgroundTask
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from msgflux.autodiff import Tensor
 from msgflux.basics.internal import positive
+from msgflux.errors import UsageError
 from msgflux.nn.internal import Tasks
 from msgflux.runtime import astream
 from msgflux.runtime.internal import log_failure
-from msgflux.serve._encoding import PING, encode_event
 
 # A client takes either name for the end of the stream, so the call's own events cannot have them.
 _RENAMED = {"result": "emitted-result", "error": "emitted-error"}
@@ -99,9 +103,26 @@ class EventStreamResponse(Response):
             with anyio.move_on_after(self._ping):
                 event = await anext(self._stream, None)
                 if event is None:
-                    return encode_event("result", self._stream.result), False
-                return encode_event(_RENAMED.get(event.type, event.type), event.data), True
+                    return _encode_event("result", self._stream.result), False
+                return _encode_event(_RENAMED.get(event.type, event.type), event.data), True
         except Exception as error:
             log_failure("A streamed call failed, and its client gets an error event")
-            return encode_event("error", {"type": type(error).__name__}), False
-        return PING, True
+            return _encode_event("error", {"type": type(error).__name__}), False
+        return b": ping\n\n", True
+
+
+def _encode_event(type: str, data: object) -> bytes:
+    """One event. Its data is JSON in ASCII, so no client can find a line break in it."""
+    text = json.dumps(to_jsonable_python(data, bytes_mode="base64", fallback=_array_to_list))
+    if "NaN" in text or "Infinity" in text:  # JSON has neither, and browsers refuse them
+        text = json.dumps(json.loads(text, parse_constant=lambda _: None))
+    return f"event: {type}\ndata: {text}\n\n".encode()
+
+
+def _array_to_list(value: object) -> object:
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return value.tolist()
+    raise UsageError(
+        f"A value of type {type(value).__name__} cannot be sent as JSON. Emit and return plain "
+        "data, dataclasses, pydantic models, arrays or tensors."
+    )

@@ -46,7 +46,7 @@ def embedded(log: CallLog) -> str:
     A notebook that is not trusted drops the frame but keeps its content, so that is the text tree.
     """
     document = html.escape(page(log, max_entries=_NOTEBOOK_ENTRIES, value_length=500))
-    lines = [line.text for line in itertools.islice(tree(log), _NOTEBOOK_LINES + 1)]
+    lines = list(itertools.islice(tree(log), _NOTEBOOK_LINES + 1))
     text = "\n".join(lines if len(lines) <= _NOTEBOOK_LINES else [*lines[:-1], "…"])
     height = min(max(170 + 24 * len(log.entries), 400), 600)
     return (

@@ -30,6 +30,19 @@ class _Calls:
         self.durations = array("q")
         self.self_ns = 0
 
+    def row(self, path: str, name: str) -> _Row:
+        ordered = sorted(self.durations)
+        return {
+            "path": path,
+            "name": name,
+            "count": self.statuses.total(),
+            "errors": self.statuses["error"],
+            "cancelled": self.statuses["cancelled"],
+            "p50_ns": _percentile(ordered, 50),
+            "p95_ns": _percentile(ordered, 95),
+            "self_ns": self.self_ns,
+        }
+
 
 class Statistics:
     """Keeps eight bytes for each call, and none of the tapes."""
@@ -83,21 +96,7 @@ class Statistics:
             yield "  ".join([*names, *map(str.rjust, line[2:], widths[2:])])
 
     def _rows(self) -> list[_Row]:
-        rows: list[_Row] = []
-        for (path, name), calls in self._calls.items():
-            ordered = sorted(calls.durations)
-            rows.append(
-                {
-                    "path": path,
-                    "name": name,
-                    "count": calls.statuses.total(),
-                    "errors": calls.statuses["error"],
-                    "cancelled": calls.statuses["cancelled"],
-                    "p50_ns": _percentile(ordered, 50),
-                    "p95_ns": _percentile(ordered, 95),
-                    "self_ns": calls.self_ns,
-                }
-            )
+        rows = (calls.row(path, name) for (path, name), calls in self._calls.items())
         return sorted(rows, key=lambda row: (-row["self_ns"], row["path"], row["name"]))
 
 

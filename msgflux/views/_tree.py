@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgflux.basics.internal import printable, shorten
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, children_of
-from msgflux.values.internal import Policy, outline
+from msgflux.records.internal import CallLog, children_of, named_values
+from msgflux.values.internal import Policy, describe, outline
 from msgflux.views._text import counted, duration, key_values, padded, width_of
 
 _MAX_SIBLINGS = 20  # after this many calls in one parent, only failures are shown, up to as many
@@ -23,31 +23,32 @@ _SHORT_NAMES = {
 }
 
 
-class Line(NamedTuple):
+class _Line(NamedTuple):
     text: str
-    entry: Entry | None = None  # `None` for the heading, and for a count of hidden calls
+    entry: Entry | None = None  # `None` for a count of hidden calls
     margin: str = ""  # the prefix that continues the tree's vertical lines beneath this one
     error: str = ""  # the error's type, with its message only if it began in this call
 
 
 def render(log: CallLog) -> str:
-    return "\n".join(line.text for line in tree(log))
+    return "\n".join(tree(log))
 
 
-def tree(log: CallLog, *, unfold: bool = False) -> Iterator[Line]:
-    """The heading, and then a line for each call that is shown."""
+def tree(log: CallLog, *, unfold: bool = False, details: bool = False) -> Iterator[str]:
+    """The heading, then a line for each call shown. `details` adds its values and frames."""
     policy = log.policy
-    scrub = functools.cache(policy.scrub)
-    yield Line(_heading(log, policy))
-    lines = list(_call_lines(log.entries, unfold, scrub))
+    yield _heading(log, policy)
+    lines = list(_call_lines(log.entries, unfold, functools.cache(policy.scrub)))
     width = min(max((width_of(line.text) for line in lines if line.entry), default=0), _MAX_WIDTH)
     for text, entry, margin, error in lines:
-        if entry is not None:
-            time = "" if entry.status == "running" else duration(entry.duration_ns)
-            text = "  ".join(
-                [padded(text, width), f"{time:>8}", *_annotations(entry, error, policy)]
-            )
-        yield Line(text.rstrip(), entry, margin, error)
+        if entry is None:
+            yield text
+            continue
+        time = "" if entry.status == "running" else duration(entry.duration_ns)
+        cells = [padded(text, width), f"{time:>8}", *_annotations(entry, error, policy)]
+        yield "  ".join(cells).rstrip()
+        if details:
+            yield from (margin + detail for detail in _details(entry, error))
 
 
 def _heading(log: CallLog, policy: Policy) -> str:
@@ -59,7 +60,7 @@ def _heading(log: CallLog, policy: Policy) -> str:
 
 def _call_lines(
     entries: Sequence[Entry], unfold: bool, scrub: Callable[[str], str]
-) -> Iterator[Line]:
+) -> Iterator[_Line]:
     children = children_of(entries)
     # Each item: an entry or a count of hidden ones, its parent, its own prefix, its children's.
     stack: list[tuple[Entry | int, Entry | None, str, str]] = [
@@ -68,12 +69,12 @@ def _call_lines(
     while stack:
         item, parent, prefix, below = stack.pop()
         if isinstance(item, int):
-            yield Line(f"{prefix}… {item:,} more")
+            yield _Line(f"{prefix}… {item:,} more")
             continue
         margin = below + ("│   " if children[item.id] else "    ")
         inside = _shown(children[item.id], unfold)
         text = prefix + printable(_signature(item, parent, scrub))
-        yield Line(text, item, margin, _error(item, inside))
+        yield _Line(text, item, margin, _error(item, inside))
         for index, child in enumerate(reversed(inside)):
             branch, continuation = ("├─ ", "│  ") if index else ("└─ ", "   ")
             stack.append((child, item, below + branch, below + continuation))
@@ -82,9 +83,8 @@ def _call_lines(
 def _shown(entries: list[Entry], unfold: bool) -> list[Entry | int]:
     if unfold or len(entries) <= _MAX_SIBLINGS + 1:
         return [*entries]
-    failures = [entry for entry in entries[_MAX_SIBLINGS:] if entry.status == "error"][
-        :_MAX_SIBLINGS
-    ]
+    failed = [entry for entry in entries[_MAX_SIBLINGS:] if entry.status == "error"]
+    failures = failed[:_MAX_SIBLINGS]
     hidden = len(entries) - _MAX_SIBLINGS - len(failures)
     return [*entries[:_MAX_SIBLINGS], *failures, *([hidden] if hidden else [])]
 
@@ -133,3 +133,17 @@ def _annotations(entry: Entry, error: str, policy: Policy) -> Iterator[str]:
 def _is_shown(key: str, value: object) -> bool:
     hidden = key.startswith(_HIDDEN_PREFIXES) or (key in _HIDDEN_IF_ONE and value == 1)
     return key in _SHORT_NAMES or not hidden
+
+
+def _details(entry: Entry, error: str) -> Iterator[str]:
+    for name, snapshot in named_values(entry):
+        yield from _labelled(f"{name} = ", describe(snapshot, 500))
+    if entry.error is not None:
+        yield from _labelled("raised ", error)
+        yield from (f"  at {frame}" for frame in entry.error.frames)
+
+
+def _labelled(label: str, text: str) -> Iterator[str]:
+    """The text after its label, with any further lines indented to match."""
+    for index, line in enumerate(text.split("\n")):
+        yield (" " * width_of(printable(label)) if index else label) + line

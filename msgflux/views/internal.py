@@ -1,10 +1,9 @@
 """What other packages use of `views`, and users do not."""
 
 from msgflux.views._chrome import chrome_trace
-from msgflux.views._details import detailed_lines
 from msgflux.views._diff import CallDifference, call_differences, first_difference, in_outcome
 from msgflux.views._html import embedded, page
 from msgflux.views._listing import listing
 from msgflux.views._stats import Statistics
 from msgflux.views._text import as_text, duration
-from msgflux.views._tree import render
+from msgflux.views._tree import render, tree
