@@ -78,9 +78,7 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
         amsgrad: bool = False,
     ) -> None:
-        super().__init__(
-            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad
-        )
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
 
     def _update(self, value: Array, grad: Array, state: State) -> Array:
         result = np.empty(grad.shape, grad.dtype)

@@ -46,12 +46,13 @@ class Optimizer:
     _checks: ClassVar[Mapping[str, Callable[[str, object], object]]]  # one for each setting
     _layouts: ClassVar[tuple[Set[str], ...]]  # the keys that a parameter's state may have
 
-    def __init__(self, params: Iterable[Parameter], **settings: object) -> None:
+    def __init__(self, params: Iterable[Parameter], *settings: object) -> None:
+        """The settings come in the order of `_checks`."""
         self._parameters = _distinct(params)
         self._states: list[State] = [{} for _ in self._parameters]
         self._pack: Pack | None = None
         self._small: list[int] = []  # the small parameters that had a gradient in the last step
-        self._configure(self._checked(settings))
+        self._configure(self._checked(dict(zip(self._checks, settings, strict=True))))
 
     @property
     def lr(self) -> float:

@@ -48,14 +48,7 @@ class SGD(Optimizer):
         weight_decay: float = 0.0,
         nesterov: bool = False,
     ) -> None:
-        super().__init__(
-            params,
-            lr=lr,
-            momentum=momentum,
-            dampening=dampening,
-            weight_decay=weight_decay,
-            nesterov=nesterov,
-        )
+        super().__init__(params, lr, momentum, dampening, weight_decay, nesterov)
 
     def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         checked = super()._checked(settings)

@@ -45,24 +45,26 @@ class Decoder:
             return data
         if "$" not in data:
             return self._fields(data)
-        tag = data["$"]
+        match tag := data["$"]:
+            case "redacted":
+                return self._value(data.get("value", REDACTED))
+            case "object":
+                return self._object(data)
+            case "array" | "scalar" | "tensor":
+                return self._array(data)
+            case "exception":
+                return self._exception(data)
+            case "headers" | "request" | "response":
+                return self._http(data)
         if tag in _CONTAINERS:
             return _CONTAINERS[tag](self._value(data["items"]))
-        if tag in _SCALARS:
-            return _SCALARS[tag](data)
         if tag in TEXTUAL:
             module, name = TEXTUAL[tag]
             return getattr(importlib.import_module(module), name)(self._value(data["value"]))
-        return _COMPOUNDS[tag](self, data)
+        return _SCALARS[tag](data)
 
     def _fields(self, data: _Data) -> dict[str, Any]:
         return {name: self._value(item) for name, item in data.items()}
-
-    def _redacted(self, data: _Data) -> Any:
-        return self._value(data.get("value", REDACTED))
-
-    def _missing(self, data: _Data) -> Any:
-        return Missing(str(data["type"]), str(data["reason"]))
 
     def _unknown(self, name: str, fields: dict[str, Any]) -> Any:
         return Record(name, fields)
@@ -77,11 +79,8 @@ class Decoder:
         if cls is None:
             return self._unknown(name, fields)
         if issubclass(cls, enum.Enum):
-            return (
-                cls.__members__[fields["name"]]
-                if fields["name"] in cls.__members__
-                else cls(fields["value"])
-            )
+            member = cls.__members__.get(fields["name"])
+            return cls(fields["value"]) if member is None else member
         if issubclass(cls, tuple):
             return cls._make(fields[field] for field in cls._fields)
         # Without validators and __post_init__: they have already had their say.
@@ -129,26 +128,21 @@ class Decoder:
                 continue  # some classes can only be made by their own library
         return Exception(message)
 
-    def _headers(self, data: _Data) -> Any:
+    def _http(self, data: _Data) -> Any:
         import httpx  # late, so that importing msgflux does not load it
 
-        return httpx.Headers([tuple(pair) for pair in data["items"]], encoding="utf-8")
-
-    def _request(self, data: _Data) -> Any:
-        import httpx  # late, so that importing msgflux does not load it
-
-        return httpx.Request(data["method"], self._value(data["url"]).replace(f":{REDACTED}@", "@"))
-
-    def _response(self, data: _Data) -> Any:
-        import httpx  # late, so that importing msgflux does not load it
-
+        if data["$"] == "headers":
+            return httpx.Headers([tuple(pair) for pair in data["items"]], encoding="utf-8")
+        if data["$"] == "request":
+            url = self._value(data["url"]).replace(f":{REDACTED}@", "@")
+            return httpx.Request(data["method"], url)
         # The body is stored decoded, so its headers must not be there to ask for that again.
         response = httpx.Response(
             int(data["status"]),
             content=self._value(data["content"]),
             request=self._value(data["request"]),
         )
-        response.headers = self._headers({"items": data["headers"]})
+        response.headers = self._http({"$": "headers", "items": data["headers"]})
         return response
 
 
@@ -192,15 +186,9 @@ def _revive(cls: Any, args: list[Any], attributes: dict[str, Any], message: str)
     builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
     error: BaseException = builtin.__new__(cls, *args)
     builtin.__init__(error, *args)
+    vars(error).update(attributes)
     if isinstance(error, OSError) and "filename" in attributes:
-        error.filename = attributes["filename"]
-    vars(error).update(
-        {
-            name: value
-            for name, value in attributes.items()
-            if name != "filename" or not isinstance(error, OSError)
-        }
-    )
+        error.filename = vars(error).pop("filename")
     if message_of(error) == "<str() failed>" != message:
         raise TypeError("it lacks state that was not recorded")
     return error
@@ -214,6 +202,7 @@ _CONTAINERS: dict[str, Callable[[Any], Any]] = {
     "range": lambda items: range(*items),
 }
 _SCALARS: dict[str, Callable[[_Data], Any]] = {
+    "missing": lambda data: Missing(str(data["type"]), str(data["reason"])),
     "float": lambda data: float(data["value"]),
     "int": lambda data: int(data["value"], 16),
     "str": lambda data: _binary(data).decode("utf-8", "surrogatepass"),
@@ -223,16 +212,4 @@ _SCALARS: dict[str, Callable[[_Data], Any]] = {
     "date": _moment(dt.date),
     "time": _moment(dt.time),
     "timedelta": lambda data: dt.timedelta(*data["value"]),
-}
-_COMPOUNDS: dict[str, Callable[[Decoder, _Data], Any]] = {
-    "redacted": Decoder._redacted,
-    "missing": lambda decoder, data: decoder._missing(data),
-    "object": Decoder._object,
-    "array": Decoder._array,
-    "scalar": Decoder._array,
-    "tensor": Decoder._array,
-    "exception": Decoder._exception,
-    "headers": Decoder._headers,
-    "request": Decoder._request,
-    "response": Decoder._response,
 }

@@ -167,12 +167,9 @@ class _Encoder:
         if issubclass(kind, str):
             return self._text(str.__str__(value))
         if kind in (dt.datetime, dt.date, dt.time):
+            moment = {"$": kind.__name__, "value": value.isoformat()}
             zone = getattr(getattr(value, "tzinfo", None), "key", None)
-            return {
-                "$": kind.__name__,
-                "value": value.isoformat(),
-                **({"zone": zone} if zone else {}),
-            }
+            return {**moment, "zone": zone} if zone else moment
         if kind is dt.timedelta:
             return {"$": "timedelta", "value": [value.days, value.seconds, value.microseconds]}
         if kind is range:

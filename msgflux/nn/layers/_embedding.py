@@ -29,7 +29,12 @@ class _Table(Module):
     blocking = False
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None, dtype: DTypeLike
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         self.num_embeddings = count("num_embeddings", num_embeddings)
         self.embedding_dim = count("embedding_dim", embedding_dim)
@@ -60,16 +65,6 @@ class Embedding(_Table):
         padding_idx: The index of a vector that starts as zeros and gets no gradient.
         dtype: The dtype of the table.
     """
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
-        dtype: DTypeLike = np.float32,
-    ) -> None:
-        super().__init__(num_embeddings, embedding_dim, padding_idx, dtype)
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Take indices of any shape to vectors of shape `(*input.shape, embedding_dim)`."""
@@ -117,7 +112,7 @@ class EmbeddingBag(_Table):
         dtype: DTypeLike = np.float32,
     ) -> None:
         self.mode = choice("mode", mode, ("mean", "sum", "max"))
-        super().__init__(num_embeddings, embedding_dim, padding_idx, dtype)
+        super().__init__(num_embeddings, embedding_dim, padding_idx, dtype=dtype)
 
     def forward(
         self,
@@ -173,10 +168,8 @@ class EmbeddingBag(_Table):
 def _bags(given: Any, offsets: Any) -> tuple[Any, Any]:
     """All the indices in one flat array, and the length of each bag."""
     if offsets is not None:
-        flat, starts = (
-            given if isinstance(given, Tensor) else np.asarray(given),
-            np.asarray(offsets),
-        )
+        flat = given if isinstance(given, Tensor) else np.asarray(given)
+        starts = np.asarray(offsets)
         if flat.ndim != 1 or starts.ndim != 1:
             raise ShapeError(
                 f"With offsets, both must be flat, not {flat.shape} and {starts.shape}."
