@@ -1,32 +1,5 @@
 """The exceptions that all packages share. Each is also the built-in that a caller would catch."""
 
-__all__ = [
-    "ArgumentError",
-    "CheckError",
-    "ConversationError",
-    "DeadlineError",
-    "EventLoopError",
-    "GradientError",
-    "GraphError",
-    "MCPError",
-    "MissingDependencyError",
-    "MsgfluxError",
-    "NotFoundError",
-    "OperationError",
-    "OutOfRangeError",
-    "OverloadedError",
-    "ReplayMismatch",
-    "ReplicaError",
-    "ShapeError",
-    "StateError",
-    "StreamError",
-    "TapeError",
-    "ToolDenied",
-    "ToolError",
-    "UnsupportedError",
-    "UsageError",
-]
-
 
 class MsgfluxError(Exception):
     """The root of the tree."""

@@ -89,7 +89,8 @@ def describe_function(name, function):
 
 def exports():
     for module in public_modules():
-        for name in module.__all__:
+        everything = sorted(name for name in vars(module) if not name.startswith("_"))
+        for name in getattr(module, "__all__", everything):
             yield f"{module.__name__}.{name}", getattr(module, name)
 
 
