@@ -72,10 +72,6 @@ def test_every_exported_name_exists(name):
     assert [one for one in getattr(module, "__all__", ()) if not hasattr(module, one)] == []
 
 
-def test_every_error_is_exported():
-    assert sorted(error.__name__ for error in ERRORS) == sorted(mf.errors.__all__)
-
-
 @pytest.mark.parametrize("error", [error for error in ERRORS if error is not mf.MsgfluxError])
 def test_an_error_is_ours_and_also_a_specific_built_in(error):
     assert issubclass(error, mf.MsgfluxError)

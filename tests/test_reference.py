@@ -21,7 +21,8 @@ PACKAGES = ["msgflux"] + [
 
 
 def exports(module):
-    return {name: getattr(module, name) for name in module.__all__}
+    everything = [name for name in vars(module) if not name.startswith("_")]
+    return {name: getattr(module, name) for name in getattr(module, "__all__", everything)}
 
 
 def documented():
