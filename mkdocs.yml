@@ -30,6 +30,7 @@ nav:
       - Pipelines:
           - reference/modules.md
           - reference/flow.md
+          - reference/effects.md
           - reference/runtime.md
           - reference/http.md
           - reference/agents.md
@@ -37,6 +38,7 @@ nav:
           - reference/ray.md
       - Recording and testing:
           - reference/tape.md
+          - reference/replay.md
           - reference/observe.md
           - reference/command-line.md
           - reference/testing.md

@@ -19,6 +19,7 @@ class AccountLookup(nn.Module):
     """Fetch an account, as `{"user_id": ..., "plan": ...}`. Use it in `async with`."""
 
     external = True
+    idempotent = True
 
     def __init__(self, url: str, *, connections: int = 8) -> None:
         super().__init__()

@@ -50,8 +50,9 @@ class Support(nn.Module):
     def __init__(self, router: Router, model: nn.Module) -> None:
         super().__init__()
         self.router = router
+        tools = [nn.Lambda(order_status, idempotent=True)]
         self.writer: Agent[Draft] = Agent(
-            model, instructions=INSTRUCTIONS, tools=[order_status], output_type=Draft, name="writer"
+            model, instructions=INSTRUCTIONS, tools=tools, output_type=Draft, name="writer"
         )
 
     async def aforward(self, text: str) -> tuple[str, Draft]:

@@ -20,6 +20,7 @@ from msgflux.autodiff import (
 )
 from msgflux.bridge import cancelled, set_thread_limit
 from msgflux.compiler import compile
+from msgflux.effects import idempotency_key
 from msgflux.errors import MsgfluxError, ReplayMismatch
 from msgflux.records import Entry
 from msgflux.runtime import (
@@ -32,7 +33,9 @@ from msgflux.runtime import (
     aemit,
     annotate,
     astream,
+    dependency,
     emit,
+    metadata,
     register_global_hooks,
     traced,
 )
@@ -60,12 +63,15 @@ __all__ = [
     "cancelled",
     "checkpoint",
     "compile",
+    "dependency",
     "emit",
     "errors",
     "grad",
+    "idempotency_key",
     "jacobian",
     "jvp",
     "manual_seed",
+    "metadata",
     "nn",
     "no_grad",
     "optim",

@@ -69,6 +69,12 @@ class OverloadedError(MsgfluxError, RuntimeError):
     """A `Limit` refused a call, because its queue was full."""
 
 
+class EffectError(MsgfluxError, RuntimeError):
+    """A `Retry`, a `Fallback` or a `Race` refused a call that might have repeated an effect."""
+
+    retryable = False
+
+
 class StreamError(MsgfluxError, RuntimeError):
     """A stream was read outside its block, or asked for a result that it does not have."""
 
@@ -86,7 +92,13 @@ class ToolDenied(ToolError):
 
 
 class MCPError(MsgfluxError, ConnectionError):
-    """An MCP server cannot be reached, or did not answer a call."""
+    """An MCP server cannot be reached, or did not answer a call.
+
+    Attributes:
+        in_doubt: Whether the server may have carried the call out.
+    """
+
+    in_doubt = True
 
 
 class ReplicaError(MsgfluxError, ConnectionError, RuntimeError):
@@ -94,15 +106,16 @@ class ReplicaError(MsgfluxError, ConnectionError, RuntimeError):
 
     Attributes:
         retryable: Whether another attempt may succeed. `Retry` honours it.
+        in_doubt: Whether the call had reached a replica, and so may have had its effects.
     """
 
-    def __init__(self, message: str, retryable: bool = False) -> None:
+    def __init__(self, message: str, retryable: bool = False, in_doubt: bool = False) -> None:
         super().__init__(message)
-        self.retryable = retryable
+        self.retryable, self.in_doubt = retryable, in_doubt
 
 
 class ReplayMismatch(MsgfluxError, RuntimeError):
-    """A replayed run made a call that the tape cannot answer.
+    """A replay or a resume has stopped, at a call that it may neither answer nor make.
 
     Attributes:
         path: The path of the call.

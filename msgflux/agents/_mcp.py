@@ -30,8 +30,8 @@ async def mcp_tools(target: Any) -> AsyncIterator[list[Module]]:
         await Agent(model, tools=tools).acall("...")
     ```
 
-    The server checks the arguments. A failure that it reports goes to the model. This needs
-    asyncio and `pip install mcp`.
+    The server checks the arguments. A failure that it reports goes to the model. A tool is
+    idempotent if its hints say so, or that it only reads. This needs asyncio and `pip install mcp`.
 
     Args:
         target: A command as a list, to talk to over stdio; an HTTP URL; or anything that
@@ -86,12 +86,14 @@ async def _listed(client: mcp.Client) -> AsyncIterator[mcp.Tool]:
         cursor = page.next_cursor
 
 
-def _broken(what: str, error: BaseException) -> MCPError:
+def _broken(what: str, error: BaseException, in_doubt: bool = False) -> MCPError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return MCPError(
+    broken = MCPError(
         f"{what} ({type(error).__name__}: {error}). Check its command or URL, and its own log."
     )
+    broken.in_doubt = in_doubt
+    return broken
 
 
 class _Connection:
@@ -120,7 +122,8 @@ class _Connection:
         except Exception as error:
             if isinstance(error, Refusal) and error.code == _INVALID_PARAMS:
                 raise ToolError(error.message) from error
-            raise _broken(f"The MCP server did not answer a call of {name!r}", error) from error
+            what = f"The MCP server did not answer a call of {name!r}"
+            raise _broken(what, error, in_doubt=True) from error
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -139,6 +142,8 @@ class MCPTool(Tool):
         self._listed_name = listed.name
         self._connection = connection
         self._declared = Declared(listed.description or "", listed.input_schema)
+        hints = listed.annotations
+        self.idempotent = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
 
     async def aforward(self, /, **arguments: Any) -> str:
         result = await self._connection.call(self._listed_name, arguments)

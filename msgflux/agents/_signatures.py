@@ -61,9 +61,13 @@ class Signature:
         what = f"the arguments of the tool {name!r}"
         try:
             model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-        except PydanticUserError as error:
+            self._typed = Typed(model, what)
+        except (PydanticUserError, UsageError) as error:
+            for parameter, (kind, _) in zip(self._parameters, fields.values(), strict=True):
+                _refuse_unsuppliable(kind.__origin__, parameter.name, name)
+            if isinstance(error, UsageError):
+                raise
             raise no_schema(what, error) from error
-        self._typed = Typed(model, what)
         self.schema = {key: value for key, value in self._typed.schema.items() if key != "title"}
 
     def bind(self, data: dict[str, Any]) -> Arguments:
@@ -110,6 +114,17 @@ def _open_parameters(function: Any, name: str) -> list[inspect.Parameter]:
     # What `partial` has bound, such as a user's id, is not for the model to see or change.
     bound = function.keywords if isinstance(function, partial) else ()
     return [one for one in named if one.name not in bound]
+
+
+def _refuse_unsuppliable(kind: Any, parameter: str, name: str) -> None:
+    try:
+        Typed(kind, f"the parameter {parameter!r} of the tool {name!r}")
+    except UsageError as error:
+        raise UsageError(
+            f"{error} If no model should supply it, leave it out: the tool gets a live object from "
+            "mf.dependency(), given to ExecutionContext(deps=[...]), and a fact such as the user's "
+            "id from mf.metadata()."
+        ) from None
 
 
 def _annotated(kind: Any) -> tuple[Any, ...]:

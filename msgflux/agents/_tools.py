@@ -16,7 +16,7 @@ from msgflux.bridge.internal import Mode
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.models import ToolSpec
 from msgflux.nn import Lambda, Module
-from msgflux.nn.internal import Args, Flow, Kwargs, Wrapper, call_step
+from msgflux.nn.internal import Args, Flow, Kwargs, Wrapper, call_step, innermost
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -90,6 +90,10 @@ def as_tools(tools: Tools) -> dict[str, Tool]:
 def _as_tool(step: Callable[..., Any], name: str) -> Tool:
     if isinstance(step, Tool) and step.name == name:
         return step
+    if isinstance(step, Module):
+        inner = innermost(step)
+        if isinstance(inner, Lambda) and inner.module is None and not isinstance(inner, Tool):
+            inner.external = True  # as the function is when it is a tool by itself
     tool = ModuleTool(step) if isinstance(step, Module) else FunctionTool(step)
     tool.name = name
     return tool

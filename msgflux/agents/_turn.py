@@ -70,7 +70,7 @@ class Turn:
             "gen_ai.tool.call.id": call.id,
             "gen_ai.tool.type": "function",
         }
-        position = Position("item", number, attributes)
+        position = Position("tool", number, attributes)
         try:
             return as_text(await call_step(tool, mode, args, kwargs, position), call.name)
         except ToolDenied as denial:

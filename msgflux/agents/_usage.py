@@ -12,6 +12,8 @@ _COUNTED = ("chat", "embeddings", "invoke_agent")
 def usage(tape: Tape) -> Usage:
     """The tokens of every model call on a tape, at any depth. It needs no recorded values.
 
+    Calls that a tape answered used none, and are left out.
+
     A model of your own is counted when an agent calls it. Otherwise it must annotate
     `gen_ai.operation.name` (`"chat"` or `"embeddings"`), `gen_ai.usage.input_tokens` and
     `gen_ai.usage.output_tokens`.
@@ -29,10 +31,13 @@ def usage(tape: Tape) -> Usage:
     # By parent: the tokens below it that its own figure covers, and those that it does not.
     covered: dict[int | None, Counter[str]] = defaultdict(Counter)
     besides: dict[int | None, Counter[str]] = defaultdict(Counter)
+    answered: set[int | None] = set()  # calls whose figures would count what a tape answered
     for entry in reversed(tape.entries):  # children first
         facts, own = entry.attributes, Counter[str]()
         operation = facts.get("gen_ai.operation.name")
-        if operation in _COUNTED:
+        if (entry.replayed or entry.id in answered) and operation != "invoke_agent":
+            answered.add(entry.parent_id)
+        if operation in _COUNTED and entry.id not in answered:
             own.update({key: facts.get(f"gen_ai.usage.{key}") or 0 for key in Usage.model_fields})
         inside, others = covered.pop(entry.id, Counter()), besides.pop(entry.id, Counter())
         total = (own | inside) + others if operation == "invoke_agent" else own | inside + others

@@ -15,9 +15,9 @@ def call_location() -> str:
 def untracked(what: str) -> GradientError:
     return GradientError(
         f"{what} was computed from a parameter outside any gradient tape, so its gradient would "
-        "be lost. Compute it inside `with mf.Tape(grad=True):` (in a thread of your own, through "
-        "contextvars.copy_context().run). If it is meant as a constant, call detach() on it or "
-        "compute it under mf.no_grad()."
+        "be lost. Compute it inside `with mf.Tape(grad=True):` (in a thread that was "
+        "already running, through contextvars.copy_context().run). If it is meant as a constant, "
+        "call detach() on it or compute it under mf.no_grad()."
     )
 
 

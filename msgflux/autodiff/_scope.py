@@ -18,7 +18,7 @@ from msgflux.autodiff._tensor_base import TensorBase
 from msgflux.autodiff._types import Params
 from msgflux.basics.internal import is_async, name_of
 from msgflux.errors import UsageError
-from msgflux.runtime.internal import leave
+from msgflux.runtime.internal import follow_threads, leave
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,6 +110,7 @@ class GradBlock:
 
     def __enter__(self) -> Self:
         assert self._scope is not None
+        follow_threads()
         grad_scope.set(self._scope)
         return self
 

@@ -10,9 +10,11 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgflux.bridge._fork import reset_after_fork
+from msgflux.bridge._variables import start_thread
 from msgflux.errors import EventLoopError
 
 TaskFunction = Callable[[], Coroutine[Any, Any, None]]
@@ -36,6 +38,10 @@ class Loop(NamedTuple):
         except RuntimeError:
             return False
         return True
+
+    def time(self) -> float:
+        """The time on its clock, read on its thread."""
+        return float(sys.modules["trio"].current_time() if self.is_trio else self.native.time())
 
     def spawn(self, function: TaskFunction, context: Context) -> None:
         """Start a task outside every cancel scope, from the loop's thread. It must not raise."""
@@ -134,14 +140,9 @@ class _Background:
     def __call__(self) -> Loop:
         with self._lock:
             if self._loop is None:
-                native = asyncio.new_event_loop()
-                thread = threading.Thread(
-                    target=Context().run,
-                    args=(_run_for_ever, native, asyncio.Event()),
-                    name="msgflux background loop",
-                    daemon=True,
-                )
-                thread.start()
+                native = Context().run(asyncio.new_event_loop)  # it keeps the context
+                run = partial(_run_for_ever, native, asyncio.Event())
+                start_thread("msgflux background loop", run)
                 self._loop = Loop(native)
             return self._loop
 

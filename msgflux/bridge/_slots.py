@@ -9,8 +9,8 @@ from msgflux.bridge._variables import restore
 from msgflux.errors import ArgumentError
 
 _slots = Permits(64, lasting=True)
-loans: ContextVar[tuple[Permits, ...]] = ContextVar("msgflux.loans", default=())
-_holds: ContextVar[tuple[Hold, ...]] = ContextVar("msgflux.holds", default=())
+loans: ContextVar[tuple[Permits, ...]] = ContextVar("msgflux.bridge.loans", default=())
+_holds: ContextVar[tuple[Hold, ...]] = ContextVar("msgflux.bridge.holds", default=())
 
 
 def set_thread_limit(limit: int) -> None:

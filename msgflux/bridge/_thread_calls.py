@@ -19,7 +19,7 @@ from msgflux.bridge._workers import workers
 
 T = TypeVar("T")
 
-_current: ContextVar[ThreadCall | None] = ContextVar("msgflux.thread_call", default=None)
+_current: ContextVar[ThreadCall | None] = ContextVar("msgflux.bridge.thread_call", default=None)
 
 
 def current_thread_call() -> ThreadCall | None:

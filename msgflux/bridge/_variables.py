@@ -1,6 +1,8 @@
-"""Sets a context variable for a block."""
+"""Sets a context variable for a block, and starts threads that have none."""
 
-from contextvars import ContextVar, Token
+import threading
+from collections.abc import Callable
+from contextvars import Context, ContextVar, Token
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -12,6 +14,11 @@ def restore(token: Token[T]) -> None:
         token.var.reset(token)
     except ValueError:
         pass  # an abandoned coroutine is being closed from another context
+
+
+def start_thread(name: str, function: Callable[[], object], *, daemon: bool = True) -> None:
+    """Start one of msgflux's own threads. It keeps nothing of the request that first needed it."""
+    Context().run(lambda: threading.Thread(target=function, name=name, daemon=daemon).start())
 
 
 class setting(Generic[T]):

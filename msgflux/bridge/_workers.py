@@ -8,14 +8,13 @@ Waking a thread costs more than many a call does. So one is woken at a time, and
 before it starts to work. Quick calls are then done by few threads, and slow ones get one each.
 """
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from queue import Empty, SimpleQueue
 
 from msgflux.bridge._fork import reset_after_fork
+from msgflux.bridge._variables import start_thread
 
 _IDLE_SECONDS = 10
 
@@ -46,8 +45,7 @@ class _Workers:
             try:
                 self._idle.pop().put(None)
             except IndexError:
-                run = Context().run
-                threading.Thread(None, run, "msgflux worker", (self._serve,), daemon=True).start()
+                start_thread("msgflux worker", self._serve)
         except BaseException:
             self._waking = False
             raise

@@ -17,4 +17,4 @@ from msgflux.bridge._permits import Permits, Ticket, guard
 from msgflux.bridge._queueing import Queueing
 from msgflux.bridge._slots import Hold
 from msgflux.bridge._thread_calls import run_in_thread
-from msgflux.bridge._variables import restore, setting
+from msgflux.bridge._variables import restore, setting, start_thread

@@ -102,6 +102,7 @@ def diff(first: str, second: str, no_values: bool) -> int:
 @click.option("--entry", "path", metavar="PATH", help="Replay only the call at this path.")
 @click.option("--nth", type=click.IntRange(1), metavar="N", help="Which, if there are several.")
 @click.option("--external", multiple=True, metavar="GLOB", help="Answer these paths from the tape.")
+@click.option("--live", multiple=True, metavar="GLOB", help="Really make what would stop here.")
 @click.option("--type", "types", multiple=True, metavar="MODULE:CLASS", help="A value's class.")
 @click.option("--allow-redacted", is_flag=True, help="Run even if arguments were redacted.")
 def replay(tape: str, target: str, **options: Any) -> int:

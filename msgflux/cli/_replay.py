@@ -11,17 +11,10 @@ from msgflux.cli._targets import build_module, import_target
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.records import Entry
 from msgflux.records.internal import decisions_of, role_of, values_of
-from msgflux.replay.internal import (
-    check_whole,
-    comparable,
-    entry_to_replay,
-    fingerprint,
-    fits,
-    tagged,
-)
+from msgflux.replay.internal import check_whole, comparable, entry_to_replay, fingerprint, fits
 from msgflux.tape import Tape
 from msgflux.tape.internal import log_of
-from msgflux.values.internal import REDACTED, describe
+from msgflux.values.internal import REDACTED, describe, tagged
 from msgflux.views.internal import CallDifference, call_differences, in_outcome
 
 # Inside a call with one of these decisions, a replay leaves out what did not decide the outcome.
@@ -30,6 +23,9 @@ _DECISIONS = {"winner", "failed", "expired", "batch_size"}
 _AS_OPTIONS = {
     r"allow_redacted=True": "--allow-redacted",
     r"\bentry=": "--nth or --entry",
+    r", or stubs=\{.*?\} to answer it": "",
+    r"live=\[(['\"].*?['\"])\]": r"--live \1",
+    r"\blive=": "--live",
     r"types=\[(\w+)\]": r"--type package.module:\1",
 }
 
@@ -41,6 +37,7 @@ def replay_and_compare(
     path: str | None,
     nth: int | None,
     external: Sequence[str],
+    live: Sequence[str],
     types: Sequence[str],
     allow_redacted: bool,
 ) -> bool:
@@ -53,21 +50,27 @@ def replay_and_compare(
         module, classes = build_module(target), [import_target(name) for name in types]
         with again:
             tape.replay(
-                module, entry=root, external=external, types=classes, allow_redacted=allow_redacted
+                module,
+                entry=root,
+                external=external,
+                live=live,
+                types=classes,
+                allow_redacted=allow_redacted,
             )
     except TapeError as error:
         raise TapeError(_with_options(str(error))) from None
     except ReplayMismatch as error:
         mismatch = error
-    except (Exception, SystemExit):  # the pipeline's own failure is an outcome like any other
+    except (Exception, SystemExit) as error:  # the pipeline's own is an outcome like any other
+        if isinstance(error, ArgumentError) and not again.entries:
+            raise ArgumentError(_with_options(str(error))) from None
         if not again.entries:
             raise
 
     ours, theirs = root, again.entries[0]
-    batched = [entry for entry in again.entries if "batch_size" in decisions_of(entry)]
     _align(tape, root, again)
     if mismatch is not None:
-        print_lines(["The replay left the tape.", f"  {mismatch}"])
+        print_lines(["The replay left the tape.", f"  {_with_options(str(mismatch))}"])
         return False
     same = (
         _equal_but_for_redaction(ours, theirs, "output") or in_outcome(ours, theirs, True) is None
@@ -88,10 +91,6 @@ def replay_and_compare(
         heading = "On the way, they part" if same else "They part"
         place = found.place(log_of(tape), log_of(again))
         print_lines([f"{heading} at {place}", *found.lines("recorded", "replayed")])
-    if batched:
-        paths = ", ".join(dict.fromkeys(entry.path or "(root)" for entry in batched))
-        print_lines([f"Batch steps answered from the tape, and not run: {paths}"])
-        print_lines(["  A change to their code or weights does not show here."])
     return same
 
 
@@ -147,8 +146,8 @@ def _first_difference(
     root.parent_id = None
     for found in call_differences(subtree, again.entries, values=True, base=root.path):
         ours, theirs = found.recorded, found.actual
-        if ours is None:
-            expected = False
+        if ours is None:  # a batch's step ran in a context of its own, and now runs in this one
+            expected = found.callers is not None and "batch_size" in decisions_of(found.callers[0])
         elif theirs is None:
             expected = found.callers is not None and may_skip_calls(*found.callers)
         else:

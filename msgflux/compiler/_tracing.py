@@ -66,6 +66,10 @@ class _ModuleGuards(Guards, Interceptor):
             raise _Abandon
         return await proceed()
 
+    def on_context_read(self) -> None:
+        self.eager = True  # or a graph would keep one request's metadata for all
+        raise _Abandon
+
     def undo_stores(self, abandoned: bool) -> None:
         """A module that keeps a tensor from its call must not be left with one without values."""
         changes = [

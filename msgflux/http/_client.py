@@ -59,6 +59,7 @@ class ClientModule(Module):
     """An external module with a client, whose connections `close` or a `with` block closes."""
 
     external = True
+    _keeps_arguments = True
 
     def __init__(self, client: Client) -> None:
         self._client = client

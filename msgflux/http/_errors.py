@@ -19,14 +19,20 @@ class _Failure(MsgfluxError, httpx.HTTPError):
 
     retryable: bool
     retry_after: float | None
+    in_doubt: bool
 
     def __init__(
-        self, message: str, *, request: httpx.Request | None = None, retryable: bool = False
+        self,
+        message: str,
+        *,
+        request: httpx.Request | None = None,
+        retryable: bool = False,
+        in_doubt: bool = True,
     ) -> None:
         httpx.HTTPError.__init__(self, message)  # the other bases disagree on their arguments
         if request is not None:
             self.request = request
-        self.retryable = retryable
+        self.retryable, self.in_doubt = retryable, in_doubt
         self.retry_after = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -44,13 +50,15 @@ class StatusError(_Failure, httpx.HTTPStatusError):
 
     Attributes:
         response: The answer, with as much of its body as could be read within the size cap.
-        retryable: True for 408, 409, 429 and 5xx.
+        retryable: True for 408, 409, 429 and 503. For another 5xx, if the request is idempotent.
+        in_doubt: Whether the request may have had its effect: true for a 5xx other than 503.
         retry_after: The seconds that `retry-after-ms` or `Retry-After` asks for, or `None`.
     """
 
     def __init__(self, message: str, *, request: httpx.Request, response: httpx.Response) -> None:
         status = response.status_code
-        super().__init__(message, request=request, retryable=is_transient(status))
+        retryable, in_doubt = is_transient(status), status >= 500 and status != 503
+        super().__init__(message, request=request, retryable=retryable, in_doubt=in_doubt)
         self.response = response
         self.retry_after = _retry_after(response.headers)
 
@@ -59,12 +67,21 @@ class TransportError(_Failure, ConnectionError, httpx.TransportError):
     """A connection could not be made, or broke.
 
     Also a `ConnectionError`, and the `httpx.TransportError` that httpx would have raised, such as
-    `httpx.ConnectError`. It is retryable, unless a certificate was refused.
+    `httpx.ConnectError`.
+
+    Attributes:
+        in_doubt: Whether the request may have arrived.
+        retryable: False if a certificate was refused, or if the request is an effect in doubt.
     """
 
 
 class RequestTimeoutError(_Failure, DeadlineError, httpx.TimeoutException):
-    """The deadline passed. Also a `TimeoutError` and an `httpx.TimeoutException`. Retryable."""
+    """The deadline passed. Also a `TimeoutError` and an `httpx.TimeoutException`.
+
+    Attributes:
+        in_doubt: Whether the request may have arrived.
+        retryable: False if the request is an effect in doubt.
+    """
 
 
 class ResponseTooLargeError(_Failure, ValueError, httpx.RequestError):
@@ -103,7 +120,7 @@ _STATUS_FIXES = {
     407: "Check the credentials in the proxy's URL.",
     429: "Send less with nn.Limit, or give it more attempts with nn.Retry.",
 }
-RETRY_ADVICE = "If the request is safe to repeat, nn.Retry can give it more attempts."
+RETRY_ADVICE = "If the request is idempotent, nn.Retry can give it more attempts."
 _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
     httpx.ConnectError: (
         ConnectError,
@@ -119,6 +136,7 @@ _KINDS: dict[type[Exception], tuple[type[TransportError], str, str]] = {
     httpx.WriteError: (WriteError, "lost its connection", RETRY_ADVICE),
     httpx.RemoteProtocolError: (RemoteProtocolError, "got no whole, valid answer", RETRY_ADVICE),
 }
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 # Protocol errors go on to quote the bytes at fault, which may hold a key or a query.
 _QUOTED_BYTES = re.compile(r":? *(bytearray\(|\bb['\"]).*", re.DOTALL)
 
@@ -156,14 +174,16 @@ def transport_error(error: httpx.TransportError, request: httpx.Request) -> Msgf
     detail, what = without_secrets(detail).rstrip("."), describe(request)
     if isinstance(error, httpx.LocalProtocolError):
         return ArgumentError(f"{what} cannot be sent ({detail}). Check its headers and body.")
+    in_doubt = not isinstance(error, _NEVER_SENT)
     if isinstance(error, httpx.TimeoutException):
         message = f"{what} timed out in its transport ({detail}). {RETRY_ADVICE}"
-        return RequestTimeoutError(message, request=request, retryable=True)
+        return RequestTimeoutError(message, request=request, retryable=True, in_doubt=in_doubt)
     kind, happened, fix = _KINDS.get(type(error), (TransportError, "failed", RETRY_ADVICE))
     distrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
     if distrusted:
         fix = "Check the host's name, or name its certificate authority in SSL_CERT_FILE."
-    return kind(f"{what} {happened} ({detail}). {fix}", request=request, retryable=not distrusted)
+    message = f"{what} {happened} ({detail}). {fix}"
+    return kind(message, request=request, retryable=not distrusted, in_doubt=in_doubt)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

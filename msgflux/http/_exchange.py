@@ -22,6 +22,7 @@ from msgflux.http._errors import (
 )
 from msgflux.http._pool import IdleStack, Pool
 from msgflux.http._transports import PooledTransport
+from msgflux.nn.internal import note_success
 from msgflux.runtime import annotate
 
 T = TypeVar("T")
@@ -101,6 +102,7 @@ class Exchange:
             f"{self._stage}.",
             request=self._request,
             retryable=True,
+            in_doubt=self._stage != _QUEUED and not (self._taken and self._taken[1].connecting),
         )
 
     async def _open(self) -> None:
@@ -113,6 +115,8 @@ class Exchange:
         else:
             response = await self._pool.transport.handle_async_request(request)
         self._stage, self.response = _READING, response
+        if response.is_success:
+            note_success()
         # The caller keeps the response, and must get no hold on a socket that others will use.
         self._on_socket = response.extensions.pop("network_stream", None) is not None
         if response.is_stream_consumed:  # a mock's, which is decompressed already

@@ -1,12 +1,17 @@
 """The module that calls an HTTP API."""
 
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Mapping, Sequence
 from typing import Any
 
 import httpx
 
+from msgflux.effects.internal import is_declared_idempotent
 from msgflux.http._client import Client, ClientModule
 from msgflux.http._endpoint import Headers
+from msgflux.http._errors import RequestTimeoutError, StatusError, TransportError
+from msgflux.runtime.internal import Safety
+
+_KEY = "idempotency-key"
 
 
 class HTTP(ClientModule):
@@ -15,10 +20,15 @@ class HTTP(ClientModule):
     One instance serves any number of callers, threads and event loops, and keeps nothing from one
     request to the next, not even cookies. It follows no redirect and repeats no request.
 
+    GET, HEAD and OPTIONS are idempotent. PUT, DELETE and a request with an `Idempotency-Key`
+    header may be repeated only as an equal request. Any other is an effect.
+
     Args:
         base_url: What paths are added to. A user and password in it are sent as basic
             authentication, and a query in it goes with every request.
         headers: Sent with every request. A value is a string or a pydantic `SecretStr`.
+        idempotent: Whether every request is safe to make twice, as for an API that reads through
+            POST.
         timeout: Seconds for a whole call, from queueing to the last byte. `None` for no deadline.
         max_connections: How many requests may be under way at once. The rest wait their turn.
         max_response_bytes: The largest body to accept, both before and after decompression.
@@ -32,6 +42,7 @@ class HTTP(ClientModule):
         base_url: str | httpx.URL,
         *,
         headers: Headers | None = None,
+        idempotent: bool = False,
         timeout: float | None = 30,
         max_connections: int = 100,
         max_response_bytes: int = 64 * 2**20,
@@ -39,6 +50,8 @@ class HTTP(ClientModule):
     ) -> None:
         client = Client(base_url, timeout, max_connections, max_response_bytes, headers, transport)
         super().__init__(client)
+        if idempotent is not False:  # or else a subclass's own flag holds
+            self.idempotent = idempotent
 
     async def aforward(
         self,
@@ -73,7 +86,24 @@ class HTTP(ClientModule):
         """
         body = {"json": json, "content": content, "data": data, "files": files}
         exchange = self._client.exchange(method, url, params=params, headers=headers, **body)
-        return await exchange.fetch()
+        try:
+            return await exchange.fetch()
+        except (StatusError, TransportError, RequestTimeoutError) as error:
+            is_effect = self._safety([method], {"headers": headers}) == "effect"
+            if error.in_doubt and is_effect and not is_declared_idempotent():
+                error.retryable = False
+            raise
+
+    def _safety(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Safety:
+        method, headers = args[0] if args else kwargs.get("method"), kwargs.get("headers")
+        method = method.upper() if isinstance(method, str) else ""
+        if self.idempotent or method in ("GET", "HEAD", "OPTIONS"):
+            return "idempotent"
+        names = headers if isinstance(headers, Mapping) else ()
+        has_key = self._client.endpoint.sends_header(_KEY) or any(
+            str(name).lower() == _KEY for name in names
+        )
+        return "if_equal" if has_key or method in ("PUT", "DELETE") else "effect"
 
     def extra_repr(self) -> str:
         client = self._client

@@ -30,17 +30,20 @@ class PooledTransport:
         self._transport = transport
         self._socket: AsyncResource | None = None
         self.idle_since = 0.0
+        self.connecting = False  # whether it is known that none of the request has been sent
 
     async def send(self, request: httpx.Request) -> httpx.Response:
-        request.extensions["trace"] = self._remember_socket
+        request.extensions["trace"] = self._follow
         try:
             return await self._transport.handle_async_request(request)
         finally:
             request.extensions.pop("trace", None)  # the caller keeps the request
 
-    async def _remember_socket(self, event: str, info: Mapping[str, Any]) -> None:
-        """httpx forgets a socket whose TLS or SOCKS handshake is cancelled, and leaves it open."""
-        if event.endswith(".connect_tcp.complete"):
+    async def _follow(self, event: str, info: Mapping[str, Any]) -> None:
+        if event.endswith((".connect_tcp.started", ".send_request_headers.started")):
+            self.connecting = ".connect_tcp." in event
+        elif event.endswith(".connect_tcp.complete"):
+            # httpx forgets a socket whose TLS or SOCKS handshake is cancelled, and leaves it open.
             self._socket = info["return_value"]
 
     async def aclose(self) -> None:

@@ -118,6 +118,10 @@ class ChatModel(ServedModel):
             f"gen_ai.request.{name}": sent[name] for name in _IN_SPANS if sent.get(name) is not None
         }
 
+    def settings(self) -> dict[str, Any]:
+        """The model's name, and all else that goes in its requests besides a call's inputs."""
+        return {**self._fields, **self._with_tools, "strict": self._strict}
+
     async def aforward(
         self,
         messages: Messages,

@@ -59,6 +59,10 @@ class EmbeddingModel(ServedModel):
         }
         self._fields = request_fields(settings, extra_body, "input")
 
+    def settings(self) -> dict[str, Any]:
+        """The model's name, and all else that goes in its requests besides the texts."""
+        return {name: value for name, value in self._fields.items() if name != "encoding_format"}
+
     async def aforward(self, texts: str | Iterable[str]) -> _Vectors:
         """A float32 array with a row for each text, or one vector for a single string.
 

@@ -39,7 +39,6 @@ T = TypeVar("T")
 _OPENAI = "api.openai.com"
 _LARGEST_ANSWER = 256 * 2**20
 _LONGEST_BACKOFF = 8.0
-_LONGEST_WAIT = 60.0  # if a server asks for more, the caller had better know at once
 _LONGEST_QUOTE = 500
 _CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
 _GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
@@ -100,14 +99,14 @@ class Service:
                 annotate(**{"http.request.resend_count": number - 1})
             return attempt()
 
+        def pause_after(number: int, error: Exception) -> float | None:
+            backoff = Backoff(self._backoff, _LONGEST_BACKOFF)
+            return backoff.pause(number, error) if isinstance(error, ModelError) else None
+
         try:
+            attempts = self._max_retries + 1
             return await retry(
-                numbered,
-                ASYNC,
-                name=self.model,
-                attempts=self._max_retries + 1,
-                may_retry=lambda error: isinstance(error, ModelError),
-                backoff=Backoff(self._backoff, _LONGEST_BACKOFF, _LONGEST_WAIT),
+                numbered, ASYNC, name=self.model, attempts=attempts, pause_after=pause_after
             )
         except ModelError as error:
             if error.retryable and self._max_retries:
@@ -233,6 +232,8 @@ def request_fields(
 
 class ServedModel(ClientModule):
     """What the chat and embedding models share."""
+
+    idempotent = True
 
     def __init__(self, service: Service) -> None:
         super().__init__(service.client)

@@ -6,9 +6,9 @@ from msgflux.basics.internal import is_built_in, positional_names
 from msgflux.nn._members import members_of
 from msgflux.nn._module import Module
 from msgflux.nn.flow._lambda import Lambda
+from msgflux.values.internal import MOST_SPECS
 
-MOST_ARGUMENTS = 64
-_UNNAMED = tuple(f"args[{index}]" for index in range(MOST_ARGUMENTS))
+_UNNAMED = tuple(f"args[{index}]" for index in range(MOST_SPECS))
 
 
 def argument_names(module: Module | None) -> tuple[str, ...]:
@@ -32,4 +32,4 @@ def _names_in_class(cls: type[Module]) -> tuple[str, ...] | None:
 
 @functools.lru_cache(maxsize=1024)
 def _padded(names: tuple[str, ...]) -> tuple[str, ...]:
-    return (*names, *_UNNAMED)[:MOST_ARGUMENTS]
+    return (*names, *_UNNAMED)[:MOST_SPECS]

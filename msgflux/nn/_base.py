@@ -2,11 +2,12 @@
 
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypeVar
 
 from msgflux.nn._hooks import NO_HOOKS, Hook, HookKind, HookSet, check_signature
 from msgflux.runtime import RemovableHandle
+from msgflux.runtime.internal import Safety
 
 BOOKKEEPING = frozenset({"_forward_hooks", "_buffer_names"})  # attributes that hold no members
 
@@ -29,6 +30,7 @@ class ModuleBase:
     name: str = _ClassName()  # type: ignore[assignment]
     blocking: bool = True
     external: bool = False
+    idempotent: bool = False
     training: bool = True
 
     # Methods of `Module` that users may override.
@@ -43,6 +45,21 @@ class ModuleBase:
     _wraps: ClassVar[bool] = False  # whether it shares the path of its `step`
     _uncopied: ClassVar[tuple[str, ...]] = ()  # the attributes that copies and pickles leave out
     _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
+    _hands_over: ClassVar[Literal["batch", "replica"] | None] = None  # where its step runs
+    _keeps_arguments: ClassVar[bool] = False  # whether it is known to change none of them
+
+    @property
+    def _target(self) -> object:
+        """What does its work. Two modules may wrap one function."""
+        return self
+
+    def _runs_in_thread(self) -> bool:
+        """Whether `acall` runs its body in a thread, which no cancellation stops."""
+        return self.blocking and not self._runs_aforward
+
+    def _safety(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Safety:
+        """Whether this call of an external module is safe to make twice."""
+        return "idempotent" if self.idempotent else "effect"
 
 
 def is_wrapper(module: ModuleBase) -> bool:

@@ -6,7 +6,7 @@ from msgflux.basics.internal import is_async, is_built_in
 from msgflux.errors import UsageError
 from msgflux.nn._base import ModuleBase
 
-FLAGS = ("blocking", "external")
+FLAGS = ("blocking", "external", "idempotent")
 
 
 def check_flag(owner: str, flag: str, value: object) -> None:

@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from msgflux.basics.internal import name_of
@@ -30,6 +31,14 @@ class Hook:
 
     def describe(self, module_name: str) -> str:
         return f"The hook {name_of(self.function)} on {module_name}"
+
+    @property
+    def qualified_name(self) -> str:
+        """By which a tape knows it."""
+        function = self.function
+        while isinstance(function, partial):
+            function = function.func
+        return str(getattr(function, "__qualname__", type(function).__qualname__))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Hook:
         try:

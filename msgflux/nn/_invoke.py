@@ -12,9 +12,11 @@ from typing import Any, NoReturn
 from msgflux.bridge.internal import SYNC, Mode, discard, is_cancellation, run_in_thread, run_on_loop
 from msgflux.errors import UsageError
 from msgflux.nn._base import ModuleBase, is_wrapper
-from msgflux.nn._hooks import NO_HOOKS, Hook
+from msgflux.nn._external import enclosing
+from msgflux.nn._hooks import NO_HOOKS, Hook, HookSet
 from msgflux.nn._paths import path_of
 from msgflux.runtime.internal import (
+    External,
     TrackedCall,
     current_scope,
     is_watched,
@@ -28,15 +30,20 @@ Kwargs = dict[str, Any]
 
 async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:
     if not is_watched():
-        return await _with_hooks(module, args, kwargs, mode)
+        return await _with_hooks(module, module._forward_hooks, args, kwargs, mode)
     scope = current_scope.get()
     call = TrackedCall(module, module.name, args, kwargs.copy(), scope.metadata, is_wrapper(module))
     if call.caller is not None and call.caller.root is not None:
         call.root = call.caller.root
         call.path = path_of(module, call.root, call.caller.module, call.caller.path)
+    if module.external:
+        call.external = External(module._safety(args, kwargs))
+    if module.external or module.idempotent:
+        proceed = partial(_enclosed, module, args, kwargs, mode)
+    else:
+        proceed = partial(_with_hooks, module, module._forward_hooks, args, kwargs, mode)
     try:
         call.begin(scope.all_observers())
-        proceed = partial(_with_hooks, module, args, kwargs, mode)
         output = await run_through(scope.all_interceptors(), call, proceed, mode)
     except BaseException as error:
         call.end(error)
@@ -47,8 +54,15 @@ async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> 
     return output
 
 
-async def _with_hooks(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:
-    pre, post, on_error = module._forward_hooks or NO_HOOKS
+async def _enclosed(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:
+    with enclosing(module) as hooks:
+        return await _with_hooks(module, hooks, args, kwargs, mode)
+
+
+async def _with_hooks(
+    module: ModuleBase, hooks: HookSet | None, args: Args, kwargs: Kwargs, mode: Mode
+) -> Any:
+    pre, post, on_error = hooks or NO_HOOKS
     try:
         for hook in pre:
             result = hook.function(module, args, kwargs)

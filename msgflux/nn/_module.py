@@ -61,6 +61,8 @@ class Module(ModuleBase):
             `forward` is quick and never waits.
         external: Whether it reaches outside the process, so that a replay answers it from the
             tape.
+        idempotent: Whether a call is safe to make twice, with all the calls inside it. An external
+            call that is not is an effect, which no `Retry` or resume repeats.
         training: Set by `train` and `eval`.
     """
 
@@ -108,6 +110,14 @@ class Module(ModuleBase):
         from msgflux.nn.flow._sequential import chain  # late, as above
 
         return chain(step, self)
+
+    def settings(self) -> dict[str, Any] | None:
+        """What decides an external module's answer besides its inputs, such as a model's name.
+
+        Override it, and a replay notices when they have changed. Leave out addresses and keys.
+        `None` means that they are unknown.
+        """
+        return None
 
     # Hooks
 

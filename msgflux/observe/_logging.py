@@ -78,6 +78,9 @@ class LoggingHooks(ForwardHooks):
         }
         subject = name if path in ("", name) else f"{path} ({name})"
         message = f"{subject} {call.status} in {duration(call.duration_ns)}"
+        if call.replayed:
+            fields["replayed"] = True
+            message += " (replayed)"
         if error := show.error(call):
             fields |= {"error_type": error.type, "error_frames": list(error.frames)}
             if error.message is not None:

@@ -92,7 +92,10 @@ class OpenTelemetryHooks(ForwardHooks):
             return
         span, context, token, place = opened
         try:
-            self._measure(call, place)
+            if call.replayed:
+                span.set_attribute("msgflux.replayed", True)
+            else:
+                self._measure(call, place)
             if span.is_recording():
                 self._describe(span, call)
         finally:

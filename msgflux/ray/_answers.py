@@ -6,23 +6,13 @@ from msgflux.records.internal import CallLog
 from msgflux.replay.internal import Player, Rebuilder
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import tracked
-from msgflux.values.internal import Policy
+from msgflux.values.internal import VERBATIM
 
 _NO_LIMIT = 2**62
 
 
-class _Verbatim(Policy):
-    """For answers that go nowhere but to the backward pass, which needs them as they were."""
-
-    def hides(self, key: object) -> bool:
-        return False
-
-    def scrub(self, text: str) -> str:
-        return text
-
-
 def _log(*, values: bool) -> CallLog:
-    return CallLog(values=values, max_entries=_NO_LIMIT, policy=_Verbatim())
+    return CallLog(values=values, max_entries=_NO_LIMIT, policy=VERBATIM)
 
 
 class Answers(ForwardHooks):
@@ -50,4 +40,4 @@ class Answers(ForwardHooks):
 def player_of(packed: bytes, step: Module) -> Player:
     log = _log(values=True)
     log.entries, log.classes = unpack(packed)[0]
-    return Player(log, log.entries[0], Rebuilder(log.classes, (), step))
+    return Player(log, log.entries[0], step, Rebuilder(log.classes, (), step))

@@ -28,6 +28,7 @@ class Exchange:
         self._blocking = blocking
         self._pending: Any = None
         self._sent: tuple[Any, ...] = ()
+        self._may_have_begun = False
         self._replica = pool.take()
         # Also for a backward pass that fails before it has waited for this.
         self._give_back = weakref.finalize(self, pool.give_back, self._replica)
@@ -63,6 +64,7 @@ class Exchange:
             self._pending = getattr(self._replica.actor, method).remote(*args)
         except self._pool.ray.exceptions.RayError as error:
             raise self._translated(error) from error
+        self._may_have_begun |= not self._replica.dead
 
     async def receive(self) -> Any:
         answer = await self._get(self._pending)
@@ -92,7 +94,8 @@ class Exchange:
         if not self._pool.is_open():
             raise ReplicaError(
                 f"Remote({self._snapshot.name}) was closed, or Ray shut down, while this call was "
-                "under way. Let calls finish first."
+                "under way. Let calls finish first.",
+                in_doubt=self._may_have_begun,
             )
 
     def _translated(self, error: Exception) -> ReplicaError:
@@ -103,4 +106,6 @@ class Exchange:
         self._refuse_if_closed()
         if failure is LOST_WEIGHTS:
             self._snapshot.lost = True
-        return self._pool.note(self._replica, failure, died=died).error(self._snapshot.name, detail)
+        in_doubt = failure.in_doubt and self._may_have_begun
+        judged = self._pool.note(self._replica, failure, died=died)
+        return judged.error(self._snapshot.name, detail, in_doubt=in_doubt)

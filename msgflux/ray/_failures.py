@@ -11,19 +11,22 @@ class Failure(NamedTuple):
     Attributes:
         text: The cause and the fix, with `{}` for the step's name.
         retryable: Whether another attempt may succeed, as long as a replica is left.
+        in_doubt: Whether a call that had been sent may have run.
     """
 
     text: str
     retryable: bool = False
+    in_doubt: bool = False
 
-    def error(self, name: str, detail: str) -> ReplicaError:
-        return ReplicaError(f"{self.text.format(name)} {detail}", self.retryable)
+    def error(self, name: str, detail: str, *, in_doubt: bool = False) -> ReplicaError:
+        return ReplicaError(f"{self.text.format(name)} {detail}", self.retryable, in_doubt)
 
 
 LOST_REPLICA = Failure(
     "A replica of {} was lost in mid-call, so the call may or may not have had its effects. If it "
-    "is safe to repeat, put nn.Retry around the Remote.",
+    "is safe to repeat, mark its external calls idempotent and put nn.Retry around the Remote.",
     retryable=True,
+    in_doubt=True,
 )
 NONE_LEFT = Failure(
     "No replica of {} is left, and Ray will not restart any. Check the actor options, such as "
@@ -48,9 +51,12 @@ _NO_CODE = Failure(
 NEVER_STARTED = _NO_ENVIRONMENT, _NO_PLACE, _NO_CODE
 _NO_ROOM = Failure(
     "Ray's object store has no room for the weights, the arguments or the result of {}. Give Ray "
-    "more object_store_memory or disk, or send less at a time."
+    "more object_store_memory or disk, or send less at a time.",
+    in_doubt=True,
 )
-_OTHER = Failure("Ray could not carry out a call of {}. Look in Ray's logs for the cause.")
+_OTHER = Failure(
+    "Ray could not carry out a call of {}. Look in Ray's logs for the cause.", in_doubt=True
+)
 
 
 def failure_of(error: Any) -> Failure:

@@ -1,13 +1,15 @@
 """One call on a replica, in a context like its caller's."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from msgflux.autodiff import Tensor, no_grad
 from msgflux.autodiff.internal import GradBlock, RandomStream, leaf_keys, own_stream
+from msgflux.effects.internal import KeySource
 from msgflux.errors import GradientError
 from msgflux.nn import Module
 from msgflux.ray._answers import Answers
+from msgflux.ray._effects import ReplicaWitness
 from msgflux.ray._snapshot import Version
 from msgflux.ray._wire import (
     Recorded,
@@ -38,30 +40,32 @@ class _TraceHeaders(ForwardHooks):
 async def forward(version: Version, request: Request, tensors: list[Tensor]) -> bytes:
     tapes = [CallLog(**settings) for settings in request.tapes]
     observers: list[ForwardHooks] = [*map(Recorder, tapes)]
-    if request.headers or is_listening():  # events get their paths from any observer
+    # Events get their paths, and effects are noted, under any observer.
+    if request.headers or request.key_seed is not None or is_listening():
         observers.append(_TraceHeaders(request.headers))
+    witness = ReplicaWitness(request.refusal)
     answers = Answers() if request.recording else None
     if answers is not None:
         observers.append(answers)
     output = error = None
     try:
-        with callers_context(request, observers):
+        with callers_context(request, observers), witness:
             output = await version.step.acall(*request.args, **request.kwargs)
     except BaseException as caught:
         error = with_traceback(caught)
     traces = tuple(_trace(tape, version) for tape in tapes)
+    reply = Reply(output, error, traces, external=witness.summary())
     try:
-        reply = Reply(output, error, traces)
         if answers is not None and (outputs := needing_gradients(pack(output).tensors)):
             operands = [*version.operands, *needing_gradients(tensors)]
             reached = reached_by(outputs, operands, version.step)
-            reply = Reply(output, None, traces, answers.packed(), reached)
+            reply = reply._replace(answers=answers.packed(), reached=reached)
         return pack(reply).data
     except GradientError as refusal:
-        return pack_error(refusal, traces)
+        return pack_error(refusal, reply)
     except Exception as fault:
         what = "result" if error is None else f"error, a {type(error).__name__},"
-        return pack_error(unsendable(f"{version.step.name}'s {what}", fault), traces)
+        return pack_error(unsendable(f"{version.step.name}'s {what}", fault), reply)
 
 
 @contextmanager
@@ -76,7 +80,8 @@ def callers_context(request: Request, observers: Sequence[ForwardHooks]) -> Iter
 
             context.attach(propagate.extract(request.headers))
     gradients = no_grad() if request.paused else GradBlock(record=request.recording)
-    with ExecutionContext(hooks=observers, metadata=request.metadata), gradients:
+    keys = nullcontext() if request.key_seed is None else KeySource(request.key_seed)
+    with ExecutionContext(hooks=observers, metadata=request.metadata), gradients, keys:
         yield
 
 

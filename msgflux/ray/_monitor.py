@@ -1,7 +1,6 @@
 """Two things of which Ray tells no one: that it has shut down, and that a replica has no room."""
 
 import logging
-import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from msgflux.bridge.internal import Signal
+from msgflux.bridge.internal import Signal, start_thread
 
 _POLL = 0.25
 _PATIENCE = 10.0
@@ -32,7 +31,7 @@ class Monitor:
         for start in starts:
             start.add_done_callback(lambda _: started.append(None))
         arguments = weakref.ref(self), ray, partial(_warn_of_late, name, len(starts), started)
-        threading.Thread(target=_look, args=arguments, name="msgflux Remote", daemon=True).start()
+        start_thread("msgflux Remote", partial(_look, *arguments))
 
     async def wait(self, future: Future[Any]) -> None:
         """Until the future is done, or never will be."""

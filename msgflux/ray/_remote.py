@@ -2,23 +2,39 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Self
 
 from msgflux.autodiff.internal import RandomStream, grad_scope, mark_unrecorded, own_stream
 from msgflux.basics.internal import count
 from msgflux.bridge.internal import AlsoAsync, Mode, setting
+from msgflux.effects.internal import Elsewhere, KeySource
 from msgflux.errors import ArgumentError, MsgfluxError, ReplicaError
-from msgflux.nn.internal import Args, Flow, Kwargs, Shared, as_module, call_step, innermost
+from msgflux.nn.internal import (
+    Args,
+    Flow,
+    Kwargs,
+    Shared,
+    as_module,
+    call_of,
+    call_step,
+    held_safety,
+    innermost,
+)
+from msgflux.ray._effects import key_seed, refusal_of_effects
 from msgflux.ray._entries import CallersTapes
 from msgflux.ray._exchange import Exchange
 from msgflux.ray._gradient import RemoteCall
 from msgflux.ray._pool import Pool
 from msgflux.ray._wire import Packet, Request, needing_gradients, pack, unpack, unsendable
 from msgflux.runtime.internal import (
+    External,
     current_call,
     current_scope,
     decide,
     is_listening,
+    lapse_around,
+    network_guard,
     recorded_decisions,
     relay,
     trace_headers,
@@ -55,6 +71,7 @@ class Remote(Flow, Shared, AlsoAsync):
         ArgumentError: When the replicas start, if Ray refuses the options.
     """
 
+    _hands_over = "replica"
     _state: _State
 
     def __init__(
@@ -103,8 +120,11 @@ class Remote(Flow, Shared, AlsoAsync):
             return await call_step(self.step, mode, args, kwargs)
         if self._must_run_here():
             return await self._run_here(mode, args, kwargs)
+        if (call := call_of(self)) is not None:
+            await lapse_around(call, mode)
         try:
-            return await mode.settle(self._run_there(args, kwargs), f"Remote({self.step.name})")
+            with setting(network_guard, None):  # Ray's own traffic repeats no effect
+                return await mode.settle(self._run_there(args, kwargs), f"Remote({self.step.name})")
         except ReplicaError as error:
             if not hasattr(error, "__notes__"):  # or it is the step's own, from the replica
                 decide(lost=error.retryable)
@@ -120,10 +140,14 @@ class Remote(Flow, Shared, AlsoAsync):
     async def _run_here(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         """As a replica would, but where the tape's answers are."""
         stream, recorded = RandomStream(), recorded_decisions() or {}
+        call = call_of(self)
         if "lost" in recorded:
+            decide(lost=recorded["lost"])  # a tape of this run must tell of the loss too
+            if call is not None and (safety := held_safety(self)) is not None:
+                call.external = External(safety, "in_doubt")
             message = f"No replica of {innermost(self.step).name} answered when this was recorded."
-            raise ReplicaError(message, retryable=recorded["lost"])
-        with setting(own_stream, stream):
+            raise ReplicaError(message, retryable=recorded["lost"], in_doubt=True)
+        with setting(own_stream, stream), nullcontext() if call is None else KeySource(call):
             return await call_step(self.step, mode, args, kwargs)
 
     async def _run_there(self, args: Args, kwargs: Kwargs) -> Any:
@@ -136,22 +160,28 @@ class Remote(Flow, Shared, AlsoAsync):
         recording = scope.recording is not None and scope.recording.open
         seed = RandomStream().seed
         context = metadata, trace_id, trace_headers(), settings, seed, recording, scope.paused
+        own = call_of(self)
+        keys, refusal = key_seed(own, has_backward=recording), refusal_of_effects(own)
         try:
-            request = pack(Request(args, kwargs, *context))
+            request = pack(Request(args, kwargs, *context, keys, refusal))
         except MsgfluxError:  # the error of a lazy operation, which has only now run
             raise
         except Exception as error:
             what = f"An argument of {snapshot.name}, or the context's metadata,"
             raise unsendable(what, error) from error
 
-        with Exchange(pool, snapshot, blocking=False) as exchange:
-            if is_listening():
-                answer = await _stream(exchange, request, tapes)
-            else:
-                await exchange.send("call", request.data)
-                answer = await exchange.receive()
+        elsewhere = Elsewhere(own, None if own is None or refusal else held_safety(self))
+        try:
+            with Exchange(pool, snapshot, blocking=False) as exchange:
+                answer = await _answer(exchange, request, tapes)
+        except ReplicaError as error:
+            if not error.in_doubt:
+                elsewhere.settle(own, None)
+            raise
 
         reply, tensors = unpack(answer, plain=True)
+        if not reply.cut_off:
+            elsewhere.settle(own, reply.external)
         if tapes is not None:
             tapes.adopt(reply.traces, snapshot.modules)
         outputs = needing_gradients(tensors)
@@ -164,9 +194,9 @@ class Remote(Flow, Shared, AlsoAsync):
         return reply.output
 
 
-async def _stream(exchange: Exchange, request: Packet, tapes: CallersTapes | None) -> Any:
-    """The reply, after passing on the events that come before it."""
-    await exchange.send("stream", request.data)
+async def _answer(exchange: Exchange, request: Packet, tapes: CallersTapes | None) -> Any:
+    """The reply, after passing on any events that come before it."""
+    await exchange.send("stream" if is_listening() else "call", request.data)
     while isinstance(answer := await exchange.receive(), tuple):
         for event in unpack(answer[0], plain=True)[0]:
             await relay(event if tapes is None else tapes.event(event))

@@ -8,7 +8,7 @@ from msgflux.errors import UsageError
 from msgflux.ray._backward import backward
 from msgflux.ray._forward import forward
 from msgflux.ray._snapshot import Version
-from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, pack, pack_error, unpack, unsendable
+from msgflux.ray._wire import NO_STREAM, NO_WEIGHTS, Reply, pack, pack_error, unpack, unsendable
 from msgflux.runtime.internal import Channel, Listener, current_listener
 
 _KEPT = 2  # the newest snapshot, and one that a backward pass or a slow caller may still want
@@ -62,7 +62,7 @@ class Replica:
             await self.abandon(name)
             if not isinstance(error, Exception):
                 raise
-            return pack_error(unsendable("An event", error))
+            return pack_error(unsendable("An event", error), Reply(cut_off=True))
         self._streams.pop(name, None)
         return await task
 

@@ -15,8 +15,10 @@ from typing import Any, NamedTuple, TypedDict
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import is_untracked, received
 from msgflux.bridge.internal import is_cancellation
+from msgflux.effects.internal import causes_of, is_in_doubt
 from msgflux.errors import UsageError
 from msgflux.records import Entry
+from msgflux.runtime.internal import External
 from msgflux.values.internal import Policy
 
 NO_WEIGHTS = b"no weights"  # in place of a reply: send them, and ask again
@@ -36,7 +38,12 @@ class TapeSettings(TypedDict):
 
 
 class Request(NamedTuple):
-    """One call, with what it needs of its caller's context."""
+    """One call, with what it needs of its caller's context.
+
+    Attributes:
+        key_seed: The seed of the idempotency keys inside it.
+        refusal: Why it may make no effect, if so.
+    """
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -47,6 +54,8 @@ class Request(NamedTuple):
     seed: Any
     recording: bool
     paused: bool
+    key_seed: str | None
+    refusal: str | None
 
 
 class Recorded(NamedTuple):
@@ -63,6 +72,8 @@ class Reply(NamedTuple):
     Attributes:
         answers: For a call that has gradients, those of its external calls, pickled.
         reached: For each output that has gradients, the operands that it depends on.
+        external: All its external calls as one, if the caller asked and it made any.
+        cut_off: Whether the call was abandoned, so that what it had done is unknown.
     """
 
     output: Any = None
@@ -70,6 +81,8 @@ class Reply(NamedTuple):
     traces: tuple[Recorded, ...] = ()
     answers: bytes = b""
     reached: tuple[frozenset[int], ...] = ()
+    external: External | None = None
+    cut_off: bool = False
 
 
 class Packet(NamedTuple):
@@ -102,14 +115,17 @@ def unpack(data: bytes, *, plain: bool = False) -> tuple[Any, list[Tensor]]:
         ) from error
 
 
-def pack_error(error: BaseException, traces: tuple[Recorded, ...] = ()) -> bytes:
-    return pack(Reply(None, error, traces)).data
+def pack_error(error: BaseException, reply: Reply = Reply()) -> bytes:  # noqa: B008 - immutable
+    """An error, in place of the reply's outcome."""
+    return pack(reply._replace(output=None, error=error, answers=b"", reached=())).data
 
 
 def with_traceback(error: BaseException) -> BaseException:
     """The error with its traceback as text, which pickling would drop. A cancellation goes on."""
     if is_cancellation(error):
         raise error
+    if any(causes_of(error)) and is_in_doubt(error):
+        vars(error)["in_doubt"] = True  # since its causes, which may be what tells, stay here
     error.add_note("On the replica:\n" + "".join(traceback.format_exception(error)).rstrip())
     return error
 

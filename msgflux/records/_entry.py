@@ -2,17 +2,19 @@
 
 import traceback
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from msgflux.basics.internal import Json, is_internal, message_of, shorten
 from msgflux.errors import TapeError
-from msgflux.runtime.internal import Decisions, Position, Status
+from msgflux.runtime.internal import Decisions, External, Position, Status
 from msgflux.values import Spec
 from msgflux.values.internal import Decoder, Policy
 
 Role = Literal["external", "wrapper"] | None  # what a replay must know of the module
+# What a resume makes of a call that did not succeed, or that a live call replaced or passed by.
+Fate = Literal["handled", "open", "compensated", "replaced", "passed"]
 
 _FRAMES = 10
 _MESSAGE = 2_000
@@ -52,7 +54,7 @@ def summarise(error: BaseException, policy: Policy | None) -> ErrorSummary:
 
 @dataclass(slots=True)
 class Values:
-    """The snapshots of one call, by name: `args`, `kwargs`, `events`, and `output` or `error`."""
+    """The snapshots of one call, by the names that they have in a tape file."""
 
     data: dict[str, Any]
     classes: Mapping[str, type]
@@ -76,6 +78,7 @@ class Entry:
         start_ns: Nanoseconds since the epoch.
         duration_ns: Nanoseconds from before the pre-hooks to after the post-hooks.
         attributes: What `annotate` added, and what flow modules show as `flow.*`.
+        replayed: Whether a tape or a stub answered in the module's place.
         grad_norm: The L2 norm of the gradient that the last backward pass brought to this call's
             output, or `None` if none reached it.
         backward_ns: The time that pass spent on this call and on those inside it, or `None`.
@@ -94,12 +97,18 @@ class Entry:
     error: ErrorSummary | None = None
     duration_ns: int = 0
     attributes: dict[str, Any] = field(default_factory=dict)
+    replayed: bool = False
     grad_norm: float | None = None
     backward_ns: int | None = None
     _role: Role = None
     _position: Position | None = None
     _decisions: Decisions | None = None
-    _key: str | None = None  # only if it was read from a file: "" if that had none
+    _key: str | None = None  # unless it can be worked out; "" if a file had none
+    _key_seed: str | None = None
+    _external: External | None = None
+    _after_failure: bool | None = None  # unknown in version 1, as are the two above
+    _outlived: bool = False  # whether a task or a thread of the call may have run on, unseen
+    _fate: Fate | None = None  # only among the calls that a tape remembers from its resumes
     _values: Values | None = None
 
     @property
@@ -133,12 +142,25 @@ def children_of(entries: Sequence[Entry]) -> dict[int | None, list[Entry]]:
     return children
 
 
+def subtree(entry: Entry, children: Mapping[int | None, list[Entry]]) -> Iterator[Entry]:
+    """An entry and all those inside it, each after its parent."""
+    stack = [entry]
+    while stack:
+        yield (entry := stack.pop())
+        stack += children.get(entry.id, ())[::-1]
+
+
 def role_of(entry: Entry) -> Role:
     return entry._role
 
 
 def decisions_of(entry: Entry) -> Decisions:
     return entry._decisions or {}
+
+
+def position_of(entry: Entry) -> str | None:
+    """The kind of its position among its caller's calls, such as `"branch"`."""
+    return None if entry._position is None else entry._position.kind
 
 
 def has_values(entry: Entry) -> bool:

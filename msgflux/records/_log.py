@@ -1,5 +1,6 @@
 """Turns calls into entries, from any number of tasks and threads."""
 
+import dataclasses
 import heapq
 import os
 import threading
@@ -8,8 +9,10 @@ from typing import Any
 
 from msgflux.basics.internal import join_path
 from msgflux.nn import Module
-from msgflux.nn.internal import argument_names, members_of, path_of
+from msgflux.nn.internal import argument_names, members_of, path_of, runs_in_thread
+from msgflux.records._capture import at_begin, at_end
 from msgflux.records._entry import Entry, Values, summarise
+from msgflux.records._tasks import SeenTasks
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import TrackedCall, tracked
 from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, input_specs, output_specs
@@ -29,6 +32,8 @@ class CallLog:
 
     Attributes:
         classes: The classes that its snapshots name, by which those are read back.
+        resumed: Its entries as its resumes have added to them. Empty before the first.
+        lacks_patterns: Whether it was redacted with patterns that `policy` does not have.
     """
 
     def __init__(
@@ -47,6 +52,8 @@ class CallLog:
         self.classes: dict[str, type] = {}
         self.dropped = 0
         self.closed = False
+        self.resumed: list[Entry] = []
+        self.lacks_patterns = False
         self._events = 0
         self._open: dict[int, TrackedCall] = {}
         self._roots: dict[int, Module | None] = {}  # only where paths differ from the calls' own
@@ -61,25 +68,32 @@ class CallLog:
     def snapshots(self) -> Snapshots:
         return Snapshots(self.policy, self.classes)
 
+    @cached_property
+    def _tasks(self) -> SeenTasks:
+        return SeenTasks()
+
     def begin(self, call: TrackedCall) -> None:
         if self.closed or len(self.entries) >= self.max_entries:
             with self._lock:
                 self.dropped += not self.closed
+                if self.closed:
+                    self._note_outlived(call.parent)
             return
         module = call.module
         parent = None if call.parent is None else self.by_id.get(call.parent.id)
         root, path = self._locate(call, parent)
         parent_id = None if parent is None else parent.id
-        names = argument_names(module)
-        inputs = input_specs(names, call.args, call.kwargs)
+        inputs = input_specs(argument_names(module), call.args, call.kwargs)
         entry = Entry(call.id, parent_id, call.name, path, inputs, call.start_ns)
-        entry._position = call.position
+        entry._position, entry._after_failure = call.position, call.after_failure
         if module is not None:
             entry.module_id, entry.params = id(module), members_of(module).parameter_names
             entry._role = "external" if module.external else "wrapper" if call.wrapper else None
         if self.values:
-            arguments = self.snapshots.arguments(names, call.args, call.kwargs)
-            entry._values = Values(arguments, self.classes)
+            self._tasks.note(call)
+            entry._values = Values(at_begin(call, self.snapshots, path), self.classes)
+            if parent is None or call.parent is None or call.metadata is not call.parent.metadata:
+                entry._values.data["metadata"] = self.snapshots.of(dict(call.metadata))
         with self._lock:
             if self.closed or len(self.entries) >= self.max_entries:
                 self.dropped += not self.closed
@@ -117,21 +131,21 @@ class CallLog:
         if error is not None and call.status == "error":
             summary = summarise(error, self.policy if self.messages else None)
         attributes = self.snapshots.plain(call.attributes) if call.attributes else None
-        outcome = None
-        if self.values and call.status != "cancelled":
-            name, value = ("output", call.output) if error is None else ("error", error)
-            outcome = {name: self.snapshots.of(value)}
+        entry = self.by_id[call.id]
+        values = entry._values
+        outcome = values and at_end(call, self.snapshots, entry.path, values.data)
         with self._lock:
             if self._open.pop(call.id, None) is None:
                 return None
-            entry = self.by_id[call.id]
             entry.outputs, entry.error, entry.duration_ns = outputs, summary, call.duration_ns
             if attributes:
                 entry.attributes = attributes
-            entry._decisions = call.decisions or None
-            if outcome and entry._values:
-                entry._values.data.update(outcome)
+            entry._decisions, entry.replayed = call.decisions or None, call.replayed
+            entry._external, entry._key_seed = call.external, call.key_seed
+            if values and outcome:
+                values.data.update(outcome)
             entry.status = call.status
+            entry._outlived |= call.status == "cancelled" and runs_in_thread(call.module)
         return entry
 
     def event(self, call: TrackedCall, type: str, data: object) -> None:
@@ -174,14 +188,25 @@ class CallLog:
         """Record no more. The calls that are still running count as cancelled."""
         with self._lock:
             self.closed = True
+            if self.values:
+                for outlived in self._tasks.outlived([*self._open.values()]):
+                    self._note_outlived(outlived)
             while self._open:
                 key, call = self._open.popitem()
                 entry = self.by_id[key]
                 entry.status = "cancelled"
                 entry.attributes = self.snapshots.plain(call.attributes) if call.attributes else {}
-                entry._decisions = call.decisions.copy()
+                entry._decisions, entry._key_seed = call.decisions.copy(), call.key_seed
+                if call.external is not None:  # even one that has not begun may yet do so
+                    entry._external = dataclasses.replace(call.external, ending="in_doubt")
                 entry.duration_ns = call.trace.now_ns() - entry.start_ns
             self._roots.clear()
+
+    def _note_outlived(self, call: TrackedCall | None) -> None:
+        while call is not None and call.module is None:
+            call = call.parent
+        if call is not None and call.id in self.by_id:
+            self.by_id[call.id]._outlived = True
 
 
 class Recorder(ForwardHooks):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import json
 import os
 import warnings
@@ -13,14 +14,14 @@ from msgflux.errors import TapeError
 from msgflux.records._entry import Entry, ErrorSummary, Values
 from msgflux.records._log import CallLog
 from msgflux.records._write import FORMAT, MAX_FILE, MAX_FILE_ENTRIES, MAX_LINE, VERSION
-from msgflux.runtime.internal import Decisions, Position
+from msgflux.runtime.internal import Decisions, External, Position, PositionKind
 from msgflux.values import Spec
-from msgflux.values.internal import Decoder
+from msgflux.values.internal import InertDecoder
 
 MAX_NESTING = 256
 _MAX_LINES = 3 * MAX_FILE_ENTRIES  # blank ones too
 _NO_TAPE = "it is no msgflux tape. Give a file that Tape.save or the flight recorder wrote"
-_decode = Decoder({})
+_decode = InertDecoder()
 
 
 class _NotJson(TapeError):
@@ -31,14 +32,16 @@ def read_into(log: CallLog, path: str | os.PathLike[str], *, header_only: bool =
     with open(path, "rb") as file:
         reader = _Reader(file)
         try:
-            expected = reader.header(log)
-            if not header_only:
-                reader.entries(log, expected)
+            recorded, resumed = reader.header(log)
+            if header_only:
+                return
+            log.by_id = reader.entries(recorded)
+            log.entries, log.resumed = [*log.by_id.values()], [*reader.entries(resumed).values()]
+            reader.end(expected := recorded + resumed)
         except TapeError as error:
             where = f", line {reader.number}" if reader.number > 1 else ""
             raise TapeError(f"Cannot read {os.fspath(path)}{where}: {error}") from None
-    if not header_only and len(log.entries) < expected:
-        lost = expected - len(log.entries)
+    if lost := expected - len(log.entries) - len(log.resumed):
         log.dropped += lost
         warnings.warn(
             f"{os.fspath(path)} is cut short: {lost} of its {expected} entries are lost.",
@@ -52,8 +55,8 @@ class _Reader:
         self._file = file
         self._lines = self._read_lines()
 
-    def header(self, log: CallLog) -> int:
-        """Fill in the tape's own fields, and give the number of entries that should follow."""
+    def header(self, log: CallLog) -> tuple[int, int]:
+        """Fill in the tape's own fields, and say how many recorded and resumed entries follow."""
         if (line := next(self._lines, None)) is None:
             raise TapeError("it is empty. Save or copy the tape again.")
         try:
@@ -67,37 +70,39 @@ class _Reader:
             raise TapeError("its version is missing or damaged.")
         if version > VERSION:
             raise TapeError(
-                f"it has version {version}, but this msgflux reads only {VERSION}. Upgrade msgflux."
+                f"it has version {version}, but this msgflux reads up to {VERSION}. Upgrade it."
             )
         from msgflux.records._schema import Header, checked  # late, since it imports pydantic
 
         header = checked(Header, fields)
-        if header.entries > MAX_FILE_ENTRIES:
+        if header.entries + header.resumed > MAX_FILE_ENTRIES:
             raise TapeError(
                 f"it has more than the {MAX_FILE_ENTRIES:,} entries that a file may hold."
             )
         log.id, log.metadata = header.id, _facts(header.metadata)
         log.dropped, log.values = header.dropped, header.values
-        return header.entries
+        log.lacks_patterns = header.redacted_patterns and not log.policy.has_patterns
+        log.policy = log.policy.with_keys(header.redacted_keys)
+        return header.entries, header.resumed
 
-    def entries(self, log: CallLog, expected: int) -> None:
-        for line in self._lines:
-            if len(log.entries) == expected:
-                raise TapeError(f"more follows its {expected} entries. Keep one tape in each file.")
+    def entries(self, expected: int) -> dict[int, Entry]:
+        """The next entries, by id. There are fewer if the file is cut short."""
+        found: dict[int, Entry] = {}
+        for line in itertools.islice(self._lines, expected):
             try:
-                entry = _entry(_parse(line))
+                entry = _entry(_parse(line), found)
             except _NotJson:
                 number = self.number
                 if next(self._lines, None) is None:
-                    return  # the last line is torn
+                    break  # the last line is torn
                 self.number = number
                 raise
-            if entry.id in log.by_id:
-                raise TapeError(f"the id {entry.id} is used twice.")
-            if entry.parent_id is not None and entry.parent_id not in log.by_id:
-                raise TapeError(f"the parent {entry.parent_id} is not among the entries before it.")
-            log.entries.append(entry)
-            log.by_id[entry.id] = entry
+            found[entry.id] = entry
+        return found
+
+    def end(self, expected: int) -> None:
+        if next(self._lines, None) is not None:
+            raise TapeError(f"more follows its {expected} entries. Keep one tape in each file.")
 
     def _read_lines(self) -> Iterator[str]:
         """The lines that are not blank."""
@@ -155,35 +160,54 @@ def _facts(data: dict[str, Any]) -> dict[str, Any]:
     return {key: _decode(value) for key, value in data.items()}
 
 
-def _entry(fields: Any) -> Entry:
+def _entry(fields: Any, before: Mapping[int, Entry]) -> Entry:
     from msgflux.records._schema import EntryLine, checked  # late, since it imports pydantic
 
     line = checked(EntryLine, fields)
+    if line.id in before:
+        raise TapeError(f"the id {line.id} is used twice.")
+    parent = None if line.parent_id is None else before.get(line.parent_id)
+    if line.parent_id is not None and parent is None:
+        raise TapeError(f"the parent {line.parent_id} is not among the entries before it.")
     inputs, attributes = tuple(map(Spec._make, line.inputs)), _facts(line.attributes)
     entry = Entry(line.id, line.parent_id, line.name, line.path, inputs, line.start_ns)
     entry.module_id, entry.params, entry._role = line.module_id, line.params, line.role
-    entry._position = _position(attributes)
     entry.outputs = tuple(map(Spec._make, line.outputs))
     entry.status, entry.duration_ns = line.status, line.duration_ns
-    entry.attributes, entry._key = attributes, line.key or ""
-    if not line.key:
-        entry._decisions = _shown_decisions(attributes)
-    elif line.decisions is not None:
-        entry._decisions = cast(Decisions, line.decisions.model_dump(exclude_none=True))
+    entry.attributes, entry.replayed, entry._fate = attributes, line.replayed, line.fate
     entry.grad_norm = None if line.grad_norm is None else float(line.grad_norm)
     entry.backward_ns = line.backward_ns
     if line.error is not None:
         entry.error = ErrorSummary(line.error.type, line.error.message, line.error.frames)
     if line.values is not None:
         entry._values = Values(fields["values"], {})
+    if line.key is None:
+        entry._key, entry._decisions = "", _shown_decisions(attributes)
+        entry._position = _position(_shown_position(attributes, parent), attributes)
+        return entry
+    entry._key, entry._key_seed, entry._after_failure = line.key, line.key_seed, line.after_failure
+    entry._position, entry._outlived = _position(line.position, attributes), line.outlived
+    if line.decisions is not None:
+        entry._decisions = cast(Decisions, line.decisions.model_dump(exclude_none=True))
+    if line.external is not None:
+        entry._external = External(**dict(line.external))
     return entry
 
 
-def _position(attributes: Mapping[str, object]) -> Position | None:
-    for kind in ("branch", "item"):
-        if isinstance(label := attributes.get(f"flow.{kind}"), int | str):
-            return Position(kind, label)
-    return None
+def _position(kind: PositionKind | None, attributes: Mapping[str, object]) -> Position | None:
+    if kind is None:
+        return None
+    label = attributes.get(f"flow.{Position(kind, '').shown_as}")
+    return Position(kind, label if isinstance(label, int | str) else "")
+
+
+def _shown_position(attributes: Mapping[str, object], parent: Entry | None) -> PositionKind | None:
+    """A line with no key has its position only among its attributes."""
+    if "flow.item" in attributes:
+        return "tool" if "gen_ai.tool.name" in attributes else "item"
+    if "flow.branch" in attributes:
+        return "alternative" if parent and parent.name in ("Fallback", "Race") else "branch"
+    return "attempt" if "flow.attempt" in attributes else None
 
 
 def _shown_decisions(attributes: Mapping[str, object]) -> Decisions:

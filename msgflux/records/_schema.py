@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, Strict
 
 from msgflux.basics.internal import printable
 from msgflux.errors import TapeError
+from msgflux.records._entry import Fate
+from msgflux.runtime.internal import Ending, PositionKind, Safety
 
 Natural = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 SpecRow = tuple[StrictStr, StrictStr, tuple[Natural, ...] | None, StrictStr | None]
@@ -22,6 +24,9 @@ class Header(_Line):
     dropped: Natural
     values: StrictBool
     metadata: dict[str, Any]
+    resumed: Natural = 0
+    redacted_keys: tuple[StrictStr, ...] = ()
+    redacted_patterns: StrictBool = False
 
 
 class Error(_Line):
@@ -36,6 +41,16 @@ class Values(_Line):
     output: Any = None
     error: Any = None
     events: list[tuple[Natural, StrictStr, Any]] = []
+    changed: list[tuple[Natural | StrictStr, Any]] = []
+    settings: Any = None
+    metadata: dict[str, Any] | None = None
+
+
+class ExternalField(_Line):
+    safety: Safety
+    ending: Ending
+    hooks: tuple[StrictStr, ...] = ()
+    keyed: StrictBool = False
 
 
 class DecisionsField(_Line):
@@ -63,6 +78,13 @@ class EntryLine(_Line):
     role: Literal["external", "wrapper"] | None = None
     key: StrictStr | None = None
     decisions: DecisionsField | None = None
+    position: PositionKind | None = None
+    after_failure: StrictBool = False
+    outlived: StrictBool = False
+    key_seed: StrictStr | None = None
+    external: ExternalField | None = None
+    fate: Fate | None = None
+    replayed: StrictBool = False
     params: tuple[StrictStr, ...] = ()
     error: Error | None = None
     attributes: dict[str, Any] = {}

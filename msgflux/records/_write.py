@@ -1,5 +1,6 @@
 """Writes a tape file."""
 
+import dataclasses
 import functools
 import gzip
 import json
@@ -11,13 +12,13 @@ from typing import Any
 
 from msgflux.basics.internal import atomic_write
 from msgflux.errors import TapeError
-from msgflux.records._entry import Entry, decisions_of
+from msgflux.records._entry import Entry, decisions_of, position_of
 from msgflux.records._keys import placed
 from msgflux.records._log import CallLog
 from msgflux.runtime.internal import stored_label
 from msgflux.values.internal import Policy, encode
 
-FORMAT, VERSION = "msgflux.tape", 1
+FORMAT, VERSION = "msgflux.tape", 2
 MAX_LINE = 64 * 2**20
 MAX_FILE = 512 * 2**20
 MAX_FILE_ENTRIES = 1_000_000
@@ -43,29 +44,38 @@ def write_file(log: CallLog, path: str | os.PathLike[str]) -> None:
 
 def file_lines(log: CallLog) -> Iterator[bytes]:
     """Refuses whatever the reader would refuse, so that every file written can be opened."""
-    entries, policy = list(log.entries), log.policy
-    header = {
+    entries, resumed, policy, size = list(log.entries), log.resumed, log.policy, 0
+    header, count = _header(log, entries, resumed), len(entries) + len(resumed)
+    for fields in (header, *_scrubbed(entries, policy), *_scrubbed(resumed, policy)):
+        line = _dumps(fields)
+        if len(line) >= MAX_LINE and isinstance(fields.get("values"), dict):
+            fields["values"] = {"args": [_TOO_LARGE], "kwargs": [], "output": _TOO_LARGE}
+            line = _dumps(fields)
+        size += len(line) + 1
+        if len(line) >= MAX_LINE or size > MAX_FILE or count > MAX_FILE_ENTRIES:
+            raise TapeError(
+                f"The tape is too large to save: a file holds {MAX_FILE_ENTRIES:,} entries and "
+                f"{MAX_FILE >> 20} MiB at most. Record less of the run, or leave values off."
+            )
+        yield line.encode("ascii") + b"\n"
+
+
+def _header(log: CallLog, entries: list[Entry], resumed: list[Entry]) -> dict[str, Any]:
+    optional = {
+        "resumed": len(resumed),
+        "redacted_keys": log.values and sorted(log.policy.keys),
+        "redacted_patterns": log.values and (log.lacks_patterns or log.policy.has_patterns),
+    }
+    return {
         "format": FORMAT,
         "version": VERSION,
         "id": log.id,
         "entries": len(entries),
         "dropped": log.dropped,
         "values": log.values,
-        "metadata": _facts(log.metadata, policy),
+        "metadata": _facts(log.metadata, log.policy),
+        **_present(optional),
     }
-    size = 0
-    for fields in (header, *_scrubbed(entries, policy)):
-        line = _dumps(fields)
-        if len(line) >= MAX_LINE and isinstance(fields.get("values"), dict):
-            fields["values"] = {"args": [_TOO_LARGE], "kwargs": [], "output": _TOO_LARGE}
-            line = _dumps(fields)
-        size += len(line) + 1
-        if len(line) >= MAX_LINE or size > MAX_FILE or len(entries) > MAX_FILE_ENTRIES:
-            raise TapeError(
-                f"The tape is too large to save: a file holds {MAX_FILE_ENTRIES:,} entries and "
-                f"{MAX_FILE >> 20} MiB at most. Record less of the run, or leave values off."
-            )
-        yield line.encode("ascii") + b"\n"
 
 
 def _scrubbed(entries: Iterable[Entry], policy: Policy) -> Iterator[dict[str, Any]]:
@@ -93,13 +103,28 @@ def _for_replay(entry: Entry, key: str) -> dict[str, object]:
     decisions = decisions_of(entry).copy()
     if "failed" in decisions:
         decisions["failed"] = stored_label(decisions["failed"])
-    return {"key": key, "decisions": decisions} if decisions else {"key": key}
+    fields = {
+        "key": key,
+        "decisions": decisions,
+        "position": position_of(entry),
+        "after_failure": entry._after_failure,
+        "outlived": entry._outlived,
+        "key_seed": entry._key_seed,
+        "external": entry._external and _present(dataclasses.asdict(entry._external)),
+    }
+    return _present(fields)
+
+
+def _present(fields: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value}
 
 
 def _fields(entry: Entry, policy: Policy) -> dict[str, Any]:
     norm = entry.grad_norm
     optional = {
         "role": entry._role,
+        "replayed": entry.replayed or None,
+        "fate": entry._fate,
         "params": entry.params or None,
         "error": entry.error and entry.error._asdict(),
         "attributes": _facts(entry.attributes, policy) if entry.attributes else None,

@@ -1,12 +1,16 @@
 """What other packages use of `records`, and users do not."""
 
 from msgflux.records._entry import (
+    Fate,
+    Values,
     arguments_of,
     children_of,
     decisions_of,
     has_values,
     named_values,
+    position_of,
     role_of,
+    subtree,
     summarise,
     values_of,
 )

@@ -1,17 +1,24 @@
 """Whether two calls had the same inputs, told from their snapshots."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgflux.basics.internal import Json
-from msgflux.values.internal import REDACTED
+from msgflux.values.internal import REDACTED, fits_text, stable_name
 
 Inputs = dict[str, Any]  # the snapshots of a call's `args` and `kwargs`, made comparable
 
+# What version 1 did not keep of HTTP values, and of values that are stored as their text.
+_ADDED = ("elapsed", "history", "encoding", "reason_phrase", "http_version", "library", "type")
+_OF_MOMENTS = ("fold", "zone_name")
+
 
 def comparable(data: Json) -> Json:
-    """A snapshot without what may differ between equal values in two processes."""
+    """A snapshot without what may differ between equal values in two processes.
+
+    It keeps nothing that a version 1 tape lacks, so that inputs on one still match.
+    """
     if isinstance(data, list):
         return [comparable(item) for item in data]
     if not isinstance(data, dict):
@@ -28,7 +35,29 @@ def comparable(data: Json) -> Json:
             }
         case {"$": "exception", "types": [str(name), *_], "message": message}:
             return comparable({"$": "object", "type": name, "fields": {"message": message}})
+        case {"$": "datetime" | "time"}:
+            return {key: item for key, item in data.items() if key not in _OF_MOMENTS}
+        case {"$": "subclass", "value": value}:
+            return comparable(value)
+        case {"$": "dict", "items": list(items)} if (plain := _with_text_keys(items)) is not None:
+            return comparable(plain)
+        case {"$": "set" | "frozenset" as tag, "items": list(items)}:
+            return {"$": tag, "items": sorted(map(comparable, items), key=fingerprint)}
+        case {"$": "response" | "request" | "headers" | "url"} | {"$": _, "type": _, "value": _}:
+            return {key: comparable(item) for key, item in data.items() if key not in _ADDED}
     return {key: comparable(item) for key, item in data.items()}
+
+
+def _with_text_keys(items: list[Json]) -> dict[str, Json] | None:
+    """A dict whose keys are subclasses of `str`, as one with plain keys is stored."""
+    plain: dict[str, Json] = {}
+    for item in items:
+        match item:
+            case [str(key) | {"$": "subclass", "value": str(key)}, value] if key != "$":
+                plain[key] = value
+            case _:
+                return None
+    return plain
 
 
 def inputs_of(values: Mapping[str, Any]) -> Inputs:
@@ -42,7 +71,7 @@ def fingerprint(inputs: object) -> str:
 def fits(recorded: object, actual: object) -> bool:
     """Equality, where a redacted part stands for anything: its policy is not on the tape."""
     if isinstance(recorded, str) and REDACTED in recorded:
-        return recorded == REDACTED or (isinstance(actual, str) and _fits_text(recorded, actual))
+        return recorded == REDACTED or (isinstance(actual, str) and fits_text(recorded, actual))
     if isinstance(recorded, list) and isinstance(actual, list):
         return len(recorded) == len(actual) and all(map(fits, recorded, actual))
     if isinstance(recorded, dict) and isinstance(actual, dict):
@@ -52,26 +81,16 @@ def fits(recorded: object, actual: object) -> bool:
     return type(recorded) is type(actual) and bool(recorded == actual)
 
 
-def _fits_text(recorded: str, actual: str) -> bool:
-    first, *middle, last = recorded.split(REDACTED)
-    at = len(first)
-    for part in middle:
-        at = actual.find(part, at)
-        if at < 0:
-            return False
-        at += len(part)
-    return actual.startswith(first) and actual.endswith(last) and at <= len(actual) - len(last)
+def is_error_of(snapshot: Json, name: str) -> bool:
+    """Whether it is that of an exception of this class, or of one below it."""
+    kinds = snapshot.get("types") if isinstance(snapshot, dict) else None
+    return isinstance(kinds, list) and any(stable_name(str(kind)) == name for kind in kinds)
 
 
-def tagged(data: Json, tag: str) -> Iterator[Mapping[str, Json]]:
-    """The parts of a snapshot with this tag. What an exception holds is not searched."""
-    stack = [data]
-    while stack:
-        item = stack.pop()
-        if isinstance(item, list):
-            stack += item
-        elif isinstance(item, dict):
-            if item.get("$") == tag:
-                yield item
-            elif item.get("$") != "exception":
-                stack += item.values()
+def adds_redacted(recorded: Json, actual: Json) -> bool:
+    """Whether a comparable value has `[redacted]` in a place where the recorded one has none."""
+    if isinstance(recorded, list) and isinstance(actual, list) and len(recorded) == len(actual):
+        return any(map(adds_redacted, recorded, actual))
+    if isinstance(recorded, dict) and isinstance(actual, dict) and "base64" not in actual:
+        return any(adds_redacted(recorded.get(key), value) for key, value in actual.items())
+    return REDACTED in fingerprint(actual) and REDACTED not in fingerprint(recorded)

@@ -1,254 +1,279 @@
-"""Follows a live run, call by call, and decides which calls the tape answers."""
+"""Follows a live run, call by call, and carries out what the policy says of each."""
 
-import fnmatch
-import functools
+import dataclasses
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from msgflux.autodiff.internal import grad_scope
-from msgflux.basics.internal import join_path
-from msgflux.bridge.internal import Mode
-from msgflux.errors import MsgfluxError, ReplayMismatch
+from msgflux.bridge.internal import Mode, guard, setting
+from msgflux.effects.internal import Effect, effect_of, enclosure, label_of, seed_of
+from msgflux.errors import ReplayMismatch
 from msgflux.nn import Module
-from msgflux.nn.internal import (
-    argument_names,
-    innermost,
-    is_wrapper,
-    overrides_its_call,
-    path_of,
-    step_of,
-)
+from msgflux.nn.internal import is_batch, overrides_its_call
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, decisions_of, values_of
+from msgflux.records.internal import CallLog
+from msgflux.replay import _stops as stops
 from msgflux.replay._answers import Answers
-from msgflux.replay._effects import Effects, refuse_redacted
-from msgflux.replay._inputs import Inputs, fits, inputs_of
-from msgflux.replay._recorded import ANYWHERE, TOP, RecordedCalls
-from msgflux.replay._refusals import (
-    differs,
-    refuse_another_step,
-    refuse_changed_arguments,
-    refuse_incomplete,
-)
+from msgflux.replay._choices import Choices, Stub
+from msgflux.replay._history import History, Today
+from msgflux.replay._matching import Match, Matcher
+from msgflux.replay._metadata import Metadata, WatchedMetadata
+from msgflux.replay._offline import watch_network
+from msgflux.replay._patience import Patience
+from msgflux.replay._policy import Policy, Replaying, Resuming, Verdict
+from msgflux.replay._stops import Stop
 from msgflux.replay._types import Rebuilder
+from msgflux.replay._unused import Unused
 from msgflux.runtime.internal import (
-    Decisions,
+    External,
     Interceptor,
-    Place,
     Proceed,
     TrackedCall,
     current_scope,
     intercepting,
+    lapse_around,
+    network_guard,
     new_run,
 )
 
-Answer = Callable[[Mode], Awaitable[Any]]
-
-# For a flow module that the tape has no entry of: wait for nothing, and add no attempts.
-_UNRECORDED: Decisions = {"attempts": 1}
-
-
-class _MatchContext(NamedTuple):
-    """How the calls inside a live one are matched."""
-
-    caller: int  # the id of the entry among whose children they are sought
-    whole: bool  # whether none of them may really reach outside
-
 
 class Player(Interceptor):
-    """The interceptor of one replay.
+    """The interceptor of one replay or resume.
 
     Args:
         log: What the tape holds.
         root: The call to replay, or `None` for every outermost call.
+        module: Today's module for that call.
         rebuild: Gives recorded values their classes.
-        external: Globs of more paths to answer.
-        resume: Whether what did not succeed is to really run.
-        allow_redacted: Whether such a call may be given a value that was redacted.
+        choices: The calls that the user has named.
+        resume: Whether what is not settled is to really run.
+        allow_redacted: Whether a real call may follow a value that was redacted.
 
     Attributes:
-        failure: The first mismatch or refusal. It counts even if the pipeline catches it.
+        failure: The first stop. It counts even if the pipeline catches it.
+        advice: A note for that error, if the ways on that it names are not open to the user.
     """
 
     def __init__(
         self,
         log: CallLog,
         root: Entry | None,
+        module: Module | None,
         rebuild: Rebuilder,
-        external: Sequence[str] = (),
+        choices: Choices | None = None,
+        *,
         resume: bool = False,
         allow_redacted: bool = False,
     ) -> None:
-        self.failure: MsgfluxError | None = None
-        self._log = log
-        self._root = root
-        self._root_path = root.path if root else ""
-        self._recorded = RecordedCalls(log.entries, root)
-        self._answers = Answers(self._recorded, rebuild, self._stop)
-        self._external = external
-        self._allow_redacted = allow_redacted
-        self._effects: Effects | None = None
-        self._top = _MatchContext(TOP, whole=not resume)
-        self._contexts: dict[int, _MatchContext] = {}  # by the id of the live call
+        watch_network()
+        self.failure: ReplayMismatch | None = None
+        self.advice: str | None = None
+        self.today = Today(module, root.path if root else "", choices or Choices(), rebuild)
+        self._metadata = None if root is None else Metadata(log, root, rebuild)
+        entries = log.resumed if resume and log.resumed else log.entries
+        root = root and next(entry for entry in entries if entry.id == root.id)
+        self.history = History(entries, root, self.today)
+        self.matcher = Matcher(log, entries, self.history, self.today, resume)
+        self.unused = Unused(self.history, self.matcher.recorded.keys)
+        self.answers = Answers(self.history, rebuild, self.stop)
+        parts = log, self.history, self.today, self.matcher.recorded, self.unused
+        self._policy: Policy = (Resuming if resume else Replaying)(*parts, allow_redacted)
+        self._resume, self._allow_redacted, self._ended = resume, allow_redacted, False
+        self._patience = Patience()
         self._lock = threading.RLock()
 
     @contextmanager
     def playing(self) -> Iterator[None]:
         """The block whose calls this follows."""
-        with new_run(), intercepting(self):
-            yield
+        metadata = None if self._metadata is None else self._metadata.values
+        try:
+            with new_run(), intercepting(self, metadata):
+                yield
+        finally:
+            self._ended = True
+
+    def stop(self, error: ReplayMismatch) -> NoReturn:
+        if self.failure is None and self.advice is not None:
+            error.add_note(self.advice)
+        self.failure = self.failure or error
+        raise error
+
+    def shown(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._metadata is None or not self._metadata.lost:
+            return metadata
+        return WatchedMetadata(metadata, partial(self._on_metadata_read, self._metadata))
+
+    def _on_metadata_read(self, recorded: Metadata, key: str, value: object) -> None:
+        if key in recorded.lost and value is recorded.values[key]:
+            if recorded.lost[key] == "missing":
+                self.stop(stops.lacks_metadata(key))
+            self.answers.note_redacted(f"the metadata's {key!r}")
 
     async def intercept(self, call: TrackedCall, proceed: Proceed, mode: Mode) -> Any:
-        answer = None
-        if _innermost_player() is self:  # a replay inside a replay goes by its own tape
-            with self._lock:
-                try:
-                    answer = self._answer_for(call)
-                except MsgfluxError as error:
-                    self._stop(error)
-        return await (proceed() if answer is None else answer(mode))
+        if _innermost_player() is not self:  # a replay inside a replay goes by its own tape
+            return await proceed()
+        with self._lock:
+            match = self.matcher.match(call)
+        try:
+            with self._patience.following(match):
+                return await self._play(match, call, proceed, mode)
+        finally:
+            match.after_stop = self.failure is not None
+            del call  # Break the reference cycle: it will hold the error, which holds this frame.
 
     def needs_inner_calls(self, call: TrackedCall) -> bool:
         """False if a resume has nothing to answer, and nothing to refuse, inside a wrapper."""
         if _innermost_player() is not self:
             return False
         with self._lock:
-            module, path, place = call.module, call.path, call.place
-            if self._contexts[call.id].whole or self._guards_redacted():
+            match, root = self.matcher.matches[call.id], self.history.root
+            if not self._resume or root is None or call.recorded is not None:
                 return True
-            if self._effects is not None and self._effects.may_repeat(module):
-                return True
-            while (step := step_of(module)) is not None:
-                place = place.in_call("", module.name, path, True)
-                module, path = step, path_of(step, call.root, module, path)
-                own = place.key_of(module.name, path, is_wrapper(module))
-                if self._recorded.has_success_within(self._known_key(own, place, module)):
-                    return True
-            return False
-
-    def _answer_for(self, call: TrackedCall) -> Answer | None:
-        """What to run in place of the module and its hooks, if anything."""
-        module: Module = call.module
-        above, key = self._context_of(call), self._known_key(call.key, call.place, module)
-        path = self._log.policy.scrub(join_path(self._root_path, call.path))
-        external = module.external or (not call.wrapper and self._marked(key, call.path, path))
-
-        @functools.cache
-        def inputs() -> Inputs:
-            names = argument_names(module)
-            return inputs_of(self._log.snapshots.arguments(names, call.args, call.kwargs))
-
-        entry, whole = self._match(above, key, inputs, external)
-        caller = entry.id if entry is not None else above.caller if call.wrapper else ANYWHERE
-        self._contexts[call.id] = _MatchContext(caller, whole)
-        if (known := entry or self._recorded.first(key)) is not None:
-            call.key = self._recorded.keys[known.id]
-        if entry is not None and entry is self._root and overrides_its_call(module):
-            refuse_changed_arguments(entry, inputs())
-        if not whole:
-            self._allow_real_call(call, entry, path, inputs, external)
-            return None
-        call.recorded = _UNRECORDED if entry is None else decisions_of(entry)
-        if entry is None:
-            if external:
-                raise self._mismatch(module, path, above.caller, key, inputs())
-            return None
-        if external and call.path.rpartition(".")[2].isdigit():
-            refuse_another_step(entry, call.name, path)
-        if entry.status in ("cancelled", "running") and (external or entry is not self._root):
-            return partial(self._answers.wait_to_be_cancelled, entry, path)
-        if not (external or _is_merged(entry, module)):
-            return None
-        refuse_incomplete(entry, path)
-        if not (external or fits(inputs_of(values_of(entry)), inputs())):
-            raise differs(module, path, entry, inputs())
-        if self._effects is not None:
-            self._effects.answered.add(entry.id)
-        return partial(self._answers.outcome, entry, module)
-
-    def _context_of(self, call: TrackedCall) -> _MatchContext:
-        """The context that the nearest module's call around this one has set."""
-        caller = call.caller
-        while caller is not None and caller.module is None:
-            caller = caller.caller
-        return self._top if caller is None else self._contexts.get(caller.id, self._top)
-
-    def _known_key(self, key: str, place: Place, module: Module) -> str:
-        """The key, or else the one that the module had if it was recorded outside the tree."""
-        if self._recorded.first(key) is not None:
-            return key
-        by_name = place.key_for(innermost(module).name, module.name, is_wrapper(module))
-        return key if self._recorded.first(by_name) is None else by_name
-
-    def _marked(self, key: str, *paths: str) -> bool:
-        """Whether `external=` names the call, by its path now or by the one that was recorded."""
-        if (recorded := self._recorded.first(key)) is not None:
-            paths = (*paths, recorded.path)
-        return any(fnmatch.fnmatchcase(path, glob) for glob in self._external for path in paths)
-
-    def _match(
-        self, above: _MatchContext, key: str, inputs: Callable[[], Inputs], external: bool
-    ) -> tuple[Entry | None, bool]:
-        """The call's entry, and whether the call is to be replayed whole."""
-        if external or not above.whole:
-            for caller in (above.caller, ANYWHERE):
-                entry = self._recorded.take_equal(caller, key, inputs, ok=not above.whole)
-                if entry is not None:
-                    return entry, True
-            if external and above.whole:
-                return None, True
-        return self._recorded.take_nearest(above.caller, key, inputs), above.whole
-
-    def _allow_real_call(
-        self,
-        call: TrackedCall,
-        entry: Entry | None,
-        path: str,
-        inputs: Callable[[], Inputs],
-        external: bool,
-    ) -> None:
-        """Raise if a resume may not really make this call."""
-        if self._effects is None:  # the first call is the outermost
-            self._effects = Effects(self._recorded, self._root_path, call.module)
-        if external:
-            if entry is None or entry.name != call.name:  # or else it is to be tried again
-                self._effects.refuse_repeat(call, path, inputs)
-            if self._guards_redacted():
-                refuse_redacted(call, path)
-
-    def _guards_redacted(self) -> bool:
-        return self._answers.gave_redacted and not self._allow_redacted
-
-    def _mismatch(
-        self, module: Module, path: str, caller: int, key: str, inputs: Inputs
-    ) -> MsgfluxError:
-        left = self._recorded.untaken(caller, key) or self._recorded.untaken(ANYWHERE, key)
-        if not left:
-            reason = "no call there" if left is None else "no more calls there"
-            return ReplayMismatch(
-                f"{module.name} was called at {path!r}, but the tape has {reason}. The code takes "
-                "another course than it did: record it again, or finish the run with resume.",
-                path,
+            names = {member.name for member in call.module.modules()}
+            alike = (one for one in self.unused.within(root) if one.name in names)
+            return bool(
+                self._refusal(match)
+                or self.unused.before(match)
+                or any(self.today.module_of(one) is None for one in alike)  # it has moved
+                or self.matcher.has_binding_step(call)
             )
-        refuse_incomplete(left[0], path)
-        return differs(module, path, left[0], inputs)
 
-    def _stop(self, error: MsgfluxError) -> NoReturn:
-        self.failure = self.failure or error
-        raise error
+    async def _play(self, match: Match, call: TrackedCall, proceed: Proceed, mode: Mode) -> Any:
+        entry = match.entry
+        self._prepare(match, call)
+        verdict = await self._ask(match, partial(self._policy.verdict, match, call.module), mode)
+        if entry is not None and verdict == "answer":
+            self._count_as_made(entry, call)
+            call.replayed = True
+            return await self.answers.outcome(entry, call, mode)
+        if entry is not None and verdict == "wait":
+            await self._wait(entry, call, mode)
+            verdict = await self._ask(
+                match, partial(self._policy.after_waiting, match, entry), mode
+            )
+        if isinstance(verdict, Stop):
+            if (stub := self.today.choices.stub_for(match.paths)) is not None:
+                return await self._stub(stub, match, verdict, call, mode)
+            if not match.live:
+                self.stop(verdict.error)
+            with self._lock:
+                for one in verdict.about:
+                    self.unused.excuse(one, "passed" if verdict.passes else "replaced")
+        return await self._run(match, call, proceed, mode)
+
+    def _prepare(self, match: Match, call: TrackedCall) -> None:
+        entry = match.entry
+        if match.safety is not None and (self.failure or self._ended):
+            raise self.failure or stops.too_late(match)
+        if entry is None:
+            return
+        if entry is self.history.root and overrides_its_call(call.module) and not match.is_equal:
+            self.stop(stops.changes_its_arguments(entry))
+        if match.is_equal and entry._key_seed is not None:
+            seed_of(call, entry._key_seed)
+
+    async def _ask(self, match: Match, question: Callable[[], Verdict], mode: Mode) -> Verdict:
+        """The policy's verdict, once the other tasks can no longer change it."""
+        while True:
+            with self._lock:
+                verdict = question()
+            if not isinstance(verdict, Stop) or not verdict.may_lapse or self.failure:
+                return verdict
+            if not await self._patience.wait(mode, last=verdict.passes):
+                return verdict
+
+    async def _wait(self, entry: Entry, call: TrackedCall, mode: Mode) -> None:
+        try:
+            await self.answers.wait_to_be_cancelled(entry, mode)
+        except BaseException:
+            self._count_as_made(entry, call)
+            call.replayed = True
+            raise
+
+    async def _stub(
+        self, stub: Stub, match: Match, stop: Stop, call: TrackedCall, mode: Mode
+    ) -> Any:
+        with self._lock:
+            for one in stop.about:
+                (self.unused.pass_by if stop.passes else self.unused.set_aside)(one)
+            if match.entry is not None:
+                self.unused.set_aside(match.entry)
+        call.replayed = True
+        with setting(network_guard, None):
+            function = partial(stub, *call.args, **call.kwargs)
+            output = await mode.call(function, f"The stub of {match.name}", blocking=False)
+        if match.safety is not None:
+            _note(call, External(match.safety, "succeeded"))
+        return output
+
+    async def _run(self, match: Match, call: TrackedCall, proceed: Proceed, mode: Mode) -> Any:
+        entry = match.entry
+        if match.safety is not None:
+            await lapse_around(call, mode)
+            if (refusal := self._refusal(match)) is not None:
+                self.stop(refusal)
+            match.outside = True
+        with self._lock:
+            match.ran, call.recorded = True, self._policy.decisions(match)
+            if entry is not None:
+                self.unused.use(entry)
+        decided = call.recorded or {}
+        try:
+            with setting(
+                network_guard, None if match.outside else partial(self._on_network, match)
+            ):
+                output = await proceed()
+        except Exception:
+            if entry is not None and decided.keys() & {"winner", "failed", "expired", "lost"}:
+                self._count_as_made(entry)  # the branches that were left out
+            raise
+        if entry is not None and "winner" in decided:
+            self._count_as_made(entry)
+        verdict = await self._ask(match, partial(self._policy.on_return, match), mode)
+        if isinstance(verdict, Stop):
+            self.stop(verdict.error)
+        if entry is not None and call.recorded is not None and is_batch(call.module):
+            return self.answers.unless_rounded(entry, output)
+        return output
+
+    def _refusal(self, match: Match) -> ReplayMismatch | None:
+        """Why no call may really be made now, if so. No choice of the user's lifts this."""
+        if self.failure or self._ended:
+            return self.failure or stops.too_late(match)
+        source = None if self._allow_redacted else self.answers.gave_redacted
+        if source is not None and (self._resume or match.safety != "idempotent"):
+            return stops.after_redacted(match, source)
+        return None
+
+    def _on_network(self, match: Match, what: str) -> None:
+        if self._policy.is_offline(match):
+            self.stop(stops.goes_online(match, what, self._resume))
+        if self.failure is not None:  # the code may take the stop for a failure, and undo its work
+            raise self.failure
+
+    def _count_as_made(self, entry: Entry, call: TrackedCall | None = None) -> None:
+        """The effects inside a recorded call count as this run's, for a `Retry` around it too."""
+        with self._lock:
+            effects = self.unused.within(entry)
+            self.unused.set_aside(entry)
+        externals = self.history.externals
+        if call is not None and entry.id in externals:
+            _note(call, dataclasses.replace(externals[entry.id]))
+        with guard.lock:
+            for one in (one for one in effects if call is None or one is not entry):
+                label = label_of(one.name, one.path)
+                enclosure.get().note(Effect(label, 0, "", "", externals[one.id]))
+
+
+def _note(call: TrackedCall, external: External) -> None:
+    call.external = external
+    effect = effect_of(call, external, call.args, call.kwargs)
+    with guard.lock:
+        enclosure.get().note(effect)
 
 
 def _innermost_player() -> Player | None:
     chain = current_scope.get().all_interceptors()
     return next((one for one in reversed(chain) if isinstance(one, Player)), None)
-
-
-def _is_merged(entry: Entry, module: Module) -> bool:
-    """Whether a `Batch` call has only its result on the tape, and no gradient calls for a rerun."""
-    if "batch_size" not in decisions_of(entry):
-        return False
-    recording = grad_scope.get().recording is not None
-    return not (recording and any(parameter.requires_grad for parameter in module.parameters()))

@@ -1,8 +1,8 @@
 """The recorded calls, filed by their keys and their inputs."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import NamedTuple
 
 from msgflux.basics.internal import relative
 from msgflux.records import Entry
@@ -20,23 +20,22 @@ class _Group:
 
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque()
-        self._by_inputs: dict[tuple[str, bool], deque[Entry]] | None = None
+        self.unlent: deque[Entry] = deque()
+        self.made: set[str] = set()  # the inputs of the live calls so far
+        self._by_inputs: dict[str, deque[Entry]] | None = None
         self._redacted: list[tuple[Entry, Inputs]] = []
 
-    def with_inputs(self, inputs: Inputs, ok: bool) -> Iterator[deque[Entry]]:
+    def with_inputs(self, inputs: Inputs, first: Callable[[Entry], bool]) -> Iterator[deque[Entry]]:
         if self._by_inputs is None:
             self._by_inputs = defaultdict(deque)
-            for entry in self.entries:
+            for entry in sorted(self.entries, key=first, reverse=True):
                 recorded = inputs_of(values_of(entry))
-                text = fingerprint(recorded)
-                for only_ok in {False, entry.status == "ok"}:
-                    self._by_inputs[text, only_ok].append(entry)
+                self._by_inputs[text := fingerprint(recorded)].append(entry)
                 if REDACTED in text:
                     self._redacted.append((entry, recorded))
-        yield self._by_inputs.get((fingerprint(inputs), ok), deque())
-        for entry, recorded in self._redacted:
-            if (not ok or entry.status == "ok") and fits(recorded, inputs):
-                yield deque([entry])
+        self.made.add(text := fingerprint(inputs))
+        yield self._by_inputs.get(text, deque())
+        yield from (deque([entry]) for entry, recorded in self._redacted if fits(recorded, inputs))
 
 
 class _Above(NamedTuple):
@@ -53,19 +52,21 @@ class RecordedCalls:
     Args:
         entries: All those on the tape.
         root: The call to replay, or `None` for every outermost call.
+        first: Says which of several equal calls to give out before the others.
 
     Attributes:
-        effects: The external calls that succeeded.
         keys: Each entry's key, by its id.
     """
 
-    def __init__(self, entries: Sequence[Entry], root: Entry | None) -> None:
-        self.children = children_of(entries)
-        self.effects: list[Entry] = []
+    def __init__(
+        self, entries: Sequence[Entry], root: Entry | None, first: Callable[[Entry], bool]
+    ) -> None:
+        self._children, self._first = children_of(entries), first
         self.keys: dict[int, str] = {}
         self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)  # by caller and key
         self._by_key: dict[str, list[Entry]] = defaultdict(list)  # taken or not
         self._taken: set[int] = set()
+        self._lent: set[int] = set()
         inside: dict[int | None, _Above] = {None: _Above()} if root is None else {}
         for entry, place, key in placed(entries):
             above = _Above() if entry is root else inside.get(entry.parent_id)
@@ -81,20 +82,19 @@ class RecordedCalls:
             live_key, root_path = outermost.key_of(entry.name, "", wrapper), entry.path
             outermost = outermost.in_call("", entry.name, "", True) if wrapper else None
         elif relative(entry.path, root_path) is None:  # a shared module, named outside the replay
-            live_key = place.key_for(self.step_of(entry).name, entry.name, wrapper)
+            live_key = place.key_for(self._step_of(entry).name, entry.name, wrapper)
         self.keys[entry.id] = key
         for one in {key, live_key}:
             self._by_key[one].append(entry)
             for caller in (*callers, ANYWHERE):
                 self._groups[caller, one].entries.append(entry)
-        if role_of(entry) == "external" and entry.status == "ok":
-            self.effects.append(entry)
+                self._groups[caller, one].unlent.append(entry)
         # A step is also filed under its wrappers' caller, in case they have been removed.
         return _Above((*callers, entry.id) if wrapper else (entry.id,), outermost, root_path)
 
-    def step_of(self, entry: Entry) -> Entry:
+    def _step_of(self, entry: Entry) -> Entry:
         """The entry itself, or that of the step inside all its wrappers."""
-        while role_of(entry) == "wrapper" and (inside := self.children.get(entry.id)):
+        while role_of(entry) == "wrapper" and (inside := self._children.get(entry.id)):
             entry = inside[-1]
         return entry
 
@@ -102,53 +102,52 @@ class RecordedCalls:
         """The first call with this key, taken or not."""
         return self._by_key[key][0] if key in self._by_key else None
 
-    def has_success_within(self, key: str) -> bool:
-        """Whether a call that succeeded is left with this key, or inside one that failed."""
-        stack = list(self._by_key.get(key, ()))
-        while stack:
-            entry = stack.pop()
-            if entry.status != "ok" or entry.module_id is None:
-                stack += self.children.get(entry.id, ())
-            elif entry.id not in self._taken:
-                return True
-        return False
+    def stored_key(self, key: str) -> str:
+        """The key under which the tape has the calls that a live call finds by this one."""
+        first = self.first(key)
+        return key if first is None else self.keys[first.id]
 
-    def take_equal(
-        self, caller: int, key: str, inputs: Callable[[], Inputs], *, ok: bool = False
-    ) -> Entry | None:
-        """The first call left with these inputs; with `ok`, the first that succeeded."""
+    def take(self, entry: Entry) -> Entry:
+        self._taken.add(entry.id)
+        return entry
+
+    def take_equal(self, caller: int, key: str, inputs: Inputs) -> Entry | None:
+        """The first call left with these inputs."""
         group = self._groups.get((caller, key))
-        for entries in () if group is None else group.with_inputs(inputs(), ok):
-            if (entry := self._take(entries)) is not None:
-                return entry
+        for entries in () if group is None else group.with_inputs(inputs, self._first):
+            if (entry := self._pop(entries)) is not None:
+                return self.take(entry)
         return None
 
-    def take_nearest(self, caller: int, key: str, inputs: Callable[[], Inputs]) -> Entry | None:
-        """The first call left with these inputs, or else the first with any."""
-        group = self._groups.get((caller, key))
-        if group is None:
-            return None
-        equal = self.take_equal(caller, key, inputs) if len(group.entries) > 1 else None
-        return equal or self._take(group.entries)
+    def borrow(self, caller: int, key: str) -> Entry | None:
+        """The first call left with any inputs. A later call with equal ones may still take it."""
+        entries = self._groups.get((caller, key), _Group()).unlent
+        while (entry := self._pop(entries)) is not None:
+            if entry.id not in self._lent:
+                self._lent.add(entry.id)
+                break
+        return entry
 
-    def untaken(self, caller: int, key: str) -> list[Entry] | None:
-        """The calls left with this key, or `None` if there never was one."""
-        group = self._groups.get((caller, key))
-        return None if group is None else [e for e in group.entries if e.id not in self._taken]
+    def next_left(self, caller: int, key: str, besides: Container[int] = ()) -> Entry | None:
+        """The first call left, unless it is only one more failed attempt of a call now made."""
+        group = self._groups.get((caller, key), _Group())
+        if caller != ANYWHERE and (entries := group.entries):
+            while entries and self._is_done(entries[0], group, besides):
+                entries.popleft()
+            return entries[0] if entries else None
+        return None
 
-    def events(self, entry: Entry) -> list[Any]:
-        """Those of a call and of the calls inside it, as `[order, type, value]`."""
-        found, stack = [], [entry]
-        while stack:
-            entry = stack.pop()
-            found += values_of(entry).get("events", ())
-            stack += self.children.get(entry.id, ())
-        return sorted(found, key=lambda event: event[0])
+    def untaken(self, caller: int, key: str) -> list[Entry]:
+        group = self._groups.get((caller, key), _Group())
+        return [entry for entry in group.entries if entry.id not in self._taken]
 
-    def _take(self, entries: deque[Entry]) -> Entry | None:
+    def _is_done(self, entry: Entry, group: _Group, besides: Container[int]) -> bool:
+        if entry.id in self._taken or entry.id in besides:
+            return True
+        return entry.status != "ok" and fingerprint(inputs_of(values_of(entry))) in group.made
+
+    def _pop(self, entries: deque[Entry]) -> Entry | None:
         while entries:
-            entry = entries.popleft()
-            if entry.id not in self._taken:
-                self._taken.add(entry.id)
+            if (entry := entries.popleft()).id not in self._taken:
                 return entry
         return None

@@ -1,6 +1,7 @@
 """What other packages use of `replay`, and users do not."""
 
-from msgflux.replay._inputs import comparable, fingerprint, fits, tagged
+from msgflux.replay._choices import Choices
+from msgflux.replay._inputs import comparable, fingerprint, fits
 from msgflux.replay._player import Player
-from msgflux.replay._run import check_whole, entry_to_replay, run_again
+from msgflux.replay._run import ReplayOptions, check_whole, entry_to_replay, run_again
 from msgflux.replay._types import Rebuilder

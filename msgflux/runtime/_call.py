@@ -26,6 +26,7 @@ class Call:
         output: What the caller gets.
         error: What the caller gets instead, or `None`.
         status: `"running"`, and at the end `"ok"`, `"error"` or `"cancelled"`.
+        replayed: Whether a tape or a stub answered in its place. It is set by the end.
         start_ns: Nanoseconds since the epoch.
         duration_ns: How long the call took. It is set at the end.
     """
@@ -42,6 +43,7 @@ class Call:
     output: Any
     error: BaseException | None
     status: Status
+    replayed: bool
     start_ns: int
     duration_ns: int
 

@@ -1,8 +1,10 @@
 """What code can do with the call that it runs in."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, Unpack
 
 from msgflux.basics.internal import join_path
+from msgflux.bridge.internal import Mode
 from msgflux.errors import UsageError
 from msgflux.runtime._call import Call
 from msgflux.runtime._context import current_scope, is_watched
@@ -79,6 +81,24 @@ def recorded_decisions() -> Decisions | None:
     """In a replay, what timing decided in the current call. The call then waits for nothing."""
     call = current_call()
     return None if call is None else call.recorded
+
+
+def on_lapse(action: Callable[[Mode], Awaitable[None]]) -> None:
+    """Have `action` awaited if the current call's recorded decisions lapse."""
+    if (call := current_call()) is not None:
+        call.on_lapse = action
+
+
+async def lapse_around(call: TrackedCall, mode: Mode) -> None:
+    """A call is about to be really made, so the flow modules around it go back to their work."""
+    actions, caller = [], call.caller
+    while caller is not None:
+        if caller.on_lapse is not None:
+            actions.append(caller.on_lapse)
+        caller.recorded = caller.on_lapse = None
+        caller = caller.caller
+    for action in reversed(actions):
+        await action(mode)
 
 
 def trace_headers() -> dict[str, str]:

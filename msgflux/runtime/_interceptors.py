@@ -1,6 +1,6 @@
 """Interceptors, which form a chain around a call and may change its course."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,13 @@ class Interceptor:
     def needs_inner_calls(self, call: TrackedCall) -> bool:
         """Whether it must see the calls inside this one, which then cannot leave the process."""
         return True
+
+    def on_context_read(self) -> None:
+        """Told when code reads what belongs to the current request, such as its metadata."""
+
+    def shown(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What `mf.metadata` gives in its place."""
+        return metadata
 
 
 def run_through(

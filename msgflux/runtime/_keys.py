@@ -2,8 +2,9 @@
 
 A key is a digest of the caller's key, the name by which the caller knows the call, and its branch
 or item. So it is the same in every run of a pipeline, in whatever order calls start. Attempts,
-an agent's turns and `traced` blocks are no part of it, and adding or removing a wrapper such as
-`Retry` does not change the keys inside. Tapes store keys, so the formula must not change.
+an agent's turns, the order of its tool calls and `traced` blocks are no part of it, and adding or
+removing a wrapper such as `Retry` does not change the keys inside. Tapes store keys, so the formula
+must not change.
 """
 
 from __future__ import annotations
@@ -21,16 +22,26 @@ Label = int | str  # names a branch or an item
 _DIGEST = "digest."  # no branch's name starts so, since none holds a dot
 
 
+# An alternative is a branch of a `Fallback` or a `Race`: another way to the same result.
+PositionKind = Literal["branch", "alternative", "item", "tool", "attempt", "turn"]
+_SHOWN_AS = {"alternative": "branch", "tool": "item"}
+
+
 class Position(NamedTuple):
-    """Which of a flow module's branches, items, attempts or turns a call belongs to.
+    """Which of its caller's branches, items, attempts, turns or tool calls a call belongs to.
 
     Attributes:
         attributes: More attributes for the call.
     """
 
-    kind: Literal["branch", "item", "attempt", "turn"]
+    kind: PositionKind
     label: Label
     attributes: Mapping[str, object] = {}
+
+    @property
+    def shown_as(self) -> str:
+        """The word for it among the call's attributes, after `flow.`."""
+        return _SHOWN_AS.get(self.kind, self.kind)
 
 
 class Decisions(TypedDict, total=False):
@@ -50,7 +61,7 @@ def stored_label(label: Label) -> Label:
     """A label as a file holds it. A branch's name may be one that the redactor removes."""
     if isinstance(label, int) or label.startswith(_DIGEST):
         return label
-    return _DIGEST + _digest(label)
+    return _DIGEST + digest(label)
 
 
 class Place(NamedTuple):
@@ -72,9 +83,9 @@ class Place(NamedTuple):
 
     def at(self, position: Position | None) -> Place:
         """This place, within a branch or an item. An outermost call is a branch of nothing."""
-        if position is None or position.kind not in ("branch", "item") or not self.key:
+        if position is None or position.kind in ("attempt", "turn", "tool") or not self.key:
             return self
-        return self._replace(labels=(*self.labels, f"{position.kind}={position.label}"))
+        return self._replace(labels=(*self.labels, f"{position.shown_as}={position.label}"))
 
     def key_of(self, name: str, path: str, wrapper: bool) -> str:
         """The key of a call made from here."""
@@ -89,7 +100,7 @@ class Place(NamedTuple):
     def key_for(self, known_as: str, name: str, wrapper: bool) -> str:
         """The key that a call made from here has, if its caller knows it as `known_as`."""
         nesting = [name, self.wrappers.count(name)] if wrapper else None
-        return _digest([self.key, known_as, self.labels, nesting])
+        return digest([self.key, known_as, self.labels, nesting])
 
     def in_call(self, key: str, name: str, path: str, wrapper: bool) -> Place:
         """The place inside a call that was made from here."""
@@ -107,6 +118,7 @@ def _path_between(start: str, end: str) -> str:
     return "^" * (len(ours) - shared) + ".".join(theirs[shared:])
 
 
-def _digest(data: object) -> str:
-    text = json.dumps(data, separators=(",", ":"))
+def digest(data: object) -> str:
+    """32 hex digits that stand for JSON data."""
+    text = json.dumps(data, separators=(",", ":"), sort_keys=True)
     return hashlib.blake2b(text.encode("ascii"), digest_size=16).hexdigest()

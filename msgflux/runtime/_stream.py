@@ -10,12 +10,9 @@ import anyio
 from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import ASYNC, is_cancellation, running_loop, this_loop
 from msgflux.errors import ArgumentError, StreamError, UsageError
-from msgflux.runtime._context import ExecutionContext
+from msgflux.runtime._context import TRACKED
 from msgflux.runtime._events import Channel, Event, Listener, current_listener
-from msgflux.runtime._observers import ForwardHooks
 
-# With any observer at all, calls get records, and so events get paths.
-_WATCHED = ExecutionContext(hooks=[ForwardHooks()])
 _UNFINISHED = object()
 
 
@@ -35,7 +32,7 @@ class _Producer:
         try:
             if not self.channel.closed:
                 current_listener.set(Listener(self.channel))
-                with anyio.CancelScope() as self._scope, _WATCHED:
+                with anyio.CancelScope() as self._scope, TRACKED:  # so that events have paths
                     self.result = await ASYNC.call(call, "", blocking=not is_async(call))
         except BaseException as error:
             if not is_cancellation(error):

@@ -5,14 +5,16 @@ from __future__ import annotations
 import copy
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, Token
 from time import perf_counter_ns, time_ns
 from typing import Any
 
-from msgflux.bridge.internal import is_cancellation, restore, setting, unwrapped
+from msgflux.bridge.internal import Mode, is_cancellation, restore, setting, unwrapped
 from msgflux.runtime._call import Call
+from msgflux.runtime._external import External
 from msgflux.runtime._keys import Decisions, Place, Position
 from msgflux.runtime._observers import ForwardHooks, log_failure
 
@@ -49,14 +51,25 @@ class TrackedCall(Call):
         position: The branch, item, attempt or turn of its caller that it belongs to, if any.
         decisions: What timing has decided in it.
         recorded: The decisions that an interceptor wants it to follow, if any.
+        on_lapse: What it must do if those lapse, since a call inside it is really made.
+        external: What is known of it, if it reaches outside.
+        after_failure: Whether the code that made it had seen a failure since its caller began.
+        key_seed: What its idempotency keys derive from, once that is needed.
+        keys_given: How many of those it has asked for.
     """
 
     __slots__ = (
         "_entered",
+        "_handling",
         "_key",
         "_observers",
+        "after_failure",
         "caller",
         "decisions",
+        "external",
+        "key_seed",
+        "keys_given",
+        "on_lapse",
         "position",
         "recorded",
         "root",
@@ -85,6 +98,15 @@ class TrackedCall(Call):
         self.position: Position | None = None
         self.decisions: Decisions = {}
         self.recorded: Decisions | None = None
+        self.on_lapse: Callable[[Mode], Awaitable[None]] | None = None
+        self.external: External | None = None
+        self.key_seed: str | None = None
+        self.keys_given, self.replayed = 0, False
+        # A failure is seen as a call that failed in this task, or as an exception being handled.
+        self._handling: int = 0 if (error := sys.exception()) is None else id(error)
+        self.after_failure = parent is not None and (
+            _last_failed.get() > parent.id or self._handling not in (0, parent._handling)
+        )
         self._key: str | None = None
         self._observers: tuple[ForwardHooks, ...] = ()  # only while it runs
         self._entered: tuple[list[TrackedCall], Token[_Cell]] | None = None
@@ -99,7 +121,7 @@ class TrackedCall(Call):
         if position is None:
             self.caller = None
         else:
-            self.attributes = {f"flow.{position.kind}": position.label, **position.attributes}
+            self.attributes = {f"flow.{position.shown_as}": position.label, **position.attributes}
 
     @property
     def trace_id(self) -> str:
@@ -132,11 +154,7 @@ class TrackedCall(Call):
         cell = [self]
         self._entered = cell, _current.set(cell)
         self._observers = observers
-        for observer in observers:
-            try:
-                observer.on_forward_begin(self)
-            except Exception:
-                self._report(observer, "on_forward_begin")
+        self._tell(observers, "on_forward_begin", self)
 
     def end(self, error: BaseException | None = None) -> None:
         """Tell the observers, the last one first, and make the parent the current call again."""
@@ -150,16 +168,13 @@ class TrackedCall(Call):
             return
         observers, (cell, token) = self._observers, self._entered
         # Break the reference cycle, so the call is freed at once.
-        self._observers, self._entered = (), None
+        self._observers, self._entered, self.on_lapse = (), None, None
         try:
-            for observer in observers[::-1]:
-                try:
-                    observer.on_forward_end(self)
-                except Exception:
-                    self._report(observer, "on_forward_end")
+            self._tell(observers[::-1], "on_forward_end", self)
         finally:
             if error is not None:
                 cell[0] = self._stripped()
+                _last_failed.set(self.id)
             restore(token)
 
     def _stripped(self) -> TrackedCall:
@@ -174,14 +189,20 @@ class TrackedCall(Call):
 
     def tell(self, method: str, *args: object) -> None:
         """Call a method of each observer, if this call is still running."""
-        for observer in self._observers:
-            try:
-                getattr(observer, method)(*args)
-            except Exception:
-                self._report(observer, method)
+        self._tell(self._observers, method, *args)
 
-    def _report(self, observer: ForwardHooks, method: str) -> None:
-        log_failure(f"{type(observer).__name__}.{method} failed on a call of {self.name!r}")
+    def _tell(self, observers: tuple[ForwardHooks, ...], method: str, *args: object) -> None:
+        guarded = network_guard.get() and network_guard.set(None)  # observers may use the network
+        try:
+            for observer in observers:
+                try:
+                    getattr(observer, method)(*args)
+                except Exception:
+                    what = f"{type(observer).__name__}.{method}"
+                    log_failure(f"{what} failed on a call of {self.name!r}")
+        finally:
+            if guarded:
+                restore(guarded)
 
 
 # The current call sits in a cell, so that it can be swapped in every copy of its context at once.
@@ -190,6 +211,11 @@ _current: ContextVar[_Cell] = ContextVar("msgflux.call", default=(None,))
 # A call's id, and the position of the calls that it makes here. With `None`, each starts a run.
 _next_position: ContextVar[tuple[int, Position | None]] = ContextVar(
     "msgflux.position", default=(0, None)
+)
+_last_failed: ContextVar[int] = ContextVar("msgflux.last_failed", default=0)  # a call's id
+# In a replay: told what code here is about to do with the network, and raises if it may not.
+network_guard: ContextVar[Callable[[str], None] | None] = ContextVar(
+    "msgflux.network_guard", default=None
 )
 
 

@@ -2,6 +2,7 @@
 
 from msgflux.runtime._call import Status
 from msgflux.runtime._context import (
+    TRACKED,
     current_scope,
     enter,
     intercepting,
@@ -9,8 +10,15 @@ from msgflux.runtime._context import (
     isolated,
     leave,
     process,
+    request_scope,
 )
-from msgflux.runtime._current import decide, recorded_decisions, trace_headers
+from msgflux.runtime._current import (
+    decide,
+    lapse_around,
+    on_lapse,
+    recorded_decisions,
+    trace_headers,
+)
 from msgflux.runtime._events import (
     Channel,
     Commitment,
@@ -21,13 +29,24 @@ from msgflux.runtime._events import (
     is_listening,
     relay,
 )
+from msgflux.runtime._external import Ending, External, Safety
 from msgflux.runtime._interceptors import Interceptor, Proceed, run_through
-from msgflux.runtime._keys import Decisions, Label, Place, Position, stored_label
+from msgflux.runtime._keys import (
+    Decisions,
+    Label,
+    Place,
+    Position,
+    PositionKind,
+    digest,
+    stored_label,
+)
 from msgflux.runtime._observers import log_failure
+from msgflux.runtime._threads import follow_threads
 from msgflux.runtime._tracked import (
     TrackedCall,
     continue_trace,
     current_call,
+    network_guard,
     new_run,
     next_call_id,
     positioned,

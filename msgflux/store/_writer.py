@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.bridge.internal import reset_after_fork
+from msgflux.bridge.internal import reset_after_fork, start_thread
 from msgflux.records.internal import CallLog
 from msgflux.store._folder import Folder
 
@@ -62,7 +62,7 @@ class Writer:
         main = threading.main_thread()
         if main.is_alive() or threading.current_thread() is not main:
             try:
-                threading.Thread(target=self._drain, name="msgflux-recorder", daemon=False).start()
+                start_thread("msgflux-recorder", self._drain, daemon=False)
                 return
             except RuntimeError:
                 pass

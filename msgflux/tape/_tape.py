@@ -3,7 +3,7 @@
 import fnmatch
 import os
 from collections.abc import Coroutine, Iterable, Mapping
-from typing import Any, Self, TypedDict, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 from numpy.typing import ArrayLike
 
@@ -15,20 +15,13 @@ from msgflux.errors import UsageError
 from msgflux.nn import Module
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, Recorder, read_into, write_file
-from msgflux.replay.internal import run_again
+from msgflux.replay.internal import ReplayOptions, run_again
 from msgflux.runtime import Call
 from msgflux.runtime.internal import current_scope, enter, leave, tracked
 from msgflux.tape._gradients import GradientLog
 from msgflux.values import Redactor
 from msgflux.values.internal import policy_of
 from msgflux.views.internal import embedded, render
-
-
-class ReplayOptions(TypedDict, total=False):
-    entry: Entry | None
-    external: Iterable[str]
-    types: Iterable[Any]
-    allow_redacted: bool
 
 
 class Tape(Recorder, AlsoAsync):
@@ -130,18 +123,26 @@ class Tape(Recorder, AlsoAsync):
         return gradient(target, [sources], seed)[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the tape as JSON Lines, all at once or not at all. A `.gz` suffix compresses it."""
+        """Write the tape as JSON Lines, all at once or not at all. A `.gz` suffix compresses it.
+
+        The file also keeps the calls that the tape's resumes have made.
+        """
         write_file(self._log, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: str | os.PathLike[str], *, redact: Redactor | None = None) -> Self:
         """Read a tape file. Nothing in it is run, and nothing that it names is imported.
+
+        Args:
+            path: The file.
+            redact: What to leave out of the calls that a resume adds. The file names the keys of
+                the redactor that it was recorded with, but not the patterns.
 
         Raises:
             TapeError: It is no tape, is damaged, or is past the limits. If only its end is torn
                 off, the rest is returned, with a warning.
         """
-        tape = cls()
+        tape = cls(redact=redact)
         tape._log.close()
         read_into(tape._log, path)
         return tape
@@ -150,9 +151,8 @@ class Tape(Recorder, AlsoAsync):
         """Run the recorded call again, on today's code and weights, and return its output.
 
         External calls are answered from the tape, with their errors and events, and without
-        running their hooks or children. So is a `Batch`: its step does not run, and a change to
-        that step's code or weights does not show. Everything else really runs, so a replay inside
-        a gradient tape is differentiable. There, a `Batch` with weights to train runs too.
+        running their hooks or children. Everything else really runs, but offline. So a replay
+        inside a gradient tape is differentiable.
 
         Args:
             module: The module of the tape's one outermost call, or that of `entry`.
@@ -160,11 +160,14 @@ class Tape(Recorder, AlsoAsync):
         Other Parameters:
             entry (Entry): Replay this call instead.
             external (list[str]): Globs of more paths to answer from the tape.
+            live (list[str | Module]): Globs or modules whose calls are really made, where they
+                would otherwise stop the replay.
+            stubs (dict[str, Callable]): By glob, functions that answer such calls instead.
             types (list[type]): Classes of recorded values that no annotation names.
-            allow_redacted (bool): Run even if arguments were redacted.
+            allow_redacted (bool): Go on with `[redacted]` in place of a secret.
 
         Raises:
-            ReplayMismatch: The tape has no answer to a call, even if the pipeline caught that.
+            ReplayMismatch: It stopped at a call, even if the pipeline caught that.
             TapeError: The tape lacks values or entries, or is from another pipeline.
         """
         return drive(self._rerun(module, SYNC, False, options))
@@ -174,10 +177,13 @@ class Tape(Recorder, AlsoAsync):
         return await self._rerun(module, ASYNC, False, options)
 
     def resume(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
-        """Finish a failed run, without repeating the effects of what succeeded.
+        """Finish a failed run, without repeating an effect.
 
-        A call that ended well is replayed whole. Elsewhere, external calls that succeeded are
-        answered from the tape, and the rest really run. The options are those of `replay`.
+        What succeeded, and each failure that the run got over, is answered from the tape. The rest
+        really runs, and the tape remembers it for later resumes. The options are those of `replay`.
+
+        Raises:
+            ReplayMismatch: It stopped at an effect that is in doubt, or whose inputs have changed.
         """
         return drive(self._rerun(module, SYNC, True, options))
 

@@ -55,7 +55,8 @@ def recorded_calls(request: pytest.FixtureRequest) -> Iterator[Path]:
         pytest.fail(f"There is no tape at {path}. Run the test once with --record-tapes.", False)
     tape = Tape.load(path)
     check_whole(log_of(tape))
-    player = Player(log_of(tape), None, Rebuilder({}, (), None))
+    player = Player(log_of(tape), None, None, Rebuilder({}, (), None))
+    player.advice = "In a test with recorded_calls, record it again with --record-tapes instead."
     with process.add(player):
         yield path
     if player.failure is not None and request.node.stash.get(_PASSED, False):

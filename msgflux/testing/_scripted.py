@@ -37,7 +37,8 @@ class ScriptedModel(Module):
             It takes messages in any form that `ChatModel` does, and keeps them as `Message`s.
     """
 
-    external = True
+    external = idempotent = True
+    _keeps_arguments = True
 
     def __init__(self, replies: Sequence[Any] | Callable[[list[Message]], Any]) -> None:
         if not (callable(replies) or isinstance(replies, list | tuple)):

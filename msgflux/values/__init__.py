@@ -1,8 +1,10 @@
 """What may be kept of a value.
 
 `_spec` gives its outline. `_encode` takes a snapshot as JSON data, less what `_redact` and
-`_secrets` leave out, and `_decode` rebuilds the value or one of the `_standins`. `_describe` shows
-a snapshot as text, and `_compare` finds where two differ.
+`_secrets` leave out, and `_decode` rebuilds the value or one of the `_standins`. `_builtins`,
+`_objects`, `_exceptions`, `_http`, `_rows` and `_textual` each do both for one kind of value,
+through a `_writer` and a `_reader`, and with `_classes`. `_describe` shows a snapshot as text,
+`_compare` and `_rounding` tell two apart, and `_in_place` applies one to a live value.
 """
 
 from msgflux.values._redact import Redactor

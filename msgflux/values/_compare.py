@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msgflux.autodiff import Tensor
 from msgflux.basics.internal import printable, shorten
 from msgflux.errors import TapeError
-from msgflux.values._decode import Decoder
+from msgflux.values._classes import stable_name
+from msgflux.values._decode import InertDecoder
 from msgflux.values._describe import describe
-from msgflux.values._encode import stable_name
 
 _SHOWN = 80  # characters of a value
 _ABSENT = object()
-_decode = Decoder({})
+_decode = InertDecoder()
 
 
 class Difference(NamedTuple):
@@ -33,13 +32,15 @@ def first_difference(recorded: Any, actual: Any, where: str = "value") -> str | 
     """One line on where two snapshots first differ, or `None` if they are equal.
 
     Types count, so `1` is not `1.0`. NaN equals NaN. These do not count: the order of a dict's
-    keys, an array's layout in memory, and a response's headers, which hold the time of day.
+    keys, an array's layout in memory, a response's headers, which hold the time of day, private
+    attributes, and which subclass of a built-in class holds a value.
     """
     found = in_value(recorded, actual, where)
     return None if found is None else str(found)
 
 
 def in_value(left: Any, right: Any, where: str) -> Difference | None:
+    left, right = _base(left), _base(right)
     if type(left) is type(right) and type(left) not in (dict, list) and left == right:
         return None
     if type(left) is str and type(right) is str:
@@ -71,6 +72,10 @@ def in_members(
     return next(filter(None, found), None)
 
 
+def _base(data: Any) -> Any:
+    return data.get("value") if type(data) is dict and data.get("$") == "subclass" else data
+
+
 def _shown(snapshot: Any) -> str:
     return "nothing" if snapshot is _ABSENT else describe(snapshot, _SHOWN)
 
@@ -84,10 +89,10 @@ def _members(data: Any) -> tuple[object, dict[str, Any]]:
     match data.get("$"):
         case None:
             return "dict", {f"[{key!r}]": item for key, item in data.items()}
-        case "dict":
-            return "dict", {f"[{_key(key)}]": item for key, item in data["items"]}
-        case "tuple":
-            return "tuple", _members(data["items"])[1]
+        case "dict" | "row" as tag:
+            return tag, {f"[{_key(_base(key))}]": item for key, item in data["items"]}
+        case "tuple" | "deque" as tag:
+            return tag, _members(data["items"])[1]
         case "array" | "scalar" if "items" in data:
             members = _members(data["items"])[1].items()
             kind = data["$"], data["dtype"], data["shape"]
@@ -127,8 +132,7 @@ def in_text(left: Any, right: Any, where: str) -> Difference:
 def _in_binary(left: Any, right: Any, where: str) -> Difference | None:
     if "dtype" not in left:
         return in_text(_decode(left), _decode(right), where)
-    decoded = _decode(left), _decode(right)
-    a, b = (v.value() if isinstance(v, Tensor) else np.asarray(v) for v in decoded)
+    a, b = (_decode({**side, "$": "array"}) for side in (left, right))
     if a.dtype != b.dtype or a.shape != b.shape:
         return Difference(where, f"{a.dtype}{list(a.shape)}", f"{b.dtype}{list(b.shape)}")
     unequal = np.asarray((a != b) & ((a == a) | (b == b)))

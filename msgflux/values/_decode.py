@@ -1,35 +1,43 @@
 """Rebuilds values from snapshots. The data never chooses what is imported or run."""
 
 import base64
-import dataclasses
 import datetime as dt
-import enum
-import importlib
-import zoneinfo
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from msgflux.autodiff.internal import wrap
-from msgflux.basics.internal import message_of
 from msgflux.errors import MsgfluxError, TapeError
-from msgflux.values._encode import TEXTUAL, class_name, stable_name
+from msgflux.values._builtins import decode_subclass
+from msgflux.values._classes import class_name, imported_class
+from msgflux.values._exceptions import decode_exception
+from msgflux.values._http import decode_http
+from msgflux.values._moments import MOMENTS, decode_moment
+from msgflux.values._objects import decode_object
+from msgflux.values._reader import Tagged
 from msgflux.values._redact import REDACTED
-from msgflux.values._standins import Missing, Record
+from msgflux.values._rows import decode_row
+from msgflux.values._standins import Missing
+from msgflux.values._textual import TEXTUAL, decode_textual
 
-_Data = Mapping[str, Any]
+_COLLECTIONS = {class_name(cls): cls for cls in (Counter, OrderedDict, defaultdict)}
 
 
 class Decoder:
-    """Rebuilds typed values from the given classes, and gives a `Record` for any other."""
+    """Rebuilds typed values from the given classes, and gives a stand-in for any other.
+
+    The stand-in is a `Record`, or the built-in value under a subclass. A decoder that must be
+    exact raises from `on_unknown` and `on_inexact`.
+    """
 
     def __init__(self, classes: Mapping[str, type]) -> None:
         self._classes = classes
 
     def __call__(self, data: Any) -> Any:
         try:
-            return self._value(data)
+            return self.value(data)
         except MsgfluxError:
             raise
         except Exception as error:
@@ -38,69 +46,66 @@ class Decoder:
                 "Copy the file again from where it was recorded."
             ) from error
 
-    def _value(self, data: Any) -> Any:
+    def lenient(self, snapshot: Any) -> Any:
+        """The value, with a stand-in for whatever cannot be rebuilt."""
+        return self(snapshot)
+
+    def find_class(self, name: str) -> type | None:
+        return self._classes.get(name)
+
+    def find_imported(self, name: str, base: type) -> type | None:
+        """The subclass of `base` with this name. An error's class need not have been given."""
+        given = self._classes.get(name) or _COLLECTIONS.get(name)
+        if given is not None and issubclass(given, base):
+            return given
+        return imported_class(name, base) if base is BaseException else None
+
+    def on_unknown(self, name: str) -> None:
+        """Called before a stand-in is given for an instance of a class that was not found."""
+
+    def on_inexact(self, name: str, why: str) -> None:
+        """Called before a stand-in is given for an instance that its class cannot be made into."""
+
+    def report_redacted_read(self) -> None:
+        """Called whenever code reads a redacted header that this has decoded."""
+
+    def value(self, data: Any) -> Any:
         if type(data) is list:
-            return [self._value(item) for item in data]
+            return [self.value(item) for item in data]
         if type(data) is not dict:
             return data
         if "$" not in data:
-            return self._fields(data)
+            return self.fields(data)
         match tag := data["$"]:
             case "redacted":
-                return self._value(data.get("value", REDACTED))
+                return self.value(data.get("value", REDACTED))
             case "object":
-                return self._object(data)
+                return decode_object(self, data)
+            case "subclass":
+                return decode_subclass(self, data)
+            case "deque":
+                return deque(self.value(data["items"]), data["maxlen"])
+            case "row":
+                return decode_row(self, data)
             case "array" | "scalar" | "tensor":
                 return self._array(data)
             case "exception":
-                return self._exception(data)
-            case "headers" | "request" | "response":
-                return self._http(data)
+                return decode_exception(self, data)
+            case "headers" | "request" | "response" | "url":
+                return decode_http(self, data)
         if tag in _CONTAINERS:
-            return _CONTAINERS[tag](self._value(data["items"]))
+            return _CONTAINERS[tag](self.value(data["items"]))
         if tag in TEXTUAL:
-            module, name = TEXTUAL[tag]
-            return getattr(importlib.import_module(module), name)(self._value(data["value"]))
+            return decode_textual(self, data)
         return _SCALARS[tag](data)
 
-    def _fields(self, data: _Data) -> dict[str, Any]:
-        return {name: self._value(item) for name, item in data.items()}
+    def fields(self, data: Tagged) -> dict[str, Any]:
+        return {name: self.value(item) for name, item in data.items()}
 
-    def _unknown(self, name: str, fields: dict[str, Any]) -> Any:
-        return Record(name, fields)
-
-    def _class(self, name: str) -> type | None:
-        return self._classes.get(name)
-
-    def _object(self, data: _Data) -> Any:
-        name = stable_name(str(data["type"]))
-        cls: Any = self._class(name)
-        fields = self._fields(data["fields"])
-        if cls is None:
-            return self._unknown(name, fields)
-        if issubclass(cls, enum.Enum):
-            member = cls.__members__.get(fields["name"])
-            return cls(fields["value"]) if member is None else member
-        if issubclass(cls, tuple):
-            return cls._make(fields[field] for field in cls._fields)
-        # Without validators and __post_init__: they have already had their say.
-        if dataclasses.is_dataclass(cls):
-            instance: Any = object.__new__(cls)  # type: ignore[arg-type]
-            for field in dataclasses.fields(cls):
-                if field.name in fields:
-                    object.__setattr__(instance, field.name, fields[field.name])
-                elif field.default_factory is not dataclasses.MISSING:
-                    object.__setattr__(instance, field.name, field.default_factory())
-            return instance
-        given = fields.keys() - set(data.get("unset", ()))
-        if cls.__pydantic_root_model__:
-            return cls.model_construct(fields["root"], given)
-        return cls.model_construct(given, **fields)
-
-    def _array(self, data: _Data) -> Any:
+    def _array(self, data: Tagged) -> Any:
         dtype = np.dtype(str(data["dtype"]))
         if "items" in data:
-            items = self._value(data["items"])
+            items = self.value(data["items"])
             array = np.fromiter(items, object, len(items))
             array = array if dtype.kind == "O" else array.astype(dtype.kind)
         elif dtype.kind in "biufcmM":
@@ -112,86 +117,20 @@ class Decoder:
             return array[()]
         return array if data["$"] == "array" else wrap(array, None)
 
-    def _exception(self, data: _Data) -> BaseException:
-        names, message = list(map(stable_name, data["types"])), self._value(data["message"])
-        args, attributes = self._value(data["args"]), self._fields(data["attributes"])
-        known = {**_exception_classes(), **self._classes}
-        for name in names:
-            cls: Any = known.get(name)
-            if not (isinstance(cls, type) and issubclass(cls, BaseException)):
-                continue
-            try:
-                if name != names[0]:  # not imported here: stand in for it, below its nearest base
-                    cls = _stand_in(names[0], cls, message)
-                return _revive(cls, args, attributes, message)
-            except Exception:
-                continue  # some classes can only be made by their own library
-        return Exception(message)
 
-    def _http(self, data: _Data) -> Any:
-        import httpx  # late, so that importing msgflux does not load it
+class InertDecoder(Decoder):
+    """Uses only Python's own classes, so no method that a file names can run on its data."""
 
-        if data["$"] == "headers":
-            return httpx.Headers([tuple(pair) for pair in data["items"]], encoding="utf-8")
-        if data["$"] == "request":
-            url = self._value(data["url"]).replace(f":{REDACTED}@", "@")
-            return httpx.Request(data["method"], url)
-        # The body is stored decoded, so its headers must not be there to ask for that again.
-        response = httpx.Response(
-            int(data["status"]),
-            content=self._value(data["content"]),
-            request=self._value(data["request"]),
-        )
-        response.headers = self._http({"$": "headers", "items": data["headers"]})
-        return response
+    def __init__(self) -> None:
+        super().__init__({})
+
+    def find_imported(self, name: str, base: type) -> type | None:
+        own = name.startswith("builtins:") or name in _COLLECTIONS
+        return super().find_imported(name, base) if own else None
 
 
-def _binary(data: _Data) -> bytes:
+def _binary(data: Tagged) -> bytes:
     return base64.b64decode(data["base64"], validate=True)
-
-
-def _moment(kind: Any) -> Callable[[_Data], Any]:
-    def decode(data: _Data) -> Any:
-        moment = kind.fromisoformat(data["value"])
-        if kind is dt.datetime and "zone" in data:
-            try:
-                return moment.astimezone(zoneinfo.ZoneInfo(data["zone"]))
-            except zoneinfo.ZoneInfoNotFoundError:
-                pass  # the offset still gives the same instant
-        return moment
-
-    return decode
-
-
-def _exception_classes() -> dict[str, type]:
-    """Every exception class that has been imported."""
-    found: dict[str, type] = {}
-    stack: list[type] = [BaseException]
-    while stack:
-        cls = stack.pop()
-        if "_stands_in" not in vars(cls):
-            found[class_name(cls)] = cls
-            stack += type.__subclasses__(cls)
-    return found
-
-
-def _stand_in(name: str, base: type, message: str) -> type:
-    module, _, qualified = name.partition(":")
-    body = {"__module__": module, "__qualname__": qualified, "_stands_in": True}
-    return type(qualified.rpartition(".")[2], (base,), {**body, "__str__": lambda self: message})
-
-
-def _revive(cls: Any, args: list[Any], attributes: dict[str, Any], message: str) -> BaseException:
-    # Only the built-in part is initialised. A class's own __init__ takes arguments of its own.
-    builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-    error: BaseException = builtin.__new__(cls, *args)
-    builtin.__init__(error, *args)
-    vars(error).update(attributes)
-    if isinstance(error, OSError) and "filename" in attributes:
-        error.filename = vars(error).pop("filename")
-    if message_of(error) == "<str() failed>" != message:
-        raise TypeError("it lacks state that was not recorded")
-    return error
 
 
 _CONTAINERS: dict[str, Callable[[Any], Any]] = {
@@ -201,15 +140,13 @@ _CONTAINERS: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     "range": lambda items: range(*items),
 }
-_SCALARS: dict[str, Callable[[_Data], Any]] = {
+_SCALARS: dict[str, Callable[[Tagged], Any]] = {
     "missing": lambda data: Missing(str(data["type"]), str(data["reason"])),
     "float": lambda data: float(data["value"]),
     "int": lambda data: int(data["value"], 16),
     "str": lambda data: _binary(data).decode("utf-8", "surrogatepass"),
     "bytes": _binary,
     "bytearray": lambda data: bytearray(_binary(data)),
-    "datetime": _moment(dt.datetime),
-    "date": _moment(dt.date),
-    "time": _moment(dt.time),
+    **dict.fromkeys(MOMENTS, decode_moment),
     "timedelta": lambda data: dt.timedelta(*data["value"]),
 }

@@ -1,25 +1,26 @@
 """Recorded values as text of bounded length, for people to read."""
 
+import enum
 import itertools
 import pprint
-import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
 
 from msgflux.basics.internal import shorten
 from msgflux.errors import TapeError
-from msgflux.values._decode import Decoder
+from msgflux.values._builtins import BASES, base_of, base_value
+from msgflux.values._classes import loaded
+from msgflux.values._decode import InertDecoder
 from msgflux.values._spec import Spec
 from msgflux.values._standins import Record
-
-_decode = Decoder({})
 
 
 def describe(snapshot: Any, limit: int, *, width: int | None = None) -> str:
     """A snapshot much as `repr` would show its value. With a width, it may take several lines."""
     try:
-        value = _decode(snapshot)
+        value = InertDecoder()(snapshot)
     except TapeError:
         return "<damaged value>"
     return text_of(value, limit, width=width)
@@ -47,6 +48,17 @@ def spec_text(spec: Spec) -> str:
     return f"{spec.type} {spec}" if spec.dtype else outline(spec)
 
 
+def _plain(value: Any) -> Any:
+    """A row as a dict, and an instance of a subclass as the built-in value that it holds."""
+    kind = type(value)
+    if kind is loaded("sqlite3", "Row"):
+        return dict(value)
+    base = None if kind in BASES else base_of(kind)
+    if base is None or issubclass(kind, bool | enum.Enum | np.generic) or hasattr(kind, "_fields"):
+        return value
+    return base_value(value, base)
+
+
 class _Verbatim(str):
     def __repr__(self) -> str:
         return str(self)
@@ -60,6 +72,7 @@ class _Pruner:
 
     def prune(self, value: Any) -> Any:
         self._left -= 4
+        value = _plain(value)
         kind = type(value)
         if kind is str or kind is bytes:
             room = max(self._left, 40)
@@ -75,15 +88,14 @@ class _Pruner:
             if len(kept) < len(value):
                 kept[_Verbatim("…")] = _Verbatim(f"{len(value) - len(kept):,} more")
             return kept
-        if kind is list or kind is tuple:
+        if kind is list or kind is tuple or kind is deque:
             members = [self.prune(v) for v in itertools.takewhile(lambda _: self._left > 0, value)]
             if len(members) < len(value):
                 members.append(_Verbatim(f"… {len(value) - len(members):,} more"))
             return kind(members)
         if kind is Record:
             return Record(value.type, {name: self.prune(v) for name, v in value.fields.items()})
-        httpx = sys.modules.get("httpx")
-        if httpx is not None and kind is httpx.Response:
+        if kind in (loaded("httpx", "Response"), loaded("httpx2", "Response")):
             return _Verbatim(f"<Response {value.status_code} {self.prune(value.text)!r}>")
         try:
             with np.printoptions(threshold=64, linewidth=60):

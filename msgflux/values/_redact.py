@@ -17,11 +17,17 @@ _ENDINGS = (
     *("securitytoken", "bearertoken", "privatetoken"),
 )
 _WHOLE_KEYS = ("token", "auth")  # as endings they would take page_token and oauth too
+_FLAGS = ("null", "true", "false", "None", "True", "False")  # no secret, under any name
 _QUERY_KEYS = ("key", "sig", "signature", "xamzsignature", "xamzcredential")
 
 # Each starts at a fixed character or a word's start, so none backtracks over a long text.
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)")
-_HEADER = re.compile(r"(?i)\b((?:authorization|cookie): *)(?!\[redacted\])[^\r\n\"']+")
+_HEADER = re.compile(
+    r"(?i)\b((?:authorization|cookie): *+)"
+    r"(?!(?:\[redacted\]|true|false|none|null)(?:[\r\n\"']|$))[^\r\n\"']+"
+)
+# HTTP libraries quote a header that they refuse, such as a key with a line break after it.
+_REFUSED_HEADER = re.compile(r"""(header value:? b?)(?:'[^']*+'|"[^"]*+")""")
 _BEARER = re.compile(r"\b(Bearer +)[\w.~+/=-]{8,}")
 _KNOWN_KEY = re.compile(r"\bsk-[\w-]{20,}")
 _NAME = re.compile(r"""(?<![\w-])([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *)""")
@@ -68,8 +74,21 @@ class Policy:
     """Applies a `Redactor`'s rules."""
 
     def __init__(self, keys: Iterable[str] = (), patterns: Iterable[re.Pattern[str]] = ()) -> None:
-        self._keys = frozenset((*_WHOLE_KEYS, *map(_normal, keys)))
+        self._added = frozenset(map(_normal, keys))
+        self._keys = self._added.union(_WHOLE_KEYS)
         self._patterns = tuple(patterns)
+
+    @property
+    def keys(self) -> frozenset[str]:
+        """The names that the user added, in lower case and without punctuation."""
+        return self._added
+
+    @property
+    def has_patterns(self) -> bool:
+        return bool(self._patterns)
+
+    def with_keys(self, keys: Iterable[str]) -> "Policy":
+        return Policy([*self._added, *keys], self._patterns)
 
     def hides(self, key: object) -> bool:
         """Whether a value under this name is secret."""
@@ -87,6 +106,8 @@ class Policy:
             text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text)
         if "Bearer" in text:
             text = _BEARER.sub(rf"\1{REDACTED}", text)
+        if "header value" in text:
+            text = _REFUSED_HEADER.sub(rf"\1'{REDACTED}'", text)
         if "sk-" in text:
             text = _KNOWN_KEY.sub(REDACTED, text)
         if "=" in text or ":" in text:
@@ -103,11 +124,11 @@ class Policy:
             secret = self.hides(name[1]) or (in_query and _normal(name[1]) in _QUERY_KEYS)
             if not secret or name.start() < done or not (value := _VALUE.match(text, name.end())):
                 continue
+            if value[0] in _FLAGS:
+                continue
             quote = next((q for q in ('\\"', '"', "'") if value[0].startswith(q)), "")
             mask = quote + REDACTED
             if not quote and '"' in name[2]:
-                if value[0] in ("null", "true", "false"):
-                    continue
                 quote = name[2].partition(":")[0].strip()
                 mask = quote + REDACTED + quote
             parts += [text[done : value.start()], mask]
@@ -115,10 +136,31 @@ class Policy:
         return "".join([*parts, text[done:]])
 
 
+class _Verbatim(Policy):
+    def hides(self, key: object) -> bool:
+        return False
+
+    def scrub(self, text: str) -> str:
+        return text
+
+
 DEFAULT_POLICY = Policy()
+VERBATIM: Policy = _Verbatim()  # for values that are needed as they were, and are never shown
 
 
 def policy_of(redact: object) -> Policy:
     if redact is not None and not isinstance(redact, Redactor):
         raise UsageError(f"redact= takes an mf.Redactor or None, not {type(redact).__name__}.")
     return DEFAULT_POLICY if redact is None else redact._policy
+
+
+def fits_text(recorded: str, actual: str) -> bool:
+    """Whether a text with `[redacted]` in it could have been made from `actual`."""
+    first, *middle, last = recorded.split(REDACTED)
+    at = len(first)
+    for part in middle:
+        at = actual.find(part, at)
+        if at < 0:
+            return False
+        at += len(part)
+    return actual.startswith(first) and actual.endswith(last) and at <= len(actual) - len(last)

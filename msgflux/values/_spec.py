@@ -8,9 +8,8 @@ import numpy as np
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import data_of
-from msgflux.nn.internal import MOST_ARGUMENTS
 
-_MOST = MOST_ARGUMENTS  # specs for one call's inputs, or for its outputs
+MOST_SPECS = 64  # specs for one call's inputs, or for its outputs
 
 
 class Spec(NamedTuple):
@@ -68,14 +67,14 @@ def input_specs(
 ) -> tuple[Spec, ...]:
     specs = (spec_of(names[0], args[0]),) if len(args) == 1 else tuple(map(spec_of, names, args))
     if kwargs:
-        specs += tuple(map(spec_of, list(kwargs)[: _MOST - len(specs)], kwargs.values()))
+        specs += tuple(map(spec_of, list(kwargs)[: MOST_SPECS - len(specs)], kwargs.values()))
     return specs
 
 
 def output_specs(output: object) -> tuple[Spec, ...]:
-    if type(output) is tuple and len(output) <= _MOST:
+    if type(output) is tuple and len(output) <= MOST_SPECS:
         return tuple(map(spec_of, _OUTPUTS, output))
     return (spec_of("output", output),)
 
 
-_OUTPUTS = tuple(f"output[{index}]" for index in range(_MOST))
+_OUTPUTS = tuple(f"output[{index}]" for index in range(MOST_SPECS))

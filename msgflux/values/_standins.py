@@ -21,6 +21,9 @@ class Missing(NamedTuple):
 class Record(NamedTuple):
     """A model, dataclass, named tuple or enum member whose class the tape does not have.
 
+    Each field also reads as an attribute, such as `record.text`, unless it is named `type` or
+    `fields`.
+
     Attributes:
         type: The class, as `module:name`.
         fields: Its fields by name. An enum member has `name` and `value`.
@@ -28,6 +31,12 @@ class Record(NamedTuple):
 
     type: str
     fields: dict[str, Any]
+
+    def __getattribute__(self, name: str) -> Any:
+        # Not __getattr__, which a tuple's `count` and `index` would never reach.
+        if name in self[1] and name not in vars(Record) and not name.startswith("__"):
+            return self[1][name]
+        return tuple.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.fields.items())

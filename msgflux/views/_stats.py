@@ -59,7 +59,7 @@ class Statistics:
         for entry in log.entries:
             calls = self._calls[entry.path, entry.name]
             calls.statuses[entry.status] += 1
-            if entry.status != "running":
+            if entry.status != "running" and not entry.replayed:
                 calls.durations.append(entry.duration_ns)
                 calls.self_ns += own[entry.id]
 

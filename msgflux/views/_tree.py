@@ -124,6 +124,8 @@ def _annotations(entry: Entry, error: str, policy: Policy) -> Iterator[str]:
         if _is_shown(key, value)
     )
     yield from key_values(attributes, policy)
+    if entry.replayed:
+        yield "replayed"
     if entry.error is not None:
         yield f"✗ {printable(shorten(error, 120))}"
     elif entry.status != "ok":

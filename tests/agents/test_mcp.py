@@ -53,6 +53,14 @@ async def test_an_agent_lists_and_calls_the_tools_of_a_real_server():
     assert await tape.areplay(agent) == "Done."  # though the server has gone
 
 
+async def test_a_tool_is_an_effect_unless_its_hints_say_otherwise():
+    async with mcp_tools(SERVER) as tools:
+        assert [tool.name for tool in tools if tool.idempotent] == ["add", "orders_find"]
+        with pytest.raises(MCPError) as raised:
+            await nn.Retry(tools[-1]).acall()
+    assert "crash may have had its effect" in raised.value.__notes__[0]
+
+
 async def test_a_tool_serves_copies_wrappers_and_threads_until_its_block_ends():
     async with mcp_tools(SERVER) as (add, _, _, pid, _):
         process = int(await pid.acall())

@@ -324,7 +324,11 @@ def nameless(*args, **kwargs): ...
         ([AddModule], UsageError, "an instance, not a class"),
         ([add, add], ArgumentError, "Two tools are called 'add'"),
         ({"a.b": add}, ArgumentError, "not 'a.b'"),
-        ([opaque], UsageError, "no JSON schema for the arguments of the tool 'opaque'"),
+        (
+            [opaque],
+            UsageError,
+            "parameter 'lock' of the tool 'opaque'.*mf.dependency.*deps=.*mf.metadata",
+        ),
         ([unresolved], UsageError, "'price' in the tool 'unresolved' cannot be found"),
         ([nameless], UsageError, "does not name its parameters"),
     ],

@@ -1,5 +1,6 @@
 """Ways to cut a gradient by accident. Each must keep it, or raise."""
 
+import contextvars
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +46,7 @@ def test_an_input_cannot_be_pickled_while_it_is_recorded():
 @pytest.mark.parametrize("cut", [np.asarray, pickle.dumps, mf.grad(np.sum)])
 def test_an_input_is_guarded_in_a_thread_without_the_context(cut):
     with ThreadPoolExecutor(1) as pool, pytest.raises(GradientError, match="would cut"):
-        mf.grad(lambda x: pool.submit(cut, x).result())(X)
+        mf.grad(lambda x: pool.submit(contextvars.Context().run, cut, x).result())(X)
 
 
 def test_a_vjp_of_a_parameter_from_before_the_tape_is_refused():

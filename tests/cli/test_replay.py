@@ -202,21 +202,25 @@ def test_what_a_replay_leaves_out_is_no_difference(run, app, name):
     assert "part at" not in out
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "paths"),
-    [("batch", [], "(root)"), ("batches", [], "a, b"), ("batches", ["--entry", "b"], "b")],
-)
-def test_batch_steps_that_did_not_run_are_named(run, app, name, options, paths):
-    record(getattr(app, name)(), "tea")
-    status, out, _ = run("replay", "run", f"shop_app:{name}", *options)
-    assert status == 0
-    assert out.splitlines()[1] == f"Batch steps answered from the tape, and not run: {paths}"
+@pytest.mark.parametrize("options", [[], ["--entry", "b"]])
+def test_batch_steps_run_and_are_no_difference(run, app, options):
+    record(app.batches(), "tea")
+    status, out, _ = run("replay", "run", "shop_app:batches", *options)
+    assert (status, len(out.splitlines())) == (0, 1)
 
 
-def test_a_batch_step_that_ran_is_not_named(run, app):
-    with mf.Tape(grad=True):  # so the call runs alone, and its step is on the tape
-        record(app.batch(), "tea")
-    assert "Batch" not in run("replay", "run", "shop_app:batch").out
+def test_live_makes_the_call_that_the_tape_cannot_answer(run, app):
+    record(app.shop, "tea")
+    assert (
+        "--live 'prices' to really make the call." in run("replay", "run", "shop_app:shouting").out
+    )
+    assert app.reached == ["tea"]
+    status, out, _ = run("replay", "run", "shop_app:shouting", "--live", "prices")
+    assert (status, app.reached) == (0, ["tea", "TEA"])
+    assert "recorded: 'tea'" in out
+    status, _, err = run("replay", "run", "shop_app:shop", "--live", "price")
+    assert status == 2
+    assert "--live has 'price', which matches no path" in err
 
 
 @pytest.mark.parametrize("args", ["tills", "nested", "nested --external prices"])

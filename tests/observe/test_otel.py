@@ -157,6 +157,19 @@ def test_the_histogram_has_few_series(provider):
     assert points["step"].explicit_bounds[0] == 0.0001
 
 
+def test_a_replayed_call_is_marked_and_not_timed(provider, received):
+    pipeline = nn.Sequential(nn.Lambda(abs, external=True))
+    with mf.Tape(values=True) as tape:
+        pipeline(-1)
+    reader = InMemoryMetricReader()
+    with observed(provider, meter_provider=MeterProvider([reader], shutdown_on_exit=False)):
+        tape.replay(pipeline)
+    marked = [any(one.key == "msgflux.replayed" for one in span.attributes) for span in received()]
+    assert marked == [True, False]
+    [metric] = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    assert [point.attributes["msgflux.name"] for point in metric.data.data_points] == ["Sequential"]
+
+
 def test_a_collector_that_hangs_holds_up_no_call(provider, received, server):
     reached, release = threading.Event(), threading.Event()
 

@@ -52,9 +52,11 @@ def test_a_replica_that_may_not_restart_is_not_worth_a_retry(cluster, tmp_path):
     with Remote(Fragile(tmp_path / "fuse"), max_restarts=0) as step:
         with pytest.raises(ReplicaError, match="max_restarts") as caught:
             step(1)
+        assert caught.value.in_doubt
         assert not caught.value.retryable
-        with pytest.raises(ReplicaError, match="max_restarts"):
+        with pytest.raises(ReplicaError, match="max_restarts") as caught:
             step(1)
+        assert not caught.value.in_doubt  # there was no replica to begin it
         step.close()
         assert step(1).item() == 1
 
@@ -122,6 +124,7 @@ def test_a_replica_that_cannot_start_says_why_every_time(cluster, tmp_path, opti
             with pytest.raises(ReplicaError, match=f"(?s)replica of str .*{message}") as caught:
                 step(1)
             assert not caught.value.retryable
+            assert not caught.value.in_doubt
 
 
 def test_replicas_that_have_no_room_are_reported(cluster, monkeypatch, caplog):
@@ -201,6 +204,7 @@ def test_other_errors_of_rays_are_no_lost_replica(
         with pytest.raises(ReplicaError, match=f"{message}.*the reason") as caught:
             remote(abs)(-1)
     assert not caught.value.retryable
+    assert not caught.value.in_doubt
     assert remote(abs)(-1) == 1
 
 

@@ -56,11 +56,26 @@ async def test_the_items_that_are_left_run_on_the_replicas(remote, tmp_path, fan
     assert places(visit) == ["there"] * 4  # 0, 1, 1 and 2
 
 
-def test_a_call_that_lost_its_replica_runs_on_another(remote, tmp_path):
+def test_an_idempotent_call_that_lost_its_replica_runs_on_another(remote, tmp_path):
     visit = Visit(tmp_path / "visit")
+    visit.idempotent = True
     step = remote(nn.Sequential(Fragile(tmp_path / "fuse"), float, visit))
     note(tmp_path / "fuse", 1)
     assert failed_run(step, 1).resume(step) == 1
+    assert places(visit) == ["there"]
+
+
+def test_any_other_call_that_lost_its_replica_is_in_doubt(remote, tmp_path):
+    visit = Visit(tmp_path / "visit")
+    step = remote(nn.Sequential(Fragile(tmp_path / "fuse"), float, visit))
+    pipeline = nn.Sequential(step)
+    note(tmp_path / "fuse", 1)
+    tape = failed_run(pipeline, 1)
+    with pytest.raises(ReplayMismatch, match="Remote at '0' is in doubt"):
+        tape.resume(pipeline)
+    assert tape.resume(pipeline, stubs={"0": lambda n: -n}) == -1
+    assert places(visit) == []
+    assert tape.resume(pipeline, live=[step]) == tape.resume(pipeline) == 1
     assert places(visit) == ["there"]
 
 
@@ -83,8 +98,10 @@ def test_what_succeeded_in_a_later_attempt_is_not_repeated(remote, tmp_path):
 def test_a_step_that_has_moved_into_a_remote_is_still_refused(remote, tmp_path):
     charge, ship = Visit(tmp_path / "charge"), Visit(tmp_path / "ship", 1)
     tape = failed_run(nn.Sequential(str, charge, ship), "a")
-    with pytest.raises(ReplayMismatch, match="already succeeded"):
+    with pytest.raises(ReplayMismatch, match="passed by that of charge"):
         tape.resume(nn.Sequential(str, str, ship, remote(charge)))
+    with pytest.raises(ReplayMismatch, match="already succeeded"):
+        tape.resume(nn.Sequential(str, str, str, remote(charge)))
     assert places(charge) == ["here"]
 
 

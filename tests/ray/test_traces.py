@@ -151,6 +151,7 @@ async def test_events_name_their_entry_and_replay_once(remote, tmp_path):
 
 def test_a_saved_tape_replays_without_ray_even_a_lost_replica(remote, tmp_path, monkeypatch):
     step = nn.Sequential(Lookup(tmp_path / "log"), len, Fragile(tmp_path / "fuse"), float)
+    step[0].idempotent = True
     note(tmp_path / "fuse", 1)
     with mf.Tape(values=True) as tape:
         assert nn.Retry(remote(step))("k") == 1

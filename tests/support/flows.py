@@ -25,6 +25,10 @@ def outcome_of(error):
     return Failed("deadline" if isinstance(error, DeadlineError) else str(error))
 
 
+def outside(function):
+    return nn.Lambda(function, external=True, idempotent=True)
+
+
 @dataclass
 class Tree:
     """`model(x)` is the set of outcomes that timing may choose from."""
@@ -34,7 +38,7 @@ class Tree:
 
 
 class Forest:
-    """Every leaf is external, and notes its calls in `effects`.
+    """Every leaf is external and idempotent, and notes its calls in `effects`.
 
     With `erratic`, leaves fail at random and give something new each time, so there is no model.
     """
@@ -80,7 +84,7 @@ class Forest:
             time.sleep(self._delay())
             return finish(x)
 
-        step = nn.Lambda(self.random.choice([waits, waits, blocks]), external=True)
+        step = outside(self.random.choice([waits, waits, blocks]))
         return Tree(step, lambda x: {Failed(label) if fails else (label, x)})
 
     def _delay(self):
@@ -94,7 +98,7 @@ class Forest:
             self.effects.append("request")
             return (await self._api.acall("GET", "/leaf")).json()["path"], x
 
-        return Tree(nn.Lambda(fetch, external=True), lambda x: {("/leaf", x)})
+        return Tree(outside(fetch), lambda x: {("/leaf", x)})
 
     def flaky(self):
         label, failures = next(self._labels), self.random.randint(1, 3)
@@ -106,7 +110,7 @@ class Forest:
                 raise Fault(label)
             return x
 
-        retry = nn.Retry(nn.Lambda(step, external=True), backoff=0.0005)
+        retry = nn.Retry(outside(step), backoff=0.0005)
         retry.register_forward_pre_hook(lambda *_: attempts.set(itertools.count()) and None)
         return Tree(retry, lambda x: {Failed(label) if failures == 3 else x})
 
@@ -117,7 +121,7 @@ class Forest:
             self.effects.append(label)
             return [Fault(label) if len(str(x)) % 7 == 0 else (label, x) for x in items]
 
-        batch = nn.Batch(step, self.random.randint(1, 3), 0.001)
+        batch = nn.Batch(outside(step), self.random.randint(1, 3), 0.001)
         return Tree(batch, lambda x: {Failed(label) if len(str(x)) % 7 == 0 else (label, x)})
 
     def _hang(self):
@@ -125,7 +129,7 @@ class Forest:
             self.effects.append("hang")
             await anyio.sleep_forever()
 
-        return nn.Lambda(hang, external=True)
+        return outside(hang)
 
     def expired(self):
         return Tree(nn.Timeout(self._hang(), 0.002), lambda x: {Failed("deadline")})

@@ -4,17 +4,18 @@ import os
 
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 
 server = MCPServer("shop", log_level="CRITICAL")
 
 
-@server.tool()
+@server.tool(annotations=ToolAnnotations(idempotent_hint=True))
 def add(a: int, b: int = 10) -> int:
     """Add two numbers."""
     return a + b
 
 
-@server.tool(name="orders.find")
+@server.tool(name="orders.find", annotations=ToolAnnotations(read_only_hint=True))
 def find(order: str) -> str:
     """Find an order."""
     raise ToolError(f"there is no order {order}")

@@ -10,7 +10,7 @@ from msgflux.testing import ScriptedModel
 class Outside(nn.Module):
     """Gives or raises each of its outcomes in turn, and fails if it has none left."""
 
-    external = True
+    external = idempotent = True
 
     def __init__(self, *outcomes):
         self.outcomes = list(outcomes)

@@ -201,7 +201,7 @@ def test_the_sample_of_version_1_opens_whole():
 def test_a_file_saved_another_way_reads_the_same(resave, path):
     path.write_bytes(resave(SAMPLE.read_bytes()))
     mf.Tape.load(path).save(path)
-    assert path.read_bytes() == SAMPLE.read_bytes()
+    assert path.read_bytes() == SAMPLE.read_bytes().replace(b'"version":1', b'"version":2')
 
 
 @pytest.mark.parametrize(
@@ -230,7 +230,7 @@ def bomb(data, chunk, times):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda data: data.replace(b'"version":1', b'"version":2'), "version 2.*Upgrade"),
+        (lambda data: data.replace(b'"version":1', b'"version":3'), "version 3.*Upgrade"),
         (lambda data: data.replace(b'"version":1', b'"version":true'), "version is missing"),
         (lambda data: b"", "it is empty"),
         (lambda data: b"\xef\xbb\xbf\r\n \n", "it is empty"),

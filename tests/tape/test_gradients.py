@@ -1,5 +1,6 @@
 """Gradients through the tape that records the calls."""
 
+import contextvars
 import threading
 import weakref
 
@@ -112,7 +113,7 @@ def test_a_thread_that_lost_the_context_cannot_lose_a_gradient():
         results.append(raised.value)
 
     with mf.Tape(grad=True):
-        thread = threading.Thread(target=work, args=(scale(1.0),))
+        thread = threading.Thread(target=contextvars.Context().run, args=(work, scale(1.0)))
         thread.start()
         thread.join()
         with pytest.raises(GradientError, match="copy_context"):

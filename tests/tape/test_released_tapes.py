@@ -1,14 +1,17 @@
 """Tapes that a release wrote still replay."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import msgflux as mf
 from msgflux.cli import main
+from tests.support.sample_checkout import Checkout
 from tests.support.sample_pipeline import pipeline
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "tape-v1-flows.jsonl"
+SAMPLES = Path(__file__).parents[1] / "samples"
+SAMPLE = SAMPLES / "tape-v1-flows.jsonl"
 OUTCOME = {
     "a": "a1",
     "b": "b1",
@@ -40,3 +43,45 @@ def test_our_classes_are_the_same_on_it_as_on_a_new_tape(tmp_path):
     with pytest.raises(SystemExit) as ended:
         main(["diff", str(SAMPLE), str(tmp_path / "today.jsonl")])
     assert ended.value.code == 0
+
+
+def resumed(version, customer):
+    """The calls that a resume of this customer's run really makes, and its result."""
+    tape, checkout = mf.Tape.load(SAMPLES / f"tape-v{version}-checkouts.jsonl"), Checkout()
+    [entry] = (entry for entry in tape.find("") if entry.args == (customer,))
+    return checkout.made, tape.resume(checkout, entry=entry)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_resume_repeats_no_success_no_handled_failure_and_no_call_in_doubt(version):
+    made, (charged, _) = resumed(version, "bug")
+    assert (made, charged) == (["ship"], Counter("charge"))
+    with pytest.raises(mf.ReplayMismatch, match="'charge' is in doubt"):
+        resumed(version, "unsure")
+
+
+def test_a_failed_call_runs_again_unless_the_file_remembers_a_resume_of_it():
+    assert resumed(1, "refused")[0] == ["charge", "ship"]
+    assert resumed(2, "refused")[0] == []
+
+
+def test_version_2_has_classes_changed_arguments_and_settings():
+    _, (charged, basket) = resumed(2, "bug")
+    assert (type(charged), basket) == (Counter, ["charge"])
+    tape, checkout = mf.Tape.load(SAMPLES / "tape-v2-checkouts.jsonl"), Checkout()
+    checkout.charge.label = "another"
+    with pytest.raises(mf.ReplayMismatch, match="other settings"):
+        tape.replay(checkout, entry=tape.entries[0])
+
+
+def test_version_2_is_saved_as_it_was_read(tmp_path):
+    sample = SAMPLES / "tape-v2-checkouts.jsonl"
+    mf.Tape.load(sample).save(tmp_path / "again.jsonl")
+    assert (tmp_path / "again.jsonl").read_bytes() == sample.read_bytes()
+
+
+def test_a_resume_sends_the_key_that_the_recording_sent():
+    tape, checkout = mf.Tape.load(SAMPLES / "tape-v2-checkouts.jsonl"), Checkout()
+    checkout.charge.get_key = mf.idempotency_key
+    tape.resume(checkout, entry=tape.find("")[2], live=["charge"])
+    assert checkout.charge.key == "90c831aa-ec02-457c-b557-13e54e6e40ed"

@@ -419,16 +419,25 @@ async def test_gradients_equal_those_of_the_live_run_bit_for_bit(tmp_path):
     assert [g.value().tobytes() for g in replayed] == [g.value().tobytes() for g in live]
 
 
-async def test_a_batched_model_is_answered_unless_its_gradient_is_wanted(record):
+async def test_a_batch_runs_its_step_on_the_one_item(record):
     layer = nn.Linear(1, 1)
     model = nn.Sequential(nn.Batch(layer))
     tape, outcome = await record(model, [2.0])
-    layer.weight.assign([[100]])
+    layer.weight.assign(np.nextafter(layer.weight.value(), np.float32(9)))
     assert (await tape.areplay(model)).tolist() == outcome.tolist()
+    layer.weight.assign([[100]])
+    assert (await tape.areplay(model)).tolist() == layer([2.0]).tolist()
     with mf.Tape(grad=True):
         (await tape.areplay(model)).backward()
     assert layer.weight.grad == 2
-    model.register_forward_pre_hook(lambda *_: (([3.0],), {}))
+
+
+async def test_a_batch_that_holds_an_external_step_is_answered(record):
+    step = Outside()
+    model = nn.Sequential(nn.Batch(nn.Sequential(step, lambda text: [text])))
+    tape, outcome = await record(model, "a")
+    assert (await tape.areplay(model), len(step.calls)) == (outcome, 1)
+    model.register_forward_pre_hook(lambda *_: (("b",), {}))
     with pytest.raises(mf.ReplayMismatch, match="other inputs"):
         await tape.areplay(model)
 

@@ -1,6 +1,5 @@
 """What a snapshot leaves out, how one is read back, and how two are told apart."""
 
-import collections
 import dataclasses
 import datetime as dt
 import json
@@ -97,7 +96,7 @@ class Unreadable:
     [
         (np.ma.masked_array([1, 2], [True, False]), "tapes do not store masks"),
         (np.zeros(1, [("a", "i4")]), "tapes do not store dtype [('a', '<i4')]"),
-        (collections.deque(), "tapes do not store this type"),
+        (iter([]), "tapes do not store this type"),
         (httpx.Response(200, content=iter([b"a"])), "its body had not been read"),
         (Unreadable(), "reading it raised RuntimeError"),
     ],

@@ -72,3 +72,35 @@ def test_calls_are_recorded_only_on_request_and_then_replayed(project, monkeypat
     assert "recorded 'a', actual 'changed'" in printed
     assert "1 error" in printed
     assert effects.read_text() == "......"
+
+
+GATED = """
+import os
+from msgflux.agents import Agent, ToolDenied
+from msgflux.testing import ScriptedModel
+
+def refund(euros: int) -> str:
+    return "paid"
+
+def gate(tool, args, kwargs):
+    raise ToolDenied("Needs a manager.")
+
+def test_a_large_refund_is_denied(recorded_calls):
+    script = [ScriptedModel.tool_call("refund", euros=500), lambda messages: messages[-1].text]
+    agent = Agent(ScriptedModel(script), tools=[refund])
+    if "UNGATED" not in os.environ:
+        agent.tools["refund"].register_forward_pre_hook(gate)
+    assert "denied" in agent("Refund 500")
+"""
+
+
+def test_a_test_of_a_hook_fails_once_the_hook_is_gone(pytester, monkeypatch):
+    pytester.makeconftest(CONFTEST)
+    pytester.makepyfile(test_gate=GATED)
+    pytester.runpytest_inprocess(*OPTIONS, "--record-tapes").assert_outcomes(passed=1)
+    pytester.runpytest_inprocess(*OPTIONS).assert_outcomes(passed=1)
+    monkeypatch.setenv("UNGATED", "1")
+    result = pytester.runpytest_inprocess(*OPTIONS)
+    result.assert_outcomes(failed=1)
+    assert "no longer has the hook gate" in result.stdout.str()
+    assert "--record-tapes" in result.stdout.str()

@@ -1,12 +1,14 @@
 """What the flow modules share: one body that serves both `m(...)` and `acall`."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
+from msgflux.nn._base import is_wrapper
 from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._module import Module
-from msgflux.runtime.internal import Position, positioned
+from msgflux.runtime.internal import TRACKED, Position, TrackedCall, current_call, positioned
 
 _NO_POSITION = nullcontext()
 
@@ -30,6 +32,27 @@ async def call_step(
     """Call a child as its user would, so that its overrides and mocks run."""
     with _NO_POSITION if position is None else positioned(position):
         return step(*args, **kwargs) if mode is SYNC else await step.acall(*args, **kwargs)
+
+
+def call_of(module: Module) -> TrackedCall | None:
+    """The module's running call, unless that is not tracked, or `forward` was called directly."""
+    call = current_call()
+    return call if call is not None and call.module is module else None
+
+
+@contextmanager
+def tracking(module: Module) -> Iterator[None]:
+    """Tracks the calls in the block as parts of the module's, whether or not anyone watches."""
+    with TRACKED:
+        if call_of(module) is not None:
+            yield
+            return
+        call = TrackedCall(module, module.name, (), {}, {}, is_wrapper(module))
+        call.begin(())
+        try:
+            yield
+        finally:
+            call.end()
 
 
 class Wrapper(Module):

@@ -20,11 +20,13 @@ from msgflux.bridge.internal import (
     is_cancellation,
     this_loop,
 )
+from msgflux.effects.internal import Elsewhere, Witness
 from msgflux.errors import ArgumentError
 from msgflux.nn._base import innermost
-from msgflux.nn.flow._base import Shared
+from msgflux.nn._external import held_safety
+from msgflux.nn.flow._base import Shared, call_of
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime.internal import decide, recorded_decisions
+from msgflux.runtime.internal import TRACKED, decide, is_watched, recorded_decisions
 
 _Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
 _NO_LISTS = (str, bytes, Mapping, Set)  # a set's order would give callers each other's results
@@ -36,6 +38,8 @@ class _OpenBatch:
     def __init__(self) -> None:
         self.items: dict[Outcome[Any], Any] = {}  # of the callers that are still waiting
         self.size = 0
+        self.tracked = False  # whether any caller must know of the step's effects
+        self.witness = Witness()
         self.full = anyio.Event()
         self.done = anyio.Event()
         self.scope = anyio.CancelScope()
@@ -53,8 +57,9 @@ class Batch(Shared):
     The step runs in a fresh context, so each caller's tape has only its own item and result. A
     call that records gradients runs alone, in its own context.
 
-    A replay gives the recorded result and does not run the step, so it does not show a change to
-    the step's code or weights. Only in a gradient tape does a step with weights to train run.
+    If the step is or holds an external module, the call is external for each caller, and a replay
+    answers it from the tape. Otherwise a replay runs the step on the one item, and takes a result
+    within rounding of the recorded one for that.
 
     Args:
         step: Takes a list of items, and gives one result for each, in a list or an array. An
@@ -64,6 +69,7 @@ class Batch(Shared):
         max_wait: Otherwise it starts this many seconds after its first item came.
     """
 
+    _hands_over = "batch"
     _state: _State
 
     def __init__(
@@ -85,12 +91,14 @@ class Batch(Shared):
             await self._serve({outcome: item})
             return outcome.unwrap()
 
+        elsewhere = Elsewhere(call_of(self), held_safety(self) if is_watched() else None)
         key = (this_loop(), scope.paused)
         batch = self._state.open.get(key)
         if batch is None:
             batch = self._state.open[key] = _OpenBatch()
             key[0].spawn(partial(self._run, key, batch), Context())
         batch.items[outcome] = item
+        batch.tracked = batch.tracked or is_watched()
         if len(batch.items) >= self.max_size:
             self._close(key, batch)
         try:
@@ -98,6 +106,8 @@ class Batch(Shared):
                 await batch.done.wait()
         finally:
             del batch.items[outcome]
+            if batch.done.is_set() or not batch.size:  # or else the step is still at work on it
+                elsewhere.settle(call_of(self), batch.witness.summary())
             if not batch.items:  # no one is left to want it
                 self._close(key, batch)
                 batch.scope.cancel()
@@ -121,7 +131,8 @@ class Batch(Shared):
                 self._close(key, batch)
                 batch.size = len(batch.items)
                 if batch.items:
-                    await self._serve(dict(batch.items))
+                    with TRACKED if batch.tracked else nullcontext(), batch.witness:
+                        await self._serve(dict(batch.items))
         except BaseException as error:
             self._close(key, batch)
             for outcome in batch.items:

@@ -9,7 +9,7 @@ from msgflux.basics.internal import is_async, name_of, positional_names
 from msgflux.bridge.internal import Mode
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn._invoke import Args, Kwargs
-from msgflux.nn._module import Module
+from msgflux.nn._module import Module, is_async_only
 from msgflux.nn.flow._base import Flow
 
 _WAYS_TO_CALL = ("__call__", "acall", "forward", "aforward")
@@ -21,11 +21,17 @@ class Lambda(Flow):
     Args:
         f: Any callable. If it returns an awaitable, that is awaited.
         external: Whether it reaches outside, so that a replay answers it from the tape.
+        idempotent: Whether it is safe to call twice, so that a `Retry` or a resume may.
         blocking: Whether `acall` runs a plain function in a worker thread.
     """
 
     def __init__(
-        self, f: Callable[..., Any], *, external: bool = False, blocking: bool = True
+        self,
+        f: Callable[..., Any],
+        *,
+        external: bool = False,
+        idempotent: bool = False,
+        blocking: bool = True,
     ) -> None:
         if not callable(f):
             fix = " To pass several, write *steps." if isinstance(f, list | tuple) else ""
@@ -40,10 +46,15 @@ class Lambda(Flow):
         self.function = f
         self.name = name_of(f)
         self.external = external
+        self.idempotent = idempotent
         self.blocking = blocking
         self._is_async = is_async(f)
         # So that `partial(module)` and `module.acall` keep their weights in the tree.
         self.module = _module_behind(f)
+
+    @property
+    def _target(self) -> object:
+        return self.function
 
     @cached_property
     def _parameter_names(self) -> tuple[str, ...]:
@@ -51,11 +62,20 @@ class Lambda(Flow):
 
     async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         call = partial(self.function, *args, **kwargs)
-        blocking = self.blocking and not self._is_async
-        return await mode.call(call, f"{self.name}, being async,", blocking=blocking)
+        return await mode.call(call, f"{self.name}, being async,", blocking=self._runs_in_thread())
+
+    def _runs_in_thread(self) -> bool:
+        return self.blocking and not self._is_async
 
     def extra_repr(self) -> str:
         return self.name
+
+
+def is_async_step(module: Module | None) -> bool:
+    """Whether even a plain call of it waits for an event loop."""
+    if isinstance(module, Lambda):
+        return module._is_async
+    return module is not None and is_async_only(module)
 
 
 def _module_behind(function: object) -> Module | None:

@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import anyio
 
@@ -14,7 +15,7 @@ from msgflux.nn._base import innermost
 from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn.flow._base import Flow, Shared, call_step
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime.internal import decide, recorded_decisions
+from msgflux.runtime.internal import decide, on_lapse, recorded_decisions
 
 _SLACK = 0.01  # seconds of oversleeping that later callers may make up for
 
@@ -103,26 +104,34 @@ class Limit(Flow, Shared):
         return _Admission(self._concurrency, 1 / self._per_second, self._max_waiting)
 
     async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
-        recorded, admission = recorded_decisions(), self._state
-        ticket = Ticket(admission.permits)
-        if recorded is not None:
-            admitted = None if recorded.get("refused") else True
-        else:
-            admitted = admission.arrive(ticket)
-        if admitted is None:
-            decide(refused=True)
-            raise OverloadedError(
-                f"{innermost(self.step).name} is at its limit, and {self._max_waiting} callers are "
-                "already waiting. Try again later, or raise max_waiting."
-            )
+        recorded, ticket = recorded_decisions(), Ticket(self._state.permits)
         with Hold(ticket):
-            if not admitted:
-                try:
-                    await mode.settle(admission.wait(ticket), f"{self.name}, being full,")
-                finally:
-                    admission.stop_waiting(ticket)
-            with admission.queueing.serving():
+            if recorded is None:
+                await self._admit(ticket, mode)
+            elif recorded.get("refused"):
+                self._refuse()
+            else:
+                on_lapse(partial(self._admit, ticket))
+            with self._state.queueing.serving():
                 return await call_step(self.step, mode, args, kwargs)
+
+    async def _admit(self, ticket: Ticket, mode: Mode) -> None:
+        admission = self._state
+        admitted = admission.arrive(ticket)
+        if admitted is None:
+            self._refuse()
+        if not admitted:
+            try:
+                await mode.settle(admission.wait(ticket), f"{self.name}, being full,")
+            finally:
+                admission.stop_waiting(ticket)
+
+    def _refuse(self) -> NoReturn:
+        decide(refused=True)
+        raise OverloadedError(
+            f"{innermost(self.step).name} is at its limit, and {self._max_waiting} callers are "
+            "already waiting. Try again later, or raise max_waiting."
+        )
 
     def extra_repr(self) -> str:
         limits = {

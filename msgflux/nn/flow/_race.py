@@ -8,8 +8,13 @@ import anyio
 
 from msgflux.basics.internal import number
 from msgflux.bridge.internal import ASYNC, this_loop
+from msgflux.effects.internal import RaceBranches, one_shot_among
+from msgflux.errors import EffectError, UsageError
+from msgflux.nn._base import has_hooks, step_of
+from msgflux.nn._external import safety_of
+from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._module import Module
-from msgflux.nn.flow._base import call_step
+from msgflux.nn.flow._base import call_step, tracking
 from msgflux.nn.flow._lambda import as_branches
 from msgflux.nn.flow._tasks import Failures, Tasks
 from msgflux.runtime.internal import Position, attempting, decide, recorded_decisions
@@ -20,6 +25,9 @@ class Race(Module):
 
     A branch that delivers a delta has won, whatever comes of it. If all fail, the first failure
     is raised, with the others as notes.
+
+    It raises `EffectError` if two branches would make one module's effect with equal inputs, and
+    refuses an iterator among its arguments.
 
     Args:
         *branches: Modules or functions. Each gets the call's arguments.
@@ -35,46 +43,80 @@ class Race(Module):
 
     async def aforward(self, /, *args: Any, **kwargs: Any) -> Any:
         """The winner's result."""
-        branches = dict(enumerate(self.branches))
-        recorded = recorded_decisions() or {}
-        decided = recorded.get("winner", recorded.get("failed"))
-        if isinstance(decided, int) and decided in branches:
-            branches = {decided: branches[decided]}
-        contest, failures, results = _Contest(branches), Failures("branch"), []
+        with tracking(self):
+            return await self._race(args, kwargs)
+
+    async def _race(self, args: Args, kwargs: Kwargs) -> Any:
+        branches, recorded = dict(enumerate(self.branches)), recorded_decisions()
+        if recorded is None:
+            self._check(args, kwargs)
+        decided = (recorded or {}).get("winner", (recorded or {}).get("failed"))
+        contest, effects = _Contest(branches), RaceBranches()
+        failures, refusals, results = Failures("branch"), Failures("branch"), []
 
         async def run(index: int, ended: anyio.Event) -> None:
-            position = Position("branch", index)
+            position, claim = Position("alternative", index), partial(contest.claim, index)
             try:
-                with contest.scopes[index], attempting(partial(contest.claim, index)):
+                with contest.scopes[index], effects.attempt(index), attempting(claim):
                     result = await call_step(branches[index], ASYNC, args, kwargs, position)
-                    if contest.claim(index):
+                    if claim():
                         results.append(result)
                         tasks.cancel()
             except Exception as error:
                 if contest.winner == index:
                     raise
-                failures.add(index, error)
+                (refusals if isinstance(error, EffectError) else failures).add(index, error)
             finally:
                 ended.set()
 
         try:
             async with Tasks("branch") as tasks:
-                for index in branches:
-                    if contest.winner is not None:
+                for index in sorted(branches, key=lambda index: index != decided):
+                    if contest.winner is not None or refusals:
                         break
                     tasks.start(index, partial(run, index, ended := anyio.Event()))
-                    if self.stagger:
+                    if index == decided:  # a replay runs it alone, unless it makes a real call
+                        await ended.wait()
+                        if recorded_decisions() is not None:
+                            break
+                    elif self.stagger:
                         with anyio.move_on_after(self.stagger):
                             await ended.wait()
+            if refusals:  # only now, so that the other branch's effect was not cut off
+                refusals.raise_one()
             if contest.winner is None:
                 failures.raise_one()
         finally:
+            effects.winner, effects.over = contest.winner, True
             failures.clear()
+            refusals.clear()
         decide(winner=contest.winner)
         return results[0]
 
+    def _check(self, args: Args, kwargs: Kwargs) -> None:
+        """Refuse what is known to go wrong before any branch starts."""
+        if len(self.branches) > 1 and (kind := one_shot_among([*args, *kwargs.values()])):
+            raise UsageError(
+                f"The branches of a Race cannot all read the {kind} among its arguments. Pass a "
+                "list or bytes instead."
+            )
+        effects = [_plain_effect(branch, args, kwargs) for branch in self.branches]
+        for index, step in enumerate(effects):
+            if step is not None and any(step is other for other in effects[:index]):
+                raise EffectError(f"{step.name} was not called, since {RaceBranches.REASON}.")
+
     def extra_repr(self) -> str:
         return f"stagger={self.stagger}"
+
+
+def _plain_effect(module: Module, args: Args, kwargs: Kwargs) -> Module | None:
+    """The module inside a branch's wrappers, if these arguments reach it and make an effect."""
+    if has_hooks(module) or module.idempotent:
+        return None
+    if module.external:
+        return module if safety_of(module, args, kwargs) == "effect" else None
+    step = step_of(module)
+    return None if step is None else _plain_effect(step, args, kwargs)
 
 
 class _Contest:

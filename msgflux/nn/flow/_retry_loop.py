@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
+_LONGEST_WAIT = 60.0  # seconds; if a server asks for more, the caller had better know at once
 _jitter = random.SystemRandom()  # no seed and no fork can make two processes retry in step
 
 
@@ -23,18 +24,16 @@ class Backoff(NamedTuple):
     Attributes:
         first: The pause after the first failure.
         longest: Where the doubling stops.
-        longest_wait: If an error's `retry_after` asks for more than this, no attempt follows.
     """
 
     first: float
     longest: float
-    longest_wait: float = math.inf
 
     def pause(self, failures: int, error: Exception) -> float | None:
-        """How long to wait after this many failures, or `None` to give up."""
+        """How long to wait after this many failures, or `None` if the error rules another out."""
         asked = getattr(error, "retry_after", None)
         least = float(asked) if isinstance(asked, numbers.Real) and math.isfinite(asked) else 0
-        if least > self.longest_wait:
+        if least > _LONGEST_WAIT or not is_retryable(error):
             return None
         doubled = min(self.first * 2.0 ** min(failures - 1, 64), self.longest)
         return max(doubled * _jitter.uniform(0.5, 1.5), least)
@@ -46,12 +45,12 @@ async def retry(
     *,
     name: str,
     attempts: int,
-    may_retry: Callable[[Exception], bool],
-    backoff: Backoff | None,
+    pause_after: Callable[[int, Exception], float | None],
 ) -> T:
     """Call `attempt(1)`, `attempt(2)` and so on until one succeeds, or raise the last error.
 
-    An error whose `retryable` is false is never retried. With no `backoff`, there is no pause.
+    `pause_after` gets an attempt's number and error. It gives the seconds to wait, or `None` to
+    give up.
     """
     made = 0
     while True:
@@ -59,16 +58,13 @@ async def retry(
         try:
             return await attempt(made)
         except Exception as error:
-            if made >= attempts or not may_retry(error) or not _is_retryable(error):
-                raise
-            pause = 0 if backoff is None else backoff.pause(made, error)
-            if pause is None:
+            if made >= attempts or (pause := pause_after(made, error)) is None:
                 raise
         await mode.checkpoint()
         if pause:
             await mode.settle(anyio.sleep(pause), f"{name}, between attempts,")
 
 
-def _is_retryable(error: Exception) -> bool:
+def is_retryable(error: Exception) -> bool:
     retryable = getattr(error, "retryable", None)
     return retryable is None or bool(retryable)

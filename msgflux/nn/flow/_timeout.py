@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import anyio
 
 from msgflux.basics.internal import positive
+from msgflux.bridge.internal import Loop, Mode, this_loop
 from msgflux.errors import DeadlineError
 from msgflux.nn._base import innermost
 from msgflux.nn.flow._base import Wrapper
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime.internal import decide, recorded_decisions
+from msgflux.runtime.internal import decide, on_lapse, recorded_decisions
 
 
 class Timeout(Wrapper):
@@ -33,10 +35,16 @@ class Timeout(Wrapper):
         """The step's result."""
         recorded = recorded_decisions()
         if not (recorded and recorded.get("expired")):
-            with anyio.move_on_after(self.seconds if recorded is None else math.inf):
+            with anyio.move_on_after(self.seconds if recorded is None else math.inf) as scope:
+                if recorded is not None:
+                    on_lapse(partial(self._start_late, scope, this_loop()))
                 return await self.step.acall(*args, **kwargs)
         decide(expired=True)
         raise DeadlineError(f"{innermost(self.step).name} took more than {self.seconds:g} s.")
+
+    async def _start_late(self, scope: anyio.CancelScope, loop: Loop, mode: Mode) -> None:
+        """In a replay, the time starts when a call is really made, on whichever thread."""
+        loop.call_soon(lambda: setattr(scope, "deadline", loop.time() + self.seconds))
 
     def extra_repr(self) -> str:
         return f"seconds={self.seconds:g}"

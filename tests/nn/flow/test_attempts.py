@@ -49,14 +49,21 @@ async def test_when_retrying_stops(errors, calls):
 
 
 def test_pauses_double_with_jitter_and_honour_retry_after():
-    times, step = [], Flaky(OSError(), OSError(), OSError(), error_with(retry_after=500))
+    times, step = [], Flaky(OSError(), OSError(), OSError(), error_with(retry_after=60))
     step.register_forward_pre_hook(lambda *_: times.append(trio.current_time()))
     trio.run(nn.Retry(step, 5, backoff=1).acall, clock=trio.testing.MockClock(autojump_threshold=0))
     *pauses, asked = (b - a for a, b in itertools.pairwise(times))
     shares = [pause / base for pause, base in zip(pauses, [1, 2, 4], strict=True)]
     assert all(0.5 <= share <= 1.5 for share in shares)
     assert len(set(shares)) == 3
-    assert asked == pytest.approx(500)
+    assert asked == pytest.approx(60)
+
+
+async def test_retry_gives_up_rather_than_wait_more_than_a_minute():
+    step = Flaky(error_with(retry_after=61))
+    with pytest.raises(ConnectionError):
+        await nn.Retry(step).acall()
+    assert step.calls == 1
 
 
 async def test_retry_sees_the_error_of_a_parallel_branch():
