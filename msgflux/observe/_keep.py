@@ -1,12 +1,14 @@
-"""Which tapes the flight recorder keeps."""
+"""Which tapes the flight recorder keeps, and which of them are of one kind."""
 
 import math
 import random
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable
 
-from msgflux.basics.internal import is_async, number
+from msgflux.basics.internal import is_async, is_internal, number
 from msgflux.bridge.internal import reset_after_fork
 from msgflux.errors import UsageError
+from msgflux.records import Entry
 from msgflux.runtime import Call
 
 
@@ -35,11 +37,54 @@ class KeepRule:
             math.inf if slower_than is None else number("slower_than", slower_than) * 1e9
         )
 
-    def wants(self, call: Call) -> bool:
-        """Whether to keep the tape of an outermost call that has ended."""
-        return (
-            call.status == "error"
-            or call.duration_ns > self._slow_ns
-            or _random.random() < self._sample
-            or (self._keep is not None and bool(self._keep(call)))
-        )
+    def reason(self, call: Call) -> str | None:
+        """Why to keep the tape of an outermost call that has ended, or `None` to drop it."""
+        if call.status != "ok":
+            return call.status
+        if call.duration_ns > self._slow_ns:
+            return "slow"
+        if self._keep is not None and self._keep(call):
+            return "wanted"
+        return "sampled" if _random.random() < self._sample else None
+
+
+def kind_of(call: Call, reason: str, entries: Iterable[Entry]) -> str:
+    """What tapes that tell the same story share, in any process that runs the same code.
+
+    It holds no data, or each tape of a storm would be a rare one. That rules out an error's
+    message, and the name of a `traced` block, which is often made from a URL or an id.
+    """
+    parts = [reason, "" if call.module is None else call.name]
+    if call.error is not None and call.status == "error":
+        parts += _failed_step(entries), *sorted(_origins(call.error))
+    return " ".join(parts)
+
+
+def _failed_step(entries: Iterable[Entry]) -> str:
+    """The path of the last module that failed. It tells apart steps that share their code."""
+    step = block = ""
+    for entry in entries:
+        if entry.error is not None:
+            if entry.module_id is None:
+                block = entry.path
+            else:
+                step = entry.path.removeprefix(block)
+    return step
+
+
+def _origins(error: BaseException) -> set[str]:
+    """The types of an error, its causes and its members, and the lines that they passed."""
+    found, todo, seen = set(), [error], set()
+    while todo:
+        if id(error := todo.pop()) in seen:
+            continue
+        seen.add(id(error))
+        found.add(f"{type(error).__module__}.{type(error).__qualname__}")
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if not is_internal(frame):
+                found.add(f"{frame.f_code.co_qualname}:{line}")
+        if error.__cause__ is not None:
+            todo.append(error.__cause__)
+        if isinstance(error, BaseExceptionGroup):
+            todo += error.exceptions
+    return found

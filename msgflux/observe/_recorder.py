@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgflux.basics.internal import count, number
 from msgflux.bridge.internal import restore
 from msgflux.observe._disclosure import Disclosure
-from msgflux.observe._keep import KeepRule
+from msgflux.observe._keep import KeepRule, kind_of
 from msgflux.records.internal import CallLog
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import tracked
@@ -25,11 +25,11 @@ class _Request:
 
 
 class FlightRecorder(ForwardHooks):
-    """Stores a tape of each outermost call that failed, was slow or is wanted, and of a sample.
+    """Stores a tape of each outermost call that failed, was cancelled, was slow or is wanted.
 
-    A thread writes the files, so a request never waits for the disk. Up to 2,000 tapes, or about
-    64 MiB, wait for it; any more are counted in `lost`. A process that exits normally writes them
-    first. Several processes may share a folder.
+    It also stores a sample of the rest. A thread writes the files, so a request does not wait for
+    the disk. Up to 2,000 tapes, or about 64 MiB, wait for it. When that queue or the folder is
+    full, the commonest kind of tape gives way first. Several processes may share a folder.
 
     Args:
         directory: Where the files go. It is made if need be.
@@ -39,7 +39,8 @@ class FlightRecorder(ForwardHooks):
         values: Add arguments, outputs, events and exception messages, as a replay needs.
         error_messages: Add exception messages alone.
         redact: What to leave out. `None` means the default policy.
-        max_bytes: The oldest recordings are deleted to keep their total under this.
+        max_bytes: Recordings are deleted to keep their total under this, starting with the oldest
+            of the commonest kind.
     """
 
     def __init__(
@@ -105,8 +106,8 @@ class FlightRecorder(ForwardHooks):
         if call.id == request.outermost:
             request.log = None
             restore(self._tokens.pop(call.id))
-            if not self._closed and self._rule.wants(call):
-                self._store(call, log)
+            if not self._closed and (reason := self._rule.reason(call)):
+                self._writer.put(kind_of(call, reason, log.entries), lambda: _finished(call, log))
 
     def _on_event(self, call: Call, type: str, data: object) -> None:
         if (log := self._log_of(call)) is not None:
@@ -116,9 +117,10 @@ class FlightRecorder(ForwardHooks):
         request = self._running.get(call.id)
         return None if request is None else request.log
 
-    def _store(self, call: Call, log: CallLog) -> None:
-        log.close()
-        log.metadata = {"trace_id": call.trace_id, **log.snapshots.plain(call.metadata)}
-        if call.parent is None:  # otherwise, several tapes may share the trace
-            log.id = call.trace_id
-        self._writer.put(log)
+
+def _finished(call: Call, log: CallLog) -> CallLog:
+    log.close()
+    log.metadata = {"trace_id": call.trace_id, **log.snapshots.plain(call.metadata)}
+    if call.parent is None:  # otherwise, several tapes may share the trace
+        log.id = call.trace_id
+    return log

@@ -1,7 +1,7 @@
 """A folder of tapes.
 
-`_folder` names its files, keeps it within a size and finds tapes in it. `_writer` is the queue that
-keeps requests from waiting for the disk.
+`_folder` names its files, keeps it within a size and finds tapes in it. `_writer` is the thread
+that keeps requests from waiting for the disk, and `_backlog` its queue.
 """
 
 from msgflux.store._folder import find_tapes

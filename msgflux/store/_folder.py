@@ -1,13 +1,15 @@
 """A folder of flight recordings: how they are named, kept within a size, and found."""
 
 import gzip
+import hashlib
 import os
 import re
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,8 @@ from msgflux.tape import Tape
 
 BLOCK = 4096  # a file takes whole blocks, and most tapes are smaller than one
 
-_RECORDING = re.compile(r"\d{8}T\d{6}\.\d{9}Z-[0-9a-f]{32}\.jsonl\.gz")
+# The start time, the tape's id, and a digest of its kind, which version 0.1 did not write.
+_RECORDING = re.compile(r"\d{8}T\d{6}\.\d{9}Z-[0-9a-f]{32}(?:-(?P<kind>[0-9a-f]{8}))?\.jsonl\.gz")
 _UNFINISHED = re.compile(r"\.\d{8}T\d{6}\.\d{9}Z-[0-9a-f]+\.[0-9a-f]{16}\.tmp")
 _STALE_SECONDS = 600
 _FRAME = 32  # bytes, a little more than gzip adds to what it stores uncompressed
@@ -26,6 +29,12 @@ _FRAME = 32  # bytes, a little more than gzip adds to what it stores uncompresse
 # A scan leaves a fifth of the budget free, and each process scans again before it has written a
 # fortieth. So eight processes keep within the budget, with no lock and no word between them.
 _FILL, _STRIDE = 0.8, 0.025
+
+
+class _Recording(NamedTuple):
+    name: str
+    kind: str | None
+    size: int
 
 
 class Folder:
@@ -40,37 +49,59 @@ class Folder:
         """Scan before the next write."""
         self._allowance = 0.0
 
-    def store(self, tape: CallLog) -> None:
+    def store(self, kind: str, tape: CallLog) -> None:
         data = _gzipped(b"".join(file_lines(tape)))
         size = _on_disk(len(data))
         if size > self._max_bytes:
             raise TapeError(f"it takes {size:,} bytes, which is more than max_bytes")
-        name = f"{_stamp(tape.entries[0].start_ns)}-{tape.id}.jsonl.gz"
+        digest = hashlib.blake2s(kind.encode(errors="replace"), digest_size=4).hexdigest()
+        name = f"{_stamp(tape.entries[0].start_ns)}-{tape.id}-{digest}.jsonl.gz"
+        recording = _Recording(name, digest, size)
         try:
-            self._add(name, data, size)
+            self._add(recording, data)
         except FileNotFoundError:
             os.makedirs(self.path, exist_ok=True)
-            self._add(name, data, size)
+            self._add(recording, data)
 
-    def _add(self, name: str, data: bytes, size: int) -> None:
-        self._allowance -= size
+    def _add(self, new: _Recording, data: bytes) -> None:
+        self._allowance -= new.size
         if self._allowance < 0:
-            self._trim(self._max_bytes * _FILL - size)
+            for victim in _victims(self._scan(), new, self._max_bytes * _FILL):
+                with suppress(FileNotFoundError):  # another process may be doing the same
+                    os.unlink(os.path.join(self.path, victim.name))
             self._allowance = self._max_bytes * _STRIDE
-        atomic_create(os.path.join(self.path, name), data)
+        atomic_create(os.path.join(self.path, new.name), data)
 
-    def _trim(self, room: float) -> None:
-        """Keep the newest recordings that fit. Another process may be doing the same."""
-        stale = time.time() - _STALE_SECONDS
-        for name in sorted(os.listdir(self.path), reverse=True):
+    def _scan(self) -> list[_Recording]:
+        """List the recordings, and delete what killed processes left unfinished."""
+        found, stale = [], time.time() - _STALE_SECONDS
+        for name in os.listdir(self.path):
             path = os.path.join(self.path, name)
             with suppress(FileNotFoundError):
-                if _RECORDING.fullmatch(name):
-                    room -= _on_disk(os.lstat(path).st_size)
-                    if room < 0:
-                        os.unlink(path)
+                if match := _RECORDING.fullmatch(name):
+                    found.append(_Recording(name, match["kind"], _on_disk(os.lstat(path).st_size)))
                 elif _UNFINISHED.fullmatch(name) and os.lstat(path).st_mtime < stale:
                     os.unlink(path)
+        return found
+
+
+def _victims(stored: list[_Recording], new: _Recording, room: float) -> Iterator[_Recording]:
+    """The recordings to delete so that the rest, and the new one, fit.
+
+    The more room the newer tapes of its kind take, the sooner one goes. So the commonest kind
+    loses its oldest, and a kind loses its last only when no other has two. Ties go by age.
+    """
+    taken = Counter({new.kind: new.size})
+    ranked = []
+    for recording in sorted(stored, reverse=True):
+        ranked.append((-taken[recording.kind], recording))
+        taken[recording.kind] += recording.size
+    excess = taken.total() - room
+    for _, recording in sorted(ranked):
+        if excess <= 0:
+            return
+        excess -= recording.size
+        yield recording
 
 
 def find_tapes(directory: str | os.PathLike[str], /, **metadata: Any) -> Iterator[Tape]:

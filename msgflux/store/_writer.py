@@ -2,17 +2,15 @@
 
 import logging
 import threading
-from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from msgflux.bridge.internal import reset_after_fork, start_thread
 from msgflux.records.internal import CallLog
+from msgflux.store._backlog import Backlog
 from msgflux.store._folder import Folder
-
-_MOST_TAPES = 2_000
-_MOST_BYTES = 64 * 2**20
 
 
 class Writer:
@@ -31,32 +29,37 @@ class Writer:
         self.lost = 0
         # Re-entrant, because the collector may end an abandoned call while it is held.
         self._changed = threading.Condition(threading.RLock())
-        self._queue: deque[tuple[CallLog, int]] = deque()
-        self._bytes = self._accepted = self._finished = 0
+        self._backlog = Backlog()
         self._working = False
         self._folder.forget()
 
-    def put(self, tape: CallLog) -> None:
-        size = _weight(tape)
+    def put(self, kind: str, build: Callable[[], CallLog]) -> None:
+        """Queue a tape, unless the queue is full and no kind in it is commoner.
+
+        Args:
+            kind: Any text that tapes which tell the same story share. It must hold no data.
+            build: Returns the tape, which must change no more. It is called at once or never.
+        """
         with self._changed:
-            waiting = self._accepted - self._finished
-            full = waiting >= _MOST_TAPES or (waiting and self._bytes + size > _MOST_BYTES)
-            idle = not self._working
-            if not full:
-                self._queue.append((tape, size))
-                self._bytes += size
-                self._accepted += 1
-                self._working = True
-        if full:
-            self._lose("tapes come faster than they can be written; lower `sample`, or flush()")
-        elif idle:
-            self._start()
+            admitted = self._backlog.admits(kind)
+        dropped = self._add(kind, build()) if admitted else 1
+        if dropped:
+            self._lose("tapes come faster than they can be written", dropped)
 
     def flush(self, timeout: float | None) -> bool:
         with self._changed:
-            goal = self._accepted
+            goal = self._backlog.added
             limit = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
-            return self._changed.wait_for(lambda: self._finished >= goal, limit)
+            return self._changed.wait_for(lambda: not self._backlog.holds_any_of_first(goal), limit)
+
+    def _add(self, kind: str, tape: CallLog) -> int:
+        size = _weight(tape)
+        with self._changed:
+            dropped = self._backlog.add(kind, tape, size)
+            idle, self._working = not self._working, True
+        if idle:
+            self._start()
+        return dropped
 
     def _start(self) -> None:
         main = threading.main_thread()
@@ -71,23 +74,22 @@ class Writer:
     def _drain(self) -> None:
         while True:
             with self._changed:
-                if not self._queue:
+                if not self._backlog:
                     self._working = False
                     return
-                tape, size = self._queue.popleft()
+                kind, tape = self._backlog.next()
             try:
-                self._folder.store(tape)
+                self._folder.store(kind, tape)
             except Exception as error:
                 self._lose(f"{type(error).__name__}: {error}")
             with self._changed:
-                self._bytes -= size
-                self._finished += 1
+                self._backlog.finish(kind)
                 self._changed.notify_all()
 
-    def _lose(self, reason: str) -> None:
+    def _lose(self, reason: str, count: int = 1) -> None:
         with self._changed:
-            self.lost += 1
-            first = self.lost == 1
+            first = not self.lost
+            self.lost += count
         if first:
             logging.getLogger("msgflux").warning(
                 "The flight recorder lost a tape for %s (%s). Later losses are only counted, "

@@ -1,3 +1,6 @@
+import os
+import threading
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -14,6 +17,15 @@ def provider(exporter):
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     return provider
+
+
+@pytest.fixture
+def stalled_disk(monkeypatch):
+    """Writes wait until the event is set."""
+    moving = threading.Event()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: moving.wait())
+    yield moving
+    moving.set()
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
 import weakref
 from contextlib import ExitStack, suppress
@@ -46,15 +45,6 @@ def serve(recorder, numbers, module=invert):
 
 def stored(folder, **metadata):
     return [tape.metadata["n"] for tape in find_tapes(folder, **metadata)]
-
-
-@pytest.fixture
-def stalled_disk(monkeypatch):
-    """Writes wait until the event is set."""
-    moving = threading.Event()
-    monkeypatch.setattr(os, "fsync", lambda descriptor: moving.wait())
-    yield moving
-    moving.set()
 
 
 @pytest.mark.parametrize(
@@ -254,7 +244,7 @@ def test_the_folder_is_trimmed_of_its_own_oldest_files_alone(tmp_path, monkeypat
     scans, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: scans.append(path) or listdir(path))
     recorder = FlightRecorder(tmp_path, sample=1, max_bytes=200 * 4096)
-    serve(recorder, range(300))
+    serve(recorder, range(1, 301))
     recorder.close()
     assert len(scans) == 50
     assert not stale.exists()
@@ -262,7 +252,7 @@ def test_the_folder_is_trimmed_of_its_own_oldest_files_alone(tmp_path, monkeypat
         file.unlink()
     kept = stored(tmp_path)
     assert 150 < len(kept) <= 200
-    assert kept == list(range(300 - len(kept), 300))
+    assert kept == list(range(301 - len(kept), 301))
 
 
 def test_a_tape_larger_than_the_folder_is_lost_and_evicts_nothing(tmp_path):
