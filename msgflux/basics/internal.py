@@ -5,4 +5,5 @@ from msgflux.basics._callables import is_async, is_built_in, is_internal, name_o
 from msgflux.basics._files import atomic_create, atomic_write
 from msgflux.basics._json import Json
 from msgflux.basics._paths import join_path, relative
+from msgflux.basics._sharing import make_private_folder
 from msgflux.basics._text import message_of, printable, shorten

@@ -105,6 +105,6 @@ def write(text: str, output: str | None, *, source: str, suffix: str) -> None:
     output = output or _TAPE_SUFFIX.sub("", Path(source).name) + suffix
     if os.path.exists(output) and (os.path.samefile(source, output) or _TAPE_SUFFIX.search(output)):
         raise ArgumentError(f"Writing {output} would overwrite a tape. Give --output another name.")
-    with atomic_write(output) as file:
+    with atomic_write(output, private=True) as file:
         file.write(text.encode())
     print_notice(f"wrote {output}")

@@ -33,7 +33,7 @@ _TOO_LARGE = {"$": "missing", "type": "object", "reason": "the call's values exc
 
 
 def write_file(log: CallLog, path: str | os.PathLike[str]) -> None:
-    with atomic_write(path) as file:
+    with atomic_write(path, private=True) as file:
         if not os.fspath(path).lower().endswith(".gz"):
             file.writelines(file_lines(log))
             return

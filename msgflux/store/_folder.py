@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msgflux.basics.internal import atomic_create
+from msgflux.basics.internal import atomic_create, make_private_folder
 from msgflux.errors import ArgumentError, TapeError, UsageError
 from msgflux.records.internal import CallLog, file_lines, read_into
 from msgflux.tape import Tape
@@ -43,7 +43,7 @@ class Folder:
         self._max_bytes = max_bytes
         self.forget()
         with suppress(OSError):  # the service must start; the first lost tape reports it
-            os.makedirs(self.path, exist_ok=True)
+            make_private_folder(self.path)
 
     def forget(self) -> None:
         """Scan before the next write."""
@@ -60,7 +60,7 @@ class Folder:
         try:
             self._add(recording, data)
         except FileNotFoundError:
-            os.makedirs(self.path, exist_ok=True)
+            make_private_folder(self.path)
             self._add(recording, data)
 
     def _add(self, new: _Recording, data: bytes) -> None:
