@@ -29,10 +29,12 @@ class FlightRecorder(ForwardHooks):
 
     It also stores a sample of the rest. A thread writes the files, so a request does not wait for
     the disk. Up to 2,000 tapes, or about 64 MiB, wait for it. When that queue or the folder is
-    full, the commonest kind of tape gives way first. Several processes may share a folder.
+    full, the commonest kind of tape gives way first. A process that exits or gets SIGTERM writes
+    the queue first. Several processes may share a folder.
 
     Args:
-        directory: Where the files go. It is made if need be.
+        directory: Where the files go. It is made if need be. They are their owner's alone, unless
+            the folder is shared with a group.
         sample: The share of the other calls to store, from 0 to 1.
         slower_than: Store calls that took longer than this many seconds.
         keep: Given an outermost call that has ended, says whether to store it.
@@ -91,6 +93,7 @@ class FlightRecorder(ForwardHooks):
         if request is None or log is None:  # background work may outlive its request
             if self._closed:
                 return
+            self._writer.expect()
             show = self._show
             log = CallLog(values=show.values, messages=show.messages, policy=show.policy)
             self._tokens[call.id] = self._request.set(request := _Request(call.id, log))

@@ -7,31 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.bridge.internal import reset_after_fork, start_thread
+from msgflux.bridge.internal import start_thread
 from msgflux.records.internal import CallLog
 from msgflux.store._backlog import Backlog
 from msgflux.store._folder import Folder
+from msgflux.store._shutdown import shutdown
 
 
 class Writer:
-    """Its thread lives only while there is work, and is no daemon.
-
-    So Python waits for it at exit, even in a `multiprocessing` child, which skips `atexit`.
-    """
+    """Its thread lives only while there is work. `shutdown` makes the process wait for it."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self.reset()
-        reset_after_fork(self)
+        shutdown.register(self)
 
     def reset(self) -> None:
         """A forked child leaves the parent's tapes to the parent."""
         self.lost = 0
-        # Re-entrant, because the collector may end an abandoned call while it is held.
-        self._changed = threading.Condition(threading.RLock())
+        self._changed = threading.Condition(shutdown.lock)
         self._backlog = Backlog()
-        self._working = False
+        self._working = self._expecting = False
         self._folder.forget()
+
+    def expect(self) -> None:
+        """Note that a request has begun. By the first, a server has installed its handlers."""
+        if not self._expecting:
+            self._expecting = True
+            shutdown.watch()
 
     def put(self, kind: str, build: Callable[[], CallLog]) -> None:
         """Queue a tape, unless the queue is full and no kind in it is commoner.
@@ -40,9 +43,12 @@ class Writer:
             kind: Any text that tapes which tell the same story share. It must hold no data.
             build: Returns the tape, which must change no more. It is called at once or never.
         """
-        with self._changed:
-            admitted = self._backlog.admits(kind)
-        dropped = self._add(kind, build()) if admitted else 1
+        shutdown.watch()
+        with shutdown.uninterrupted():
+            with self._changed:
+                admitted = self._backlog.admits(kind)
+            dropped = self._add(kind, build()) if admitted else 1
+        shutdown.wait_if_stopping()
         if dropped:
             self._lose("tapes come faster than they can be written", dropped)
 
@@ -57,6 +63,7 @@ class Writer:
         with self._changed:
             dropped = self._backlog.add(kind, tape, size)
             idle, self._working = not self._working, True
+            shutdown.busy(self)
         if idle:
             self._start()
         return dropped
@@ -65,7 +72,8 @@ class Writer:
         main = threading.main_thread()
         if main.is_alive() or threading.current_thread() is not main:
             try:
-                start_thread("msgflux-recorder", self._drain, daemon=False)
+                shutdown.guard()
+                start_thread("msgflux-recorder", self._drain)
                 return
             except RuntimeError:
                 pass
@@ -76,6 +84,7 @@ class Writer:
             with self._changed:
                 if not self._backlog:
                     self._working = False
+                    shutdown.idle(self)
                     return
                 kind, tape = self._backlog.next()
             try:
@@ -84,6 +93,7 @@ class Writer:
                 self._lose(f"{type(error).__name__}: {error}")
             with self._changed:
                 self._backlog.finish(kind)
+                shutdown.progressed()
                 self._changed.notify_all()
 
     def _lose(self, reason: str, count: int = 1) -> None:
