@@ -92,20 +92,22 @@ def create_app(
         for module in triage.modules():
             if isinstance(module, HTTP):
                 await module.aclose()
-        for observer in hooks:
-            if isinstance(observer, FlightRecorder):
-                observer.flush()  # after a SIGTERM, uvicorn ends with no normal exit
 
     app = FastAPI(title="Triage", lifespan=lifespan)
     app.state.triage = triage
 
     @app.middleware("http")
     async def identify(request: Request, handle: Callable[..., Awaitable[Response]]) -> Response:
-        request_id = uuid.uuid4().hex
+        request_id = request.state.request_id = uuid.uuid4().hex
         with mf.ExecutionContext(hooks=hooks, metadata={"request_id": request_id}):
             response = await handle(request)
         response.headers["X-Request-ID"] = request_id
         return response
+
+    @app.exception_handler(Exception)  # this one runs outside the middleware
+    async def failed(request: Request, error: Exception) -> Response:
+        headers = {"X-Request-ID": request.state.request_id}
+        return JSONResponse({"detail": "Something went wrong."}, 500, headers)
 
     @app.exception_handler(TimeoutError)
     @app.exception_handler(httpx.HTTPError)

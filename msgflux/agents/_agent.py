@@ -19,7 +19,7 @@ from msgflux.models import Message, Reply, Usage
 from msgflux.nn import Module
 from msgflux.nn.internal import as_module, call_step
 from msgflux.runtime import annotate
-from msgflux.runtime.internal import Commitment, Position, attempting, emit_in
+from msgflux.runtime.internal import Commitment, Position, attempting, emit_in, inner_deltas
 
 T = TypeVar("T")
 
@@ -259,7 +259,8 @@ class Agent(Module, Generic[T]):
         text: Any = self.instructions
         if callable(text):
             step = as_module(text)
-            text = await call_step(step, mode, (prompt,) if _needs_argument(step) else (), {})
+            with inner_deltas():
+                text = await call_step(step, mode, (prompt,) if _needs_argument(step) else (), {})
         if not (text is None or isinstance(text, str)):
             raise UsageError(
                 f"The instructions of {self.name} gave a {type(text).__name__}. Return text."

@@ -11,7 +11,7 @@ from msgflux.bridge.internal import ASYNC, Mode
 from msgflux.errors import ToolDenied, ToolError
 from msgflux.models import Message, Reply, ToolCall
 from msgflux.nn.internal import call_step, fan_out
-from msgflux.runtime.internal import Label, Position, emit_in
+from msgflux.runtime.internal import Label, Position, emit_in, inner_deltas
 
 _Request = tuple[ToolCall, dict[str, Any] | Invalid]
 
@@ -45,7 +45,8 @@ class Turn:
         return await mode.settle(together, "An agent with several tools to run")
 
     async def _answer(self, mode: Mode, number: Label, request: _Request) -> Message:
-        text = await self._result(mode, number, *request)
+        with inner_deltas():
+            text = await self._result(mode, number, *request)
         message = Message(role="tool", content=text, tool_call_id=request[0].id)
         await emit_in(mode, message, "tool_result")
         return message

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -24,6 +24,10 @@ from msgflux.bridge.internal import (
 )
 from msgflux.errors import ArgumentError
 from msgflux.runtime._tracked import current_call
+
+# The type of a delta that is no part of the answer. As a type, the mark survives a tape and the
+# way from another process. Readers of `astream` get it as a plain delta.
+INNER_DELTA = "inner_delta"
 
 
 class Event(NamedTuple):
@@ -91,10 +95,15 @@ class Listener(NamedTuple):
     channel: Channel
     # One for each enclosing attempt, innermost first. Each is asked whether a delta may pass.
     commits: tuple[Callable[[], bool], ...] = ()
+    inner: bool = False  # whether the code here works for an agent, and not for the reader
+
+    def type_for(self, type: str) -> str:
+        return INNER_DELTA if self.inner and type == "delta" else type
 
     def takes(self, type: str) -> bool:
         """Whether an event of this type may pass. A delta commits the attempts around it."""
-        return not self.channel.closed and (type != "delta" or all(ask() for ask in self.commits))
+        commits = self.commits if type in ("delta", INNER_DELTA) else ()
+        return not self.channel.closed and all(ask() for ask in commits)
 
 
 current_listener: ContextVar[Listener | None] = ContextVar("msgflux.listener", default=None)
@@ -123,12 +132,18 @@ def attempting(commit: Callable[[], bool]) -> Iterator[None]:
         yield
         return
     running = True
-    listener = Listener(outer.channel, (lambda: running and commit(), *outer.commits))
+    listener = outer._replace(commits=(lambda: running and commit(), *outer.commits))
     try:
         with setting(current_listener, listener):
             yield
     finally:
         running = False
+
+
+def inner_deltas() -> AbstractContextManager[None]:
+    """Mark the deltas from this block, at any depth, as no part of the answer."""
+    outer = current_listener.get()
+    return setting(current_listener, outer and outer._replace(inner=True))
 
 
 async def aemit(data: Any, *, type: str = "progress") -> None:
@@ -180,7 +195,7 @@ async def relay(event: Event) -> None:
         ticket = Ticket(listener.channel.room)
         await ticket.acquire()
         if listener.takes(event.type):
-            listener.channel.put(event, ticket)
+            listener.channel.put(event._replace(type=listener.type_for(event.type)), ticket)
         else:
             ticket.release()
 
@@ -192,7 +207,7 @@ def _deliver(listener: Listener, ticket: Ticket, type: str, data: Any) -> None:
     if not listener.takes(type):
         ticket.release()
         return
-    call = current_call()
+    call, type = current_call(), listener.type_for(type)
     if call is None:
         listener.channel.put(Event(type, data, "", None), ticket)
     else:

@@ -11,7 +11,7 @@ from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import ASYNC, is_cancellation, running_loop, this_loop
 from msgflux.errors import ArgumentError, StreamError, UsageError
 from msgflux.runtime._context import TRACKED
-from msgflux.runtime._events import Channel, Event, Listener, current_listener
+from msgflux.runtime._events import INNER_DELTA, Channel, Event, Listener, current_listener
 
 _UNFINISHED = object()
 
@@ -103,17 +103,28 @@ class Stream:
         return self
 
     async def __anext__(self) -> Event:
+        event = await self._next()
+        if event is None:
+            raise StopAsyncIteration
+        return event._replace(type="delta") if event.type == INNER_DELTA else event
+
+    async def _next(self) -> Event | None:
         if self._producer is None:
             raise StreamError("Enter the stream first: `async with mf.astream(...) as stream:`.")
         await anyio.lowlevel.checkpoint_if_cancelled()
         event = await self._channel.get()
-        if event is not None:
-            return event
-        raise self._producer.error or StopAsyncIteration
+        if event is None and self._producer.error is not None:
+            raise self._producer.error
+        return event
 
     def __del__(self) -> None:
         if self._producer is not None and not self._channel.closed:
             self._producer.loop.call_soon(self._producer.stop)
+
+
+async def next_event(stream: Stream) -> Event | None:
+    """Like `anext(stream, None)`, but an inner delta keeps its type."""
+    return await stream._next()
 
 
 def astream(fn: Callable[..., Any], /, *args: Any, buffer: int = 64) -> Stream:

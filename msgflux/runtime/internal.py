@@ -20,12 +20,14 @@ from msgflux.runtime._current import (
     trace_headers,
 )
 from msgflux.runtime._events import (
+    INNER_DELTA,
     Channel,
     Commitment,
     Listener,
     attempting,
     current_listener,
     emit_in,
+    inner_deltas,
     is_listening,
     relay,
 )
@@ -41,6 +43,7 @@ from msgflux.runtime._keys import (
     stored_label,
 )
 from msgflux.runtime._observers import log_failure
+from msgflux.runtime._stream import next_event
 from msgflux.runtime._threads import follow_threads
 from msgflux.runtime._tracked import (
     TrackedCall,

@@ -1,4 +1,7 @@
-"""Responses for Starlette and FastAPI. This package needs `pip install starlette`."""
+"""Responses for Starlette and FastAPI. This package needs `pip install starlette`.
+
+`_response` streams a call, and `_withheld` says what of it a client does not get.
+"""
 
 from msgflux.errors import MissingDependencyError
 

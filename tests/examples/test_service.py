@@ -12,6 +12,7 @@ import pytest
 import msgflux as mf
 import service
 from msgflux.observe import find_tapes
+from tests.support import Witness
 from tests.support.web import events_in, serving
 from tickets import read_tickets
 
@@ -111,6 +112,16 @@ def test_the_pipeline_sees_the_request_id_that_the_client_gets(app, client, path
     assert given[0] != given[1]
 
 
+def test_a_500_has_the_request_id_of_the_call_that_failed(router, server):
+    server.handler = lambda exchange: exchange.reply({})
+    witness = Witness()
+    with serving(service.create_app(router, server.url, timeout=60, hooks=[witness])) as url:
+        response = httpx.post(f"{url}/triage", json=TICKET, trust_env=False)
+    failed = witness.ended[-1]
+    assert (response.status_code, type(failed.error)) == (500, KeyError)
+    assert response.headers["X-Request-ID"] == failed.metadata["request_id"]
+
+
 def test_a_client_that_leaves_in_mid_stream_stops_both_lookups(client, server, caplog):
     asked, dropped = threading.Barrier(3), threading.Barrier(3)
 
@@ -122,7 +133,7 @@ def test_a_client_that_leaves_in_mid_stream_stops_both_lookups(client, server, c
     server.handler = hold
     with client.stream("POST", "/triage/stream", json=TICKET) as response:
         lines = response.iter_lines()
-        assert next(lines) == "event: category"
+        assert next(line for line in lines if line.startswith("event:")) == "event: category"
         asked.wait(10)
         assert dropped.n_waiting == 0
     dropped.wait(10)  # sooner than a ping or a timeout could do it

@@ -16,6 +16,7 @@ from starlette.background import BackgroundTask
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import MissingDependencyError
+from msgflux.models import ToolCall
 from msgflux.serve import EventStreamResponse
 from tests.support.web import events_in
 
@@ -25,8 +26,8 @@ pytestmark = pytest.mark.anyio
 class Connection:
     """The server's side of ASGI. From version 2.4, sending to a lost client raises."""
 
-    def __init__(self, spec="2.3"):
-        self.spec = spec
+    def __init__(self, spec="2.3", headers=()):
+        self.spec, self.headers = spec, headers
         self.sent = []
         self.gone = anyio.Event()
         self._request = [{"type": "http.request"}]
@@ -44,7 +45,7 @@ class Connection:
             raise BrokenPipeError
 
     async def serve(self, response):
-        scope = {"type": "http", "asgi": {"spec_version": self.spec}}
+        scope = {"type": "http", "asgi": {"spec_version": self.spec}, "headers": self.headers}
         with anyio.fail_after(10):
             await response(scope, self.receive, self.send)
         return self
@@ -92,12 +93,32 @@ def spell_plainly(word):
 async def test_events_are_followed_by_one_result(fn):
     client = await Connection().serve(EventStreamResponse(fn, "hi"))
     assert client.text == (
-        'event: progress\ndata: "starting"\n\n'
-        'event: delta\ndata: "h"\n\n'
-        'event: delta\ndata: "i"\n\n'
-        'event: result\ndata: "hi"\n\n'
+        "id: 0\n\n"
+        'id: 1\nevent: progress\ndata: "starting"\n\n'
+        'id: 2\nevent: delta\ndata: "h"\n\n'
+        'id: 3\nevent: delta\ndata: "i"\n\n'
+        'id: 4\nevent: result\ndata: "hi"\n\n'
     )
-    assert [message["more_body"] for message in client.sent[1:]] == [True, True, True, False]
+    assert [message["more_body"] for message in client.sent[1:]] == [True] * 4 + [False]
+
+
+async def test_a_browsers_first_id_comes_with_data_since_firefox_drops_it_otherwise():
+    browser = Connection(headers=[(b"accept", b"text/event-stream")])
+    await browser.serve(EventStreamResponse(lambda: 7))
+    assert browser.text.startswith("id: 0\nevent: stream-opened\ndata: null\n\nid: 1\n")
+
+
+@pytest.mark.parametrize(("last_id", "status", "runs"), [(b"0", 204, 0), (b"", 201, 1)])
+async def test_a_reconnection_runs_only_the_background_task(last_id, status, runs):
+    calls, cleaned = [], []
+    background = BackgroundTask(cleaned.append, True)
+    response = EventStreamResponse(
+        calls.append, 1, headers={"X-Id": "7"}, status_code=201, background=background
+    )
+    client = await Connection(headers=[(b"last-event-id", last_id)]).serve(response)
+    assert (client.sent[0]["status"], len(calls), cleaned) == (status, runs, [True])
+    assert (b"x-id", b"7") in client.sent[0]["headers"]
+    assert len(client.events) == runs
 
 
 async def test_headers_can_be_added_and_replaced():
@@ -201,7 +222,18 @@ async def test_silence_is_filled_with_pings():
                 pinged.set()
 
     client = await Patient().serve(EventStreamResponse(pinged.wait, ping=0.001))
-    assert client.text.startswith(": ping\n\n: ping\n\n")
+    assert client.text.startswith("id: 0\n\n: ping\n\n: ping\n\n")
+    assert client.events == [("result", None)]
+
+
+async def test_events_that_are_withheld_do_not_put_off_a_ping():
+    client = Connection()
+
+    async def work():
+        while ": ping" not in client.text:
+            await mf.aemit(ToolCall(id="1", name="search"), type="tool_call")
+
+    await client.serve(EventStreamResponse(work, ping=0.05))
     assert client.events == [("result", None)]
 
 
@@ -233,7 +265,7 @@ async def test_a_disconnect_stops_the_work_before_the_background_task(spec, valu
 async def test_a_failed_send_alone_stops_the_work(caplog):
     class Broken(Connection):
         async def send(self, message):
-            if message["type"] == "http.response.body":
+            if b"event:" in message.get("body", b""):
                 raise BrokenPipeError
 
     work = Endless([1])
@@ -245,7 +277,7 @@ async def test_a_failed_send_alone_stops_the_work(caplog):
 async def test_a_fault_of_the_server_is_raised_as_itself():
     class Faulty(Connection):
         async def send(self, message):
-            if message["type"] == "http.response.body":
+            if b"event:" in message.get("body", b""):
                 raise RuntimeError("bad message")
 
     work = Endless([1])
@@ -257,7 +289,7 @@ async def test_a_fault_of_the_server_is_raised_as_itself():
 async def test_a_stalled_client_holds_the_call_back_until_the_server_cancels():
     class Stalled(Connection):
         async def send(self, message):
-            if message["type"] == "http.response.body":
+            if b"event:" in message.get("body", b""):
                 await anyio.sleep_forever()
 
     numbers = iter(range(1000))

@@ -26,7 +26,7 @@ def serving(app):
 
 def events_in(text):
     """The name and data of each event. The data must be strict JSON, on one line."""
-    lines = [line for line in text.splitlines() if line and not line.startswith(":")]
+    lines = [line for line in text.splitlines() if line and not line.startswith((":", "id: "))]
     return [
         (
             name.removeprefix("event: "),
