@@ -1,10 +1,13 @@
-"""Exceptions, with what caused them, in and out of snapshots."""
+"""Exceptions, with what caused them, in and out of snapshots, and copies that hold no data."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
 from types import BuiltinFunctionType
 from typing import Any
 
 from msgflux.basics.internal import Json, message_of
+from msgflux.errors import MsgfluxError
 from msgflux.values._classes import attributes_of, class_name, loaded, set_attributes, stable_name
 from msgflux.values._reader import Reader, Tagged
 from msgflux.values._writer import HIDDEN, Writer
@@ -17,6 +20,10 @@ _BUILT_IN = {
     ImportError: ("name", "path"),
     AttributeError: ("name",),
 }
+
+# The attributes that say how to handle an error.
+_CODES = ("status", "status_code", "code", "returncode")
+_FACTS = ("retryable", "retry_after", "in_doubt", "errno", *_CODES)
 
 
 def encode_exception(writer: Writer, error: BaseException) -> Json:
@@ -160,7 +167,7 @@ def _nearest(reader: Reader, data: Tagged, args: list[object]) -> BaseException:
             continue
         try:
             if name != names[0]:
-                cls = _stand_in(names[0], cls, message or "")
+                cls = _stand_in(names[0], cls, message or "", attributes)
             if cls is loaded("pydantic_core", "ValidationError"):
                 error = _new_validation_error(cls, validation if message else {"errors": []})
             else:
@@ -174,15 +181,18 @@ def _nearest(reader: Reader, data: Tagged, args: list[object]) -> BaseException:
     return Exception(message)
 
 
-def _stand_in(name: str, base: type, message: str) -> type:
+def _stand_in(name: str, base: type, message: str, attributes: dict[str, object]) -> type:
     module, _, qualified = name.partition(":")
     body = {"__module__": module, "__qualname__": qualified, "_stands_in": True}
+    body |= {fact: attributes[fact] for fact in _FACTS if fact in attributes}  # over any property
     return type(qualified.rpartition(".")[2], (base,), {**body, "__str__": lambda self: message})
 
 
 def _new(cls: Any, args: list[object], *, initialise: bool) -> BaseException:
     # Only the part written in C is initialised. A class's own __init__ has its own arguments.
-    native = next(b for b in cls.__mro__ if type(vars(b).get("__new__")) is BuiltinFunctionType)
+    native = cls
+    while type(vars(native).get("__new__")) is not BuiltinFunctionType:
+        native = native.__base__  # which gives it its layout, though another may come first
     error: BaseException = native.__new__(cls, *args)
     if initialise:
         native.__init__(error, *args)
@@ -208,3 +218,86 @@ def _new_validation_error(cls: Any, validation: Tagged) -> BaseException:
     options = {k: validation[k] for k in ("input_type", "hide_input") if k in validation}
     error: BaseException = cls.from_exception_data(validation.get("title", ""), details, **options)
     return error
+
+
+def without_data(error: BaseException, message: str) -> BaseException:
+    """A copy with the error's class, lines and causes, and `message` in place of each text.
+
+    It keeps what a handler goes by: flags, enum members, and the numbers in `_FACTS`.
+    """
+    return _Blanker(message).copy(error)
+
+
+class _Blanker:
+    def __init__(self, message: str) -> None:
+        self._message = message
+        self._copies: dict[int, BaseException] = {}
+
+    def copy(self, error: BaseException) -> BaseException:
+        if id(error) in self._copies:
+            return self._copies[id(error)]
+        self._copies[id(error)] = Exception(self._message)  # for an error that holds itself
+        copy = self._copies[id(error)] = self._rebuilt(error)
+        for name in ("__traceback__", "__cause__", "__context__", "__suppress_context__"):
+            held = getattr(error, name)
+            is_error = isinstance(held, BaseException)
+            BaseException.__setattr__(copy, name, self.copy(held) if is_error else held)
+        return copy
+
+    def _rebuilt(self, error: BaseException) -> BaseException:
+        kind, facts = type(error), _facts(error)
+        if kind is loaded("pydantic_core", "ValidationError"):
+            return _new_validation_error(kind, {"title": self._message, "errors": []})
+        args = self._args(error)
+        attributes = {name: self._blank(held) for name, held in attributes_of(error).items()}
+        attributes = {**attributes, **facts, **_blank_response(error), "__notes__": []}
+        # If its class works its text or its facts out from what is gone, a subclass states them.
+        name = f"{kind.__module__}:without_data.{kind.__qualname__}"
+        for base in (None, *kind.__mro__):
+            with suppress(Exception):  # a class may refuse the blanks, or subclasses
+                cls = kind if base is None else _stand_in(name, base, self._message, facts)
+                copy = _new(cls, args, initialise=True)
+                _fill(copy, attributes, self._message)
+                if _facts(copy) == facts:
+                    return copy
+        return Exception(self._message)
+
+    def _args(self, error: BaseException) -> list[object]:
+        if isinstance(error, OSError) and isinstance(error.errno, int):
+            return [error.errno, self._message]
+        return [*map(self._blank, error.args)] if len(error.args) > 1 else [self._message]
+
+    def _blank(self, value: object) -> object:
+        """Of the same type where that is easy, so that code which reads it goes on working."""
+        if isinstance(value, bool | Enum):
+            return value
+        if isinstance(value, BaseException):
+            return self.copy(value)
+        if isinstance(value, list | tuple):  # such as the members of a group
+            errors = [self.copy(one) for one in value if isinstance(one, BaseException)]
+            return errors if isinstance(value, list) else tuple(errors)
+        if isinstance(value, str):
+            return self._message
+        return type(value)() if type(value) in (int, float, bytes, dict, set) else None
+
+
+def _facts(error: BaseException) -> dict[str, object]:
+    facts = {}
+    for name in _FACTS:
+        with suppress(Exception):  # a property may raise anything
+            value = getattr(error, name)
+            # A code or a status may well be a user's, unless it is a small number or our own.
+            is_fact = isinstance(value, int | float) and (name not in _CODES or abs(value) < 600)
+            if is_fact or (isinstance(error, MsgfluxError) and isinstance(value, str)):
+                facts[name] = value
+    return facts
+
+
+def _blank_response(error: BaseException) -> dict[str, object]:
+    """For the error of any HTTP client, a response with only its status."""
+    status = getattr(attributes_of(error).get("response"), "status_code", None)
+    if not isinstance(status, int):
+        return {}
+    import httpx  # late, so that importing msgflux does not load it
+
+    return {"response": httpx.Response(status)}

@@ -6,7 +6,7 @@ from msgflux.values._compare import Difference, first_difference, in_members, in
 from msgflux.values._decode import Decoder, InertDecoder
 from msgflux.values._describe import describe, fact, outline, spec_text, text_of
 from msgflux.values._encode import encode
-from msgflux.values._exceptions import errors_in
+from msgflux.values._exceptions import errors_in, without_data
 from msgflux.values._in_place import change_in_place
 from msgflux.values._redact import DEFAULT_POLICY, REDACTED, VERBATIM, Policy, fits_text, policy_of
 from msgflux.values._rounding import is_close

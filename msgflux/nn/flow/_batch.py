@@ -1,8 +1,8 @@
 """Many single calls as one call on a list."""
 
-import copy
-from collections.abc import Callable, Iterable, Mapping, Set, Sized
-from contextlib import nullcontext, suppress
+from collections import Counter
+from collections.abc import Callable, Mapping, Set, Sized
+from contextlib import nullcontext
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import anyio
 
 from msgflux.autodiff import no_grad
 from msgflux.autodiff.internal import grad_scope
-from msgflux.basics.internal import count, number
+from msgflux.basics.internal import count, message_of, number
 from msgflux.bridge.internal import (
     Loop,
     Outcome,
@@ -20,16 +20,21 @@ from msgflux.bridge.internal import (
     is_cancellation,
     this_loop,
 )
-from msgflux.effects.internal import Elsewhere, Witness
-from msgflux.errors import ArgumentError
+from msgflux.effects.internal import Elsewhere, Witness, is_in_doubt
+from msgflux.errors import ArgumentError, ReplayMismatch
 from msgflux.nn._base import innermost
 from msgflux.nn._external import held_safety
 from msgflux.nn.flow._base import Shared, call_of
 from msgflux.nn.flow._lambda import as_step
 from msgflux.runtime.internal import TRACKED, decide, is_watched, recorded_decisions
+from msgflux.values.internal import without_data
 
 _Key = tuple[Loop, bool]  # callers merge if they share a loop, and agree on `no_grad`
 _NO_LISTS = (str, bytes, Mapping, Set)  # a set's order would give callers each other's results
+_SHARED = (
+    "This error was shared by the callers of a Batch. To see all that it said, give the step an "
+    "error hook. To fail one caller alone, return an exception in place of its result."
+)
 
 
 class _OpenBatch:
@@ -61,10 +66,14 @@ class Batch(Shared):
     answers it from the tape. Otherwise a replay runs the step on the one item, and takes a result
     within rounding of the recorded one for that.
 
+    An error that several callers share may quote any of their items, so each gets a copy without
+    its text, notes and data. The copy has the error's class, lines and causes, its flags and enum
+    members, and its `retry_after`, `errno` and HTTP status. An error hook on the step sees it all.
+
     Args:
         step: Takes a list of items, and gives one result for each, in a list or an array. An
-            exception among the results is raised to that caller alone. One that the step raises
-            goes to every caller, each with a copy of its own.
+            exception among the results is raised to that caller alone, as it is. One that the step
+            raises, or returns for several items, is shared.
         max_size: A batch starts as soon as it has this many items.
         max_wait: Otherwise it starts this many seconds after its first item came.
     """
@@ -86,9 +95,15 @@ class Batch(Shared):
     async def aforward(self, item: Any, /) -> Any:
         """This item's result."""
         outcome: Outcome[Any] = Outcome()
-        scope = grad_scope.get()
-        if scope.recording is not None or scope.tracing or recorded_decisions() is not None:
-            await self._serve({outcome: item})
+        scope, recorded = grad_scope.get(), recorded_decisions()
+        if scope.recording is not None or scope.tracing or recorded is not None:
+            try:
+                await self._serve({outcome: item})
+            except Exception as error:
+                if (recorded or {}).get("batch_size", 1) == 1 or isinstance(error, ReplayMismatch):
+                    raise
+                outcome.error = self._share(error)  # as when it was recorded
+                outcome.error.add_note(f"For this item alone, it said: {message_of(error)}")
             return outcome.unwrap()
 
         elsewhere = Elsewhere(call_of(self), held_safety(self) if is_watched() else None)
@@ -136,9 +151,11 @@ class Batch(Shared):
         except BaseException as error:
             self._close(key, batch)
             for outcome in batch.items:
-                outcome.error = cancellation() if is_cancellation(error) else error
+                if is_cancellation(error):
+                    outcome.error = cancellation()
+                else:  # by its size, since callers that have left had items in it too
+                    outcome.error = error if batch.size == 1 else self._share(error)
         finally:
-            _give_each_its_own_error(batch.items)
             batch.done.set()
 
     async def _serve(self, items: Mapping[Outcome[Any], Any]) -> None:
@@ -147,41 +164,27 @@ class Batch(Shared):
         length = len(results) if is_list and getattr(results, "shape", None) != () else None
         if length != len(items):
             found = type(results).__name__ if length is None else f"{length} results"
-            raise ArgumentError(
+            fault = (
                 f"The batch step {innermost(self.step).name} got {len(items)} items, but returned "
                 f"{found}. Return a list with one result for each item, in their order."
             )
+            results = [ArgumentError(fault) for _ in items]  # each its own, text and all
+        results = list(results)  # which keeps an array's rows alive, and so their ids apart
+        callers = Counter(map(id, results))
         for outcome, result in zip(items, results, strict=True):
             if isinstance(result, Exception):
-                outcome.error = result
+                outcome.error = result if callers[id(result)] == 1 else self._share(result)
             else:
                 outcome.value = result
 
+    def _share(self, error: BaseException) -> BaseException:
+        """A copy for one caller, which holds nothing of the others' items."""
+        name = innermost(self.step).name
+        copy = without_data(error, f"<left out, as {name} had other callers' items too>")
+        vars(copy)["__notes__"] = [_SHARED]
+        if (in_doubt := is_in_doubt(error)) != is_in_doubt(copy):
+            vars(copy)["in_doubt"] = in_doubt
+        return copy
+
     def extra_repr(self) -> str:
         return f"max_size={self.max_size}, max_wait={self.max_wait:g}"
-
-
-def _give_each_its_own_error(outcomes: Iterable[Outcome[Any]]) -> None:
-    """An error gathers notes and frames as it rises, and no request may see another's."""
-    seen: set[int] = set()
-    for outcome in outcomes:
-        if outcome.error is not None and id(outcome.error) in seen:
-            with suppress(Exception):  # one that cannot be copied is still better than none
-                outcome.error = _copy_of(outcome.error)
-        else:
-            seen.add(id(outcome.error))
-
-
-def _copy_of(error: BaseException) -> BaseException:
-    kind = type(error)
-    try:
-        duplicate = copy.copy(error)
-    except Exception:  # its `__init__` does not take its `args`
-        duplicate = kind.__new__(kind)
-    duplicate.args = error.args
-    vars(duplicate).update(vars(error))
-    if hasattr(error, "__notes__"):
-        duplicate.__notes__ = [*error.__notes__]
-    duplicate.__cause__, duplicate.__context__ = error.__cause__, error.__context__
-    duplicate.__suppress_context__ = error.__suppress_context__
-    return duplicate.with_traceback(error.__traceback__)

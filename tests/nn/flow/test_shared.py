@@ -214,40 +214,12 @@ async def test_a_batch_that_no_one_waits_for_is_cancelled():
         (set, ArgumentError, "returned set."),
         (lambda items: "ab", ArgumentError, "returned str."),
         (lambda items: np.array(1), ArgumentError, "returned ndarray."),
-        (fail(KeyError, "all"), KeyError, "all"),
+        (fail(KeyError, "all"), KeyError, "left out"),
     ],
 )
 async def test_a_failure_of_the_batch_step_reaches_every_caller(step, error, message):
     results = await nn.Map(nn.Batch(step, 2, 60), return_exceptions=True).acall([1, 2])
     assert all(isinstance(result, error) and message in str(result) for result in results)
-
-
-class Refusal(Exception):
-    def __init__(self, *, code):
-        super().__init__(f"refused with {code}")
-        self.code = code
-
-
-@pytest.mark.parametrize("raised", [True, False])
-@pytest.mark.parametrize("make", [lambda: Refusal(code=7), lambda: OSError(2, "gone", "a.txt")])
-async def test_callers_that_share_a_failure_do_not_see_each_others_notes(make, raised):
-    def first(name):
-        raise ValueError(name)
-
-    def step(items):
-        error = make()
-        error.add_note("for all")
-        if raised:
-            raise error
-        return [error] * len(items)
-
-    names = ["one", "two", "three"]
-    pipeline = nn.Fallback(first, nn.Batch(step, 3, 60))
-    errors = await nn.Map(pipeline, return_exceptions=True).acall(names)
-    for name, error in zip(names, errors, strict=True):
-        notes = ["for all", f"The branch 0 also failed: ValueError: {name}"]
-        assert (type(error), str(error)) == (type(make()), str(make()))
-        assert vars(error) == vars(make()) | {"__notes__": notes}
 
 
 async def test_a_batch_runs_alone_for_gradients_and_respects_no_grad():
