@@ -158,12 +158,12 @@ def _first_difference(
 
 
 def _equal_but_for_redaction(recorded: Entry, actual: Entry, *names: str) -> bool:
-    """Whether two calls differ in nothing but what the recording's own policy redacted."""
+    """Whether two calls differ in nothing but what either one's policy redacted."""
     ours, theirs = (
         [entry.status, list((entry.error or ())[:2]), *map(values_of(entry).get, names)]
         for entry in (recorded, actual)
     )
-    return REDACTED in fingerprint(ours) and fits(ours, theirs)
+    return REDACTED in fingerprint([ours, theirs]) and fits(ours, theirs)
 
 
 def _outcome(entry: Entry) -> str:

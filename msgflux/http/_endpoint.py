@@ -2,15 +2,16 @@
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 from urllib.parse import unquote_plus
 
 import httpx
 
 from msgflux.errors import ArgumentError, UsageError
+from msgflux.http._path_keys import keys_in
 from msgflux.runtime.internal import trace_headers
-from msgflux.values.internal import DEFAULT_POLICY, Secret, without_secrets
+from msgflux.values.internal import DEFAULT_POLICY, REQUEST_SECRETS, Secret, without_secrets
 
 
 class _SecretStr(Protocol):
@@ -49,6 +50,7 @@ class Endpoint:
         self._base = str(self.url)
         # While a `Secret` lives, its text is redacted everywhere.
         self._secrets = [Secret(url.password or url.username)] if url.userinfo else []
+        self._secrets += map(Secret, set(keys_in(self.url.raw_path.decode())))
         self._query = [
             self._query_pair(*pair.partition("=")) for pair in _pairs(url.query.decode())
         ]
@@ -62,7 +64,7 @@ class Endpoint:
     def _query_pair(self, name: str, equals: str, value: str) -> tuple[str, str | Secret]:
         if not _is_credential(name):
             return name + equals, value
-        self._secrets.append(Secret(unquote_plus(value)))
+        self._secrets += map(Secret, {value, unquote_plus(value)})
         return name + equals, Secret(value)
 
     def __str__(self) -> str:
@@ -90,7 +92,7 @@ class Endpoint:
             path = str(absolute.copy_with(userinfo=b""))
         else:
             path = f"{self._base.rstrip('/')}/{path.lstrip('/')}" if path else self._base
-        merged.update(_checked(headers))
+        merged.update(own := _checked(headers))
         try:
             if query := self._merge_query(query, params):
                 path = f"{path}?{query}"
@@ -105,6 +107,7 @@ class Endpoint:
             raise UsageError(
                 "content= takes bytes, text or an async iterable. Read the data first."
             )
+        request.extensions[REQUEST_SECRETS] = [*map(_plain_text, self._secrets), *_secrets_in(own)]
         return request
 
     def _merge_query(self, query: str, params: Any) -> str:
@@ -161,11 +164,18 @@ def _is_credential(name: str) -> bool:
     return DEFAULT_POLICY.hides(name) or _CREDENTIAL.search(name) is not None
 
 
-def _secret_parts(name: str, value: str) -> Iterable[str]:
-    """What a server might repeat of a credential: a cookie's value, or what follows `Bearer`."""
+def _secrets_in(headers: _CheckedHeaders) -> Iterator[str]:
+    """Those of one call. Were each a `Secret`, every response kept would slow all redaction."""
+    for key, (name, value) in headers.items():
+        if isinstance(value, Secret) or DEFAULT_POLICY.hides(name):
+            yield from _secret_parts(key, _plain_text(value))
+
+
+def _secret_parts(name: str, value: str) -> list[str]:
+    """What a server might repeat: all of it, a cookie's value, or what follows `Bearer`."""
     if name == "cookie":
-        return [cookie.partition("=")[2].strip() for cookie in value.split(";")]
-    return value.split(None, 1)[1:]
+        return [value, *(cookie.partition("=")[2].strip() for cookie in value.split(";"))]
+    return [value, *value.split(None, 1)[1:]]
 
 
 def _basic_auth(url: httpx.URL) -> _CheckedHeaders:

@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 import httpx
 
 from msgflux.errors import ArgumentError, DeadlineError, MsgfluxError
-from msgflux.values.internal import without_secrets
+from msgflux.values.internal import DEFAULT_POLICY, without_secrets
 
 
 class _Failure(MsgfluxError, httpx.HTTPError):
@@ -147,10 +147,10 @@ def is_transient(status: int) -> bool:
 
 
 def describe(request: httpx.Request) -> str:
-    """The method and URL, without the query."""
+    """The method and URL, without the query or a key."""
     url = request.url
     path = url.raw_path.partition(b"?")[0]
-    return without_secrets(f"{request.method} {url.scheme}://{(url.netloc + path).decode()}")
+    return DEFAULT_POLICY.scrub(f"{request.method} {url.scheme}://{(url.netloc + path).decode()}")
 
 
 def status_error(response: httpx.Response) -> StatusError:

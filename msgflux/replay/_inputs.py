@@ -1,17 +1,22 @@
 """Whether two calls had the same inputs, told from their snapshots."""
 
+import base64
 import json
 from collections.abc import Mapping
 from typing import Any
 
 from msgflux.basics.internal import Json
-from msgflux.values.internal import REDACTED, fits_text, stable_name
+from msgflux.values.internal import DEFAULT_POLICY, REDACTED, fits_text, stable_name
 
 Inputs = dict[str, Any]  # the snapshots of a call's `args` and `kwargs`, made comparable
 
 # What version 1 did not keep of HTTP values, and of values that are stored as their text.
 _ADDED = ("elapsed", "history", "encoding", "reason_phrase", "http_version", "library", "type")
 _OF_MOMENTS = ("fold", "zone_name")
+
+
+class _Hidden(str):
+    """`[redacted]` in place of a whole value, as opposed to a value that is that text."""
 
 
 def comparable(data: Json) -> Json:
@@ -25,7 +30,7 @@ def comparable(data: Json) -> Json:
         return data
     match data:
         case {"$": "redacted"}:
-            return comparable(data.get("value", REDACTED))
+            return comparable(data.get("value", _Hidden(REDACTED)))
         case {"$": "object", "type": str(name), "fields": fields}:
             # By name alone: the module that one process calls `app` is another's `__main__`.
             return {
@@ -69,9 +74,20 @@ def fingerprint(inputs: object) -> str:
 
 
 def fits(recorded: object, actual: object) -> bool:
-    """Equality, where a redacted part stands for anything: its policy is not on the tape."""
-    if isinstance(recorded, str) and REDACTED in recorded:
-        return recorded == REDACTED or (isinstance(actual, str) and fits_text(recorded, actual))
+    """Equality, where a redacted part stands for anything: its policy is not on the tape.
+
+    The recorded side may also show what is hidden today, if an older release wrote it.
+    """
+    if isinstance(actual, _Hidden) and recorded is not None and not isinstance(recorded, bool):
+        return True
+    if isinstance(recorded, str):
+        return recorded == REDACTED or (isinstance(actual, str) and _fits_text(recorded, actual))
+    match recorded, actual:
+        case {"$": "bytes", "base64": str(old)}, {"$": "bytes", "base64": str(new)}:
+            return old == new or _fits_bytes(old, new)
+        case [str(name), str()], [str(same), str(value)] if name == same and value == REDACTED:
+            if DEFAULT_POLICY.hides(name):  # a stored header, which bears no mark
+                return True
     if isinstance(recorded, list) and isinstance(actual, list):
         return len(recorded) == len(actual) and all(map(fits, recorded, actual))
     if isinstance(recorded, dict) and isinstance(actual, dict):
@@ -79,6 +95,19 @@ def fits(recorded: object, actual: object) -> bool:
             fits(recorded[k], actual[k]) for k in recorded
         )
     return type(recorded) is type(actual) and bool(recorded == actual)
+
+
+def _fits_text(recorded: str, actual: str) -> bool:
+    if recorded == actual or (REDACTED in recorded and fits_text(recorded, actual)):
+        return True
+    return REDACTED in actual and DEFAULT_POLICY.scrub(recorded) == actual
+
+
+def _fits_bytes(recorded: str, actual: str) -> bool:
+    try:
+        return _fits_text(base64.b64decode(recorded).decode(), base64.b64decode(actual).decode())
+    except ValueError:  # only text is redacted
+        return False
 
 
 def is_error_of(snapshot: Json, name: str) -> bool:

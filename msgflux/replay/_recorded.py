@@ -23,19 +23,26 @@ class _Group:
         self.unlent: deque[Entry] = deque()
         self.made: set[str] = set()  # the inputs of the live calls so far
         self._by_inputs: dict[str, deque[Entry]] | None = None
-        self._redacted: list[tuple[Entry, Inputs]] = []
+        self._all: deque[tuple[Entry, Inputs]] = deque()
+        self._redacted: deque[tuple[Entry, Inputs]] = deque()
 
-    def with_inputs(self, inputs: Inputs, first: Callable[[Entry], bool]) -> Iterator[deque[Entry]]:
+    def with_inputs(
+        self, inputs: Inputs, first: Callable[[Entry], bool], taken: Container[int]
+    ) -> Iterator[deque[Entry]]:
         if self._by_inputs is None:
             self._by_inputs = defaultdict(deque)
             for entry in sorted(self.entries, key=first, reverse=True):
                 recorded = inputs_of(values_of(entry))
                 self._by_inputs[text := fingerprint(recorded)].append(entry)
+                self._all.append((entry, recorded))
                 if REDACTED in text:
                     self._redacted.append((entry, recorded))
         self.made.add(text := fingerprint(inputs))
         yield self._by_inputs.get(text, deque())
-        yield from (deque([entry]) for entry, recorded in self._redacted if fits(recorded, inputs))
+        others = self._all if REDACTED in text else self._redacted
+        while others and others[0][0].id in taken:
+            others.popleft()
+        yield from (deque([entry]) for entry, recorded in others if fits(recorded, inputs))
 
 
 class _Above(NamedTuple):
@@ -114,7 +121,7 @@ class RecordedCalls:
     def take_equal(self, caller: int, key: str, inputs: Inputs) -> Entry | None:
         """The first call left with these inputs."""
         group = self._groups.get((caller, key))
-        for entries in () if group is None else group.with_inputs(inputs, self._first):
+        for entries in () if group is None else group.with_inputs(inputs, self._first, self._taken):
             if (entry := self._pop(entries)) is not None:
                 return self.take(entry)
         return None

@@ -6,8 +6,9 @@ from collections import defaultdict
 from msgflux.records import Entry
 from msgflux.records.internal import Fate, values_of
 from msgflux.replay._history import SIDE_BY_SIDE, History
-from msgflux.replay._inputs import fingerprint, inputs_of
+from msgflux.replay._inputs import fingerprint, fits, inputs_of
 from msgflux.replay._matching import Match
+from msgflux.values.internal import REDACTED
 
 _Effects = dict[int, Entry]  # by id, in order
 
@@ -77,7 +78,13 @@ class Unused:
 
     def moved(self, match: Match) -> list[Entry]:
         """Those with a call's name and inputs, at another place."""
-        return [*self._alike.get((match.name, fingerprint(match.inputs)), {}).values()]
+        equal = self._alike.get((match.name, text := fingerprint(match.inputs)), {})
+        if equal or REDACTED not in text:
+            return [*equal.values()]
+        # An older release may have stored what is hidden today.
+        named = (one for one in self._history.effects if one.name == match.name)
+        unused = (one for one in named if one.id in self._lists)
+        return [one for one in unused if fits(inputs_of(values_of(one)), match.inputs)]
 
     def at_place_of(self, match: Match) -> list[Entry]:
         return [*self._alike.get(match.key, {}).values()]

@@ -4,7 +4,7 @@ import contextlib
 import datetime as dt
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -12,6 +12,7 @@ from msgflux.basics.internal import Json
 from msgflux.values._classes import loaded
 from msgflux.values._reader import Reader, Tagged
 from msgflux.values._redact import REDACTED
+from msgflux.values._secrets import REQUEST_SECRETS
 from msgflux.values._writer import Writer
 
 _CLASSES = {"response": "Response", "request": "Request", "headers": "Headers", "url": "URL"}
@@ -34,7 +35,9 @@ def _encode(writer: Writer, value: Any, tag: str, library: str) -> Json:
     if tag == "headers":
         return {**data, "items": _headers(writer, value, library)}
     if tag == "request":
-        return {**data, "method": value.method, "url": writer.text(str(value.url))}
+        url = writer.policy.without(str(value.url), _secrets_of(value))
+        stored = _marked(writer.text(url), url != str(value.url))
+        return {**data, "method": value.method, "url": stored}
     try:
         # Each redirect lists those before it, so only the last response's list is stored.
         *earlier, last = (data | _response(writer, r, library) for r in (*value.history, value))
@@ -44,30 +47,55 @@ def _encode(writer: Writer, value: Any, tag: str, library: str) -> Json:
 
 
 def _response(writer: Writer, response: Any, library: str) -> dict[str, Json]:
+    request = None
+    with contextlib.suppress(RuntimeError):  # one that was made by hand may have none
+        request = response.request
+    secrets = _secrets_of(request)
     data: dict[str, Json] = {
         "status": response.status_code,
-        "headers": _headers(writer, response.headers, library),
-        "content": writer.binary(response.content),
-        "request": None,
+        "headers": _headers(writer, response.headers, library, secrets),
+        "content": _content(writer, response.content, secrets),
+        "request": writer.value(request),
     }
-    with contextlib.suppress(RuntimeError):  # one that was made by hand may have neither
-        data["request"] = writer.value(response.request)
     with contextlib.suppress(RuntimeError):
         data["elapsed"] = response.elapsed.total_seconds()
     if response.encoding != (response.charset_encoding or "utf-8"):  # the caller chose it
         data["encoding"] = response.encoding
     for name in _EXTENSIONS:
         if type(text := response.extensions.get(name)) is bytes:
-            data[name] = writer.policy.scrub(text.decode("latin-1"))
+            data[name] = _scrubbed(writer, text.decode("latin-1"), secrets)
     return data
 
 
-def _headers(writer: Writer, headers: object, library: str) -> Json:
+def _secrets_of(request: Any) -> Sequence[str]:
+    """What the request was sent with. A server may repeat it, and its module may be gone."""
+    return () if request is None else request.extensions.get(REQUEST_SECRETS, ())
+
+
+def _scrubbed(writer: Writer, text: str, secrets: Sequence[str]) -> str:
+    return writer.policy.scrub(writer.policy.without(text, secrets))
+
+
+def _content(writer: Writer, content: bytes, secrets: Sequence[str]) -> Json:
+    if not secrets:
+        return writer.binary(content)
+    clean = writer.policy.without(content.decode("latin-1"), secrets).encode("latin-1")
+    return _marked(writer.binary(clean), clean != content)
+
+
+def _marked(stored: Json, redacted: bool) -> Json:
+    is_marked = isinstance(stored, dict) and stored.get("$") == "redacted"
+    return {"$": "redacted", "value": stored} if redacted and not is_marked else stored
+
+
+def _headers(writer: Writer, headers: object, library: str, secrets: Sequence[str] = ()) -> Json:
     # Past our own overrides, since recording a placeholder is not reading it.
     raw = loaded(library, "Headers").raw.fget(headers)
     pairs = [(_text(name).lower(), _text(value)) for name, value in raw]
-    scrub, hides = writer.policy.scrub, writer.policy.hides
-    return [[name, REDACTED if hides(name) else scrub(text)] for name, text in pairs]
+    return [
+        [name, REDACTED if writer.policy.hides(name) else _scrubbed(writer, text, secrets)]
+        for name, text in pairs
+    ]
 
 
 def _text(data: bytes) -> str:

@@ -1,27 +1,25 @@
 """The one policy on what must not be written down."""
 
-import functools
 import re
 from collections.abc import Iterable
 
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.values._secrets import without_secrets
+from msgflux.values._credential_names import is_credential, normal
+from msgflux.values._secrets import without, without_secrets
 
 REDACTED = "[redacted]"
 
-# A key is secret if it ends with one of these, ignoring case and punctuation.
-_ENDINGS = (
-    *("authorization", "cookie", "cookies", "password", "passwd", "passphrase", "secret"),
-    *("credentials", "apikey", "secretkey", "accesskey", "privatekey", "subscriptionkey"),
-    *("accesstoken", "refreshtoken", "idtoken", "authtoken", "apitoken", "sessiontoken"),
-    *("securitytoken", "bearertoken", "privatetoken"),
-)
-_WHOLE_KEYS = ("token", "auth")  # as endings they would take page_token and oauth too
 _FLAGS = ("null", "true", "false", "None", "True", "False")  # no secret, under any name
-_QUERY_KEYS = ("key", "sig", "signature", "xamzsignature", "xamzcredential")
+# Secret only in a query or a connection string.
+_QUERY_KEYS = ("key", "pass", "pw", "sig", "signature", "xamzsignature", "xgoogsignature")
 
 # Each starts at a fixed character or a word's start, so none backtracks over a long text.
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)")
+_URL_KEYS = (
+    re.compile(r"(://)[\w-]{20,512}+(?=@)"),
+    re.compile(r"(/bot)\d++(?::|%3A)[\w-]{20,}"),
+    re.compile(r"(/hooks\.slack\.com/services/\w++/\w++/|/discord\.com/api/webhooks/\d++/)[\w-]+"),
+)
 _HEADER = re.compile(
     r"(?i)\b((?:authorization|cookie): *+)"
     r"(?!(?:\[redacted\]|true|false|none|null)(?:[\r\n\"']|$))[^\r\n\"']+"
@@ -30,24 +28,26 @@ _HEADER = re.compile(
 _REFUSED_HEADER = re.compile(r"""(header value:? b?)(?:'[^']*+'|"[^"]*+")""")
 _BEARER = re.compile(r"\b(Bearer +)[\w.~+/=-]{8,}")
 _KNOWN_KEY = re.compile(r"\bsk-[\w-]{20,}")
-_NAME = re.compile(r"""(?<![\w-])([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *)""")
+_NAME = re.compile(r"""(?<![\w-])[_-]{0,3}+([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *|: )""")
 _VALUE = re.compile(
-    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+|"(?:[^"\\]|\\.)*+|'[^']*+|[^\s&#,;"'<>(){}\[\]]++"""
+    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+|"(?:[^"\\]|\\.)*+|'[^']*+"""
+    r"""|(?:[^\s&#,;"'<>(){}\[\]\\]++|\\\\|\\(?!"))++"""
 )
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]")
-
-
-@functools.lru_cache(maxsize=4096)
-def _normal(key: str) -> str:
-    return _NOT_ALPHANUMERIC.sub("", key).lower()
+# In a connection string only a semicolon ends a value, and not even that inside braces.
+_SETTING = r"""(?>\{[^}"\r\n]{0,256}+(?:\}\}[^}"\r\n]{0,64}+){0,8}+\}|[^;"'\r\n]{1,256}(?<!\\))"""
+_LATER_SETTING = re.compile(rf"""{_SETTING}(?=[;"'\r\n\\]|$)""")
+_FIRST_SETTING = re.compile(rf"{_SETTING}(?=; ?[A-Za-z][\w ]{{0,32}}=)")
 
 
 class Redactor:
     """Says what tapes, logs and spans must leave out. What you give adds to the defaults.
 
-    By default these go: authorization and cookie headers; values under keys such as `password`,
-    `api_key` and `token`; passwords and keys in URLs; pydantic's secret types; and the keys given
-    to built-in modules. In free text, this is best effort.
+    By default these go: credential headers, such as `Authorization`, `Cookie` and `X-Shop-Key`;
+    values under keys such as `password`, `api_key`, `jwt` and `GITHUB_TOKEN`; passwords and keys in
+    URLs and connection strings; pydantic's secret types; and the keys given to built-in modules.
+    A name that ends in `token` is secret, unless it is that of a cursor (`next_token`), a
+    tokenizer's symbol (`eos_token`) or a measure (`cost_per_token`). In free text, this is best
+    effort.
 
     Args:
         keys: Names of dict keys, fields, arguments, headers and query parameters whose values
@@ -74,8 +74,7 @@ class Policy:
     """Applies a `Redactor`'s rules."""
 
     def __init__(self, keys: Iterable[str] = (), patterns: Iterable[re.Pattern[str]] = ()) -> None:
-        self._added = frozenset(map(_normal, keys))
-        self._keys = self._added.union(_WHOLE_KEYS)
+        self._added = frozenset(map(normal, keys))
         self._patterns = tuple(patterns)
 
     @property
@@ -96,14 +95,20 @@ class Policy:
             key = key.decode("latin-1")
         if not isinstance(key, str) or len(key) > 128:
             return False
-        name = _normal(key)
-        return name in self._keys or name.endswith(_ENDINGS)
+        return is_credential(key) or normal(key) in self._added
+
+    def without(self, text: str, secrets: Iterable[str]) -> str:
+        """The text, with `[redacted]` in place of secrets that only the caller knows of."""
+        return without(text, secrets)
 
     def scrub(self, text: str) -> str:
         """The text, with `[redacted]` in place of each secret in it."""
         text = without_secrets(text)
         if "://" in text:
             text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text)
+        if "://" in text or "/bot" in text:
+            for url_key in _URL_KEYS:
+                text = url_key.sub(rf"\1{REDACTED}", text)
         if "Bearer" in text:
             text = _BEARER.sub(rf"\1{REDACTED}", text)
         if "header value" in text:
@@ -120,11 +125,9 @@ class Policy:
         """Remove the values from `key=value` and `"key": "value"`, and leave JSON valid."""
         parts, done = [], 0
         for name in _NAME.finditer(text):
-            in_query = text[name.start() - 1 : name.start()] in ("?", "&")
-            secret = self.hides(name[1]) or (in_query and _normal(name[1]) in _QUERY_KEYS)
-            if not secret or name.start() < done or not (value := _VALUE.match(text, name.end())):
+            if not (self.hides(name[1]) or _is_query_key(name)) or name.start() < done:
                 continue
-            if value[0] in _FLAGS:
+            if not (value := _value_after(name)) or value[0] in _FLAGS:
                 continue
             quote = next((q for q in ('\\"', '"', "'") if value[0].startswith(q)), "")
             mask = quote + REDACTED
@@ -136,9 +139,33 @@ class Policy:
         return "".join([*parts, text[done:]])
 
 
+def _before(name: re.Match[str]) -> str:
+    return name.string[name.start() - 1 : name.start()]
+
+
+def _is_query_key(name: re.Match[str]) -> bool:
+    return "=" in name[2] and normal(name[1]) in _QUERY_KEYS and _before(name) in ("?", "&", ";")
+
+
+def _value_after(name: re.Match[str]) -> re.Match[str] | None:
+    if name[2] == ": " and "-" not in name[1]:  # prose or code, and not a header
+        return None
+    if _before(name) in ("?", "&"):
+        if name.string.startswith(('"', '\\"'), name.end()):  # the end of a quoted URL
+            return None
+    elif name[2] == "=":
+        setting = _LATER_SETTING if _before(name) == ";" else _FIRST_SETTING
+        if value := setting.match(name.string, name.end()):
+            return value
+    return _VALUE.match(name.string, name.end())
+
+
 class _Verbatim(Policy):
     def hides(self, key: object) -> bool:
         return False
+
+    def without(self, text: str, secrets: Iterable[str]) -> str:
+        return text
 
     def scrub(self, text: str) -> str:
         return text

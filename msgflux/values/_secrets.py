@@ -1,9 +1,13 @@
 """Keys given to built-in modules, so that redaction can find them wherever they turn up."""
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 _SHORTEST = 8  # a shorter key, such as a local server's "none", would match ordinary text
+
+# The extension in which an httpx request lists the credentials that it carries.
+REQUEST_SECRETS = "msgflux.secrets"
 
 _living: dict[int, weakref.ref["Secret"]] = {}
 
@@ -29,9 +33,11 @@ class Secret:
 def without_secrets(text: str) -> str:
     if not _living:
         return text
-    found = {
-        secret.text for ref in list(_living.values()) if (secret := ref()) and secret.text in text
-    }
-    for secret_text in sorted(found, key=len, reverse=True):
-        text = text.replace(secret_text, "[redacted]")
+    return without(text, [secret.text for ref in list(_living.values()) if (secret := ref())])
+
+
+def without(text: str, secrets: Iterable[str]) -> str:
+    found = {secret for secret in secrets if len(secret) >= _SHORTEST and secret in text}
+    for secret in sorted(found, key=len, reverse=True):
+        text = text.replace(secret, "[redacted]")
     return text

@@ -10,6 +10,6 @@ from msgflux.values._exceptions import errors_in, without_data
 from msgflux.values._in_place import change_in_place
 from msgflux.values._redact import DEFAULT_POLICY, REDACTED, VERBATIM, Policy, fits_text, policy_of
 from msgflux.values._rounding import is_close
-from msgflux.values._secrets import Secret, without_secrets
+from msgflux.values._secrets import REQUEST_SECRETS, Secret, without_secrets
 from msgflux.values._snapshots import Snapshots, tagged
 from msgflux.values._spec import MOST_SPECS, input_specs, output_specs

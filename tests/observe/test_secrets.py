@@ -9,6 +9,7 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
+from msgflux.agents import ChatModel, ModelError
 from msgflux.http import HTTP
 from msgflux.observe import FlightRecorder, LoggingHooks, OpenTelemetryHooks, find_tapes
 
@@ -101,3 +102,33 @@ async def test_logs_spans_and_recordings_can_be_joined(outputs, caplog, exporter
     assert len(logged) == 2
     assert {(span["msgflux.trace_id"], span["msgflux.call_id"]) for span in spans} == logged
     assert {(tape.id, entry.id) for entry in tape.entries} == logged
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("status", [200, 307, 404, None])
+async def test_a_key_in_a_models_path_is_disclosed_nowhere(
+    server, provider, exporter, caplog, tmp_path, status
+):
+    def answer(exchange):
+        exchange.close_connection = True
+        if status is not None:
+            exchange.reply({"error": {"message": f"No route {exchange.path}"}}, status)
+
+    caplog.set_level(logging.DEBUG)
+    server.handler, recorder = answer, FlightRecorder(tmp_path, values=True)
+    model = ChatModel("m", base_url=f"{server.url}/MARK4k9XqLm27Zp/v1", api_key="", max_retries=0)
+    hooks = [LoggingHooks(values=True), OpenTelemetryHooks(provider, values=True), recorder]
+    with mf.ExecutionContext(hooks=hooks), pytest.raises(ModelError) as caught:
+        await model.acall("Hi")
+    await model.aclose()
+    recorder.close()
+    [file] = tmp_path.iterdir()
+    for text in (
+        str(caught.value),
+        repr(model),
+        repr([vars(record) for record in caplog.records]),
+        "".join(span.to_json() for span in exporter.get_finished_spans()),
+        gzip.decompress(file.read_bytes()).decode(),
+    ):
+        assert f"{server.url}/[redacted]/v1" in text
+        assert "MARK" not in text

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 import httpx
 import numpy as np
@@ -104,7 +105,11 @@ def test_a_policy_adds_to_the_defaults():
 
 @pytest.mark.timeout(30)
 @pytest.mark.parametrize(
-    "unit", ["a", "a=", "://", "a://b:", "token=[", '"token":"\\', "Bearer ", "cookie:", "a- "]
+    "unit",
+    [
+        *("a", "a=", "://", "a://b:", "token=[", '"token":"\\', "Bearer ", "cookie:", "a- "),
+        *(";pwd={", " pwd=(", "-", "/bot1", "a-key: ", "nextnextnext_" * 4 + "atoken="),
+    ],
 )
 def test_no_text_makes_redaction_crawl(unit):
     assert isinstance(recorded(unit * 200_000 + ":"), str)
@@ -158,3 +163,115 @@ def test_names_that_are_secrets_stay_out_of_the_file(tmp_path):
     assert loaded.entries[0].params == ("weights.[redacted]",)
     with pytest.raises(mf.errors.TapeError, match="allow_redacted"):
         loaded.replay(Named())
+
+
+CREDENTIALS = """
+    GITHUB_TOKEN bot_token HF_TOKEN SLACK_APP_TOKEN SPLUNK_TOKEN STATUSPAGE_TOKEN RESEND_TOKEN
+    LAUNCHPAD_TOKEN FACEBOOK_PAGE_TOKEN page_access_token developer-token csrfmiddlewaretoken
+    _authToken client_token sas_token jwt ID_JWT Pwd MYSQL_PWD DB_PASS PGPASSWORD password2
+    password_confirmation SECRET_KEY_BASE API_KEY_PROD AccountKey SharedAccessSignature GITHUB_PAT
+    OPENAI_KEY STRIPE_KEY SUPABASE_SERVICE_ROLE_KEY ANTHROPIC_WEBHOOK_SIGNING_KEY client_assertion
+    REDISCLI_AUTH otp X-Vault-Token X-Shop-Key X-Auth-User X-Hub-Signature-256 Fastly-Key shop-key
+""".split()  # noqa: SIM905
+ORDINARY = """
+    next_token page_token NextContinuationToken nextPageToken nextpagetoken nextSyncToken
+    x-ms-continuation-token resume_token ClientRequestToken cancellation_token max_tokens
+    prompt_tokens token_count token_type token0 tokenizer eos_token pad_token unk_token eos_token_id
+    cost_per_token time_to_first_token primary_key cache_key Idempotency-Key public_key sort-key
+    forward_pass bypass session_id author oauth x-ratelimit-remaining-tokens WWW-Authenticate
+""".split()  # noqa: SIM905
+
+
+def places_for(name):
+    text = {name: MARK}
+    return [text, json.dumps(text), f"export {name}={MARK}", f"run --{name}={MARK}", repr(text)]
+
+
+@pytest.mark.parametrize("name", CREDENTIALS)
+def test_a_credential_goes_under_any_spelling_of_its_name(name):
+    for spelling in (name, name.lower(), name.upper(), name.title(), name.replace("_", "-")):
+        assert MARK not in repr(recorded(places_for(spelling))), spelling
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_cursors_counts_and_symbols_are_kept(name):
+    for spelling in (name, name.lower(), name.upper()):
+        assert recorded(places_for(spelling)) == places_for(spelling)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Server=db;Uid=sa;Pwd=<a#b c&d>;Encrypt=yes",
+        "Server=db;PWD=<{a;b}}c}>",
+        "Pwd=<a(b) c>; User Id=sa",
+        '{"dsn": "Server=db;Password=<a,b>", "n": 1}',
+        "AccountName=shop;AccountKey=<YWJj+/ZA==>;EndpointSuffix=core.windows.net",
+        "host=db password=<abc> dbname=shop",
+        "jdbc:mysql://db/shop?user=sa&pass=<abc>&ssl=true",
+        "curl -H 'X-Vault-Token: <hvs.abc>' localhost",
+        "https://<0123456789abcdef0123456789abcdef>@sentry.example/1",
+        '{"html": "a href=\\"/a?csrf_token=<abc>\\"", "next": "/b?csrf_token="}',
+        "/bot<123:0123456789abcdefghijklmn>/getMe",
+        "https://hooks.slack.com/services/T01/B01/<0123456789abcdefghijklmn>",
+    ],
+)
+def test_all_of_a_secret_goes_from_a_text_and_nothing_else(text):
+    before, secret, after = re.split("[<>]", text)
+    clean = f"{before}[redacted]{after}"
+    assert recorded([before + secret + after, clean]) == [clean, clean]
+
+
+class Send(nn.Module):
+    external = True
+    calls = 0
+
+    def forward(self, bot_token, body):
+        self.calls += 1
+        return self.calls
+
+
+class Notify(nn.Module):
+    def __init__(self, secret, at="send"):
+        self.secret, self.at, self.user = secret, at, "ada"
+        setattr(self, at, Send())
+
+    def forward(self):
+        send, secret = getattr(self, self.at), self.secret
+        bodies = [
+            {"jwt": secret, "user": self.user},
+            f"Uid={self.user};Pwd={secret};token=abc",
+            f"GITHUB_TOKEN={secret}".encode(),
+            [("X-Vault-Token", secret)],
+            httpx.Headers({"X-Vault-Token": secret}),
+        ]
+        return [send(secret, body) for body in bodies]
+
+
+@pytest.fixture
+def older_tape(tmp_path, monkeypatch):
+    """One of a release that knew fewer names."""
+    with monkeypatch.context() as patch:
+        patch.setattr("msgflux.values._redact.is_credential", lambda name: name == "token")
+        with mf.Tape(values=True) as tape:
+            Notify(MARK)()
+        tape.save(path := tmp_path / "older.jsonl")
+    assert MARK in path.read_text()
+    return mf.Tape.load(path)
+
+
+@pytest.mark.parametrize("method", ["replay", "resume"])
+def test_what_an_older_tape_shows_matches_what_is_now_hidden(older_tape, method):
+    notify = Notify(MARK)
+    assert getattr(older_tape, method)(notify) == [1, 2, 3, 4, 5]
+    assert notify.send.calls == 0
+
+
+def test_an_older_tape_still_tells_other_inputs_and_moved_effects(older_tape):
+    other, moved = Notify(MARK), Notify(MARK, at="post")
+    other.user = "bob"
+    with pytest.raises(mf.ReplayMismatch, match="other inputs"):
+        older_tape.replay(other)
+    with pytest.raises(mf.ReplayMismatch, match="repeat"):
+        older_tape.resume(moved)
+    assert moved.post.calls == 0
