@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from msgflux.agents._typed import faults
 from msgflux.errors import ConversationError, UsageError
@@ -30,7 +30,7 @@ class Conversation(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_assignment=True)
 
     version: int = _VERSION
-    messages: list[Message] = []
+    messages: list[Message] = Field([], fail_fast=True)  # a fault takes a kilobyte to describe
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """Decompresses a body within a size cap. httpx's decoders inflate a chunk whole, however large."""
 
 import zlib
+from collections.abc import Iterable, Iterator
 
 import httpx
 
@@ -8,6 +9,13 @@ from msgflux.http._errors import DecodingError, ResponseTooLargeError, describe
 
 _GZIP = zlib.MAX_WBITS | 16
 _MAX_LAYERS = 4
+_MAX_MEMBERS = 100_000  # each costs time, though it may add nothing to the size
+_PIECE = 2**16
+_STEP = 2**13  # at the end of each gzip member, zlib copies what is left of its input
+
+
+def _cut(data: bytes, size: int) -> Iterator[bytes]:
+    return (data[start : start + size] for start in range(0, len(data), size))
 
 
 class _Inflater:
@@ -17,28 +25,42 @@ class _Inflater:
         self._gzip = gzip
         self._head = b""
         self._zlib: zlib._Decompress | None = None
+        self._members = 0
+        self._in_padding = False
         self.size = 0
 
     @property
     def unfinished(self) -> bool:
         return bool(self._head) if self._zlib is None else not self._zlib.eof
 
-    def feed(self, data: bytes, cap: int) -> bytes:
-        """Stops one byte past the cap."""
-        parts = []
-        while data and self.size <= cap:
-            if self._zlib is None or self._zlib.eof:
-                data, self._head = self._head + data, b""
-                if len(data) < 2:
-                    self._head = data
-                    break
-                if self._zlib is not None and not (self._gzip and data.startswith(b"\x1f\x8b")):
-                    break  # padding after the end, not another gzip member
-                self._zlib = zlib.decompressobj(_GZIP if self._gzip else _deflate_bits(data))
-            parts.append(self._zlib.decompress(data, cap - self.size + 1))
-            self.size += len(parts[-1])
-            data = self._zlib.unused_data
-        return b"".join(parts)
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """The content, in pieces that each take little work. Some are empty."""
+        if self._zlib is None or self._zlib.eof:
+            data, self._head = self._head + data, b""
+        while (stream := self._stream_for(data)) is not None:
+            piece = stream.decompress(data, _PIECE)
+            self.size += len(piece)
+            yield piece
+            data = stream.unused_data if stream.eof else stream.unconsumed_tail
+            if not data and len(piece) < _PIECE:
+                return
+
+    def _stream_for(self, data: bytes) -> "zlib._Decompress | None":
+        """The stream that goes on with this data, or begins with it."""
+        if self._zlib is not None and not self._zlib.eof:
+            return self._zlib
+        if len(data) < 2:
+            self._head = data
+            return None
+        if self._zlib is not None and not (self._gzip and data.startswith(b"\x1f\x8b")):
+            self._in_padding = True
+        if self._in_padding:
+            return None
+        self._members += 1
+        if self._members > _MAX_MEMBERS:
+            raise zlib.error(f"it has over {_MAX_MEMBERS:,} gzip members")
+        self._zlib = zlib.decompressobj(_GZIP if self._gzip else _deflate_bits(data))
+        return self._zlib
 
 
 def _deflate_bits(head: bytes) -> int:
@@ -69,18 +91,27 @@ class Body:
                 request=self._request,
             )
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """The content in short pieces, some of them empty, between which the caller can pause."""
         self._received += len(data)
         self.check(self._received)
         if self._names and (len(self._names) > _MAX_LAYERS or {"br", "zstd"} & {*self._names}):
             raise self._undecodable("only gzip and deflate are read, in at most four layers")
+        pieces = _cut(data, _PIECE)
         for layer in self._layers:
-            try:
-                data = layer.feed(data, self._cap)
-            except zlib.error as error:
-                raise self._undecodable(str(error)) from None
-            self.check(layer.size)
-        return data
+            pieces = self._through(layer, pieces)
+        return pieces
+
+    def _through(self, layer: _Inflater, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            for piece in pieces:
+                for step in _cut(piece, _STEP):
+                    for inflated in layer.feed(step):
+                        self.check(layer.size)
+                        yield inflated
+                yield b""
+        except zlib.error as error:
+            raise self._undecodable(str(error)) from None
 
     def finish(self) -> None:
         for layer in self._layers:

@@ -1,13 +1,15 @@
 """One request, from its place in the queue to the last byte of its answer."""
 
 import datetime as dt
+import io
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Self, TypeVar
 
 import anyio
+import anyio.lowlevel
 import httpx
 
 from msgflux.bridge.internal import Ticket
@@ -27,6 +29,7 @@ from msgflux.runtime import annotate
 
 T = TypeVar("T")
 
+_TURN = 0.005  # the seconds for which reading a body may keep the loop to itself
 _QUEUED = "waiting for a free connection. Raise max_connections or timeout, or send less"
 _SENDING = "connecting or waiting for an answer. Check the server, or raise timeout"
 _READING = "reading the answer. Ask for less, or raise timeout"
@@ -57,6 +60,8 @@ class Exchange:
         self._ticket = Ticket(pool.permits)
         self._taken: tuple[IdleStack, PooledTransport] | None = None
         self._chunks: AsyncIterator[bytes] | None = None
+        self._pieces: Iterator[bytes] = iter(())
+        self._turn_ends = 0.0
         self._complete = False
 
     async def fetch(self) -> httpx.Response:
@@ -126,14 +131,15 @@ class Exchange:
             self._chunks = aiter(response.stream)
             encoding = response.headers.get("content-encoding", "")
         self._body = Body(request, encoding, self._cap)
+        self._turn_ends = time.perf_counter() + _TURN
         annotate(**{"http.response.status_code": response.status_code})
         if response.status_code >= 400:
-            parts: list[bytes] = []
+            content = io.BytesIO()
             # The status says more than a fault in the body that explains it.
             with suppress(ResponseTooLargeError, DecodingError, httpx.TransportError, ssl.SSLError):
                 while chunk := await self._next():
-                    parts.append(chunk)
-            raise status_error(self._response_with(parts))
+                    content.write(chunk)
+            raise status_error(self._response_with(content.getvalue()))
         length = response.headers.get("content-length", "")
         if length.isdecimal() and request.method != "HEAD" and response.status_code != 304:
             self._body.check(int(length))
@@ -141,25 +147,32 @@ class Exchange:
     async def _next(self) -> bytes:
         """The next part of the content, or nothing at its end."""
         while self._chunks is not None and not self._complete:
-            raw = await anext(self._chunks, None)
-            if raw is None:
+            # A small body can take long to decode, with no read in which the deadline could act.
+            if time.perf_counter() > self._turn_ends:
+                await anyio.lowlevel.checkpoint()
+                self._turn_ends = time.perf_counter() + _TURN
+            if piece := next(self._pieces, None):
+                return piece
+            if piece is not None:
+                continue
+            if (raw := await anext(self._chunks, None)) is None:
                 self._complete = True
                 self._body.finish()
-            elif chunk := self._body.feed(raw):
-                return chunk
+            else:
+                self._pieces = self._body.feed(raw)
         return b""
 
     async def _read(self) -> httpx.Response:
-        parts = []
+        content = io.BytesIO()  # joining a list of parts would take twice the memory
         while chunk := await self._next():
-            parts.append(chunk)
-        return self._response_with(parts)
+            content.write(chunk)
+        return self._response_with(content.getvalue())
 
-    def _response_with(self, parts: list[bytes]) -> httpx.Response:
-        """A closed copy of the response, whose content is these decompressed parts."""
+    def _response_with(self, content: bytes) -> httpx.Response:
+        """A closed copy of the response, with this content, which is decompressed already."""
         response = httpx.Response(
             self.response.status_code,
-            stream=httpx.ByteStream(b"".join(parts)),
+            stream=httpx.ByteStream(content),
             request=self._request,
             extensions=self.response.extensions,
         )

@@ -15,7 +15,13 @@ from msgflux.basics.internal import Json, count, number
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import RequestTimeoutError, TransportError
 from msgflux.http.internal import Exchange, Headers
-from msgflux.models._errors import Malformed, ModelConnectionError, ModelError, Reported
+from msgflux.models._errors import (
+    LARGEST_REPORT,
+    Malformed,
+    ModelConnectionError,
+    ModelError,
+    Reported,
+)
 from msgflux.models._messages import Reply, ToolSpec
 from msgflux.models._reply_builder import ReplyBuilder
 from msgflux.models._service import ServedModel, Service, checked_key, client_for, request_fields
@@ -235,7 +241,7 @@ class _Attempt:
 
     async def _add_event(self, data: bytes, *, whole: bool = False) -> None:
         if isinstance(data, ErrorData):
-            text = data.decode(errors="replace")
+            text = data[:LARGEST_REPORT].decode(errors="replace")
             report: Json = text
             with suppress(ValueError, RecursionError):
                 report = json.loads(text)

@@ -65,6 +65,10 @@ class Malformed(Exception):
     """An answer is not of the form that the API gives. Its argument says how."""
 
 
+class TooLarge(Exception):
+    """An answer is past one of our limits. Its argument says what was sent."""
+
+
 _OVERFLOW = re.compile(
     r"(?i)context[ _](length|size|window)|prompt is too long|input token count.*exceeds"
     r"|too large to process|maximum (model|input) length"
@@ -72,6 +76,7 @@ _OVERFLOW = re.compile(
 _TRANSIENT = re.compile(r"server_error|overloaded|rate_limit|unavailable")
 _MARKUP = re.compile(r"(?is)<(script|style)\b.*?(</\1>|$)|<[^<>]*>")
 _MAX_BYTES_READ = 100_000
+LARGEST_REPORT = 4 * 2**20  # parsed, JSON can take 25 times its size
 
 
 class ErrorReport(NamedTuple):
@@ -84,7 +89,7 @@ class ErrorReport(NamedTuple):
     @classmethod
     def from_body(cls, body: bytes) -> ErrorReport:
         try:
-            return cls.from_json(json.loads(body))
+            return cls.from_json(json.loads(body[:LARGEST_REPORT]))
         except (ValueError, RecursionError):
             text = body[:_MAX_BYTES_READ].decode(errors="replace")
             return cls(html.unescape(_MARKUP.sub(" ", text)))

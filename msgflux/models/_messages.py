@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+_FIRST_FAULT = Field(fail_fast=True)  # a list may have millions, and each takes memory
 
 
 class _Frozen(BaseModel):
@@ -40,8 +42,8 @@ class Message(_Frozen):
     """
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[dict[str, Any]] | None = None
-    tool_calls: tuple[ToolCall, ...] = ()
+    content: str | Annotated[list[dict[str, Any]], _FIRST_FAULT] | None = None
+    tool_calls: Annotated[tuple[ToolCall, ...], _FIRST_FAULT] = ()
     tool_call_id: str | None = None
     extra: dict[str, Any] = {}
 

@@ -1,6 +1,7 @@
 """Builds a reply from a chat completion, whole or in chunks."""
 
 import json
+import re
 import secrets
 from typing import Any
 
@@ -13,6 +14,8 @@ _MESSAGE_FIELDS = {"role", "content", "tool_calls"}
 _CALL_FIELDS = {"id", "index", "type", "function"}
 _FUNCTION_FIELDS = {"name", "arguments"}
 _TEXT_FIELDS = {"refusal", "reasoning", "reasoning_content", "thinking"}
+_LONGEST_NAME = 1024
+_JSON_MARK = re.compile(r'[{}"\\]')
 
 # For each field, the values that it had in the chunks so far.
 _Pieces = dict[str, list[Json]]
@@ -47,6 +50,33 @@ def _join(name: str, values: list[Any]) -> Json:
     return last
 
 
+class _ObjectEnd:
+    """Finds where a JSON object that comes in pieces closes. It reads each piece once."""
+
+    def __init__(self) -> None:
+        self._pieces_read = self._depth = 0
+        self._in_string = self._closed = False
+        self._escaped = -1  # where the character after a backslash is, in the current piece
+
+    def is_in(self, pieces: list[str]) -> bool:
+        for piece in pieces[self._pieces_read :]:
+            for mark in _JSON_MARK.finditer(piece):
+                if mark.start() != self._escaped:
+                    self._read(mark)
+            self._escaped -= len(piece)
+        self._pieces_read = len(pieces)
+        return self._closed
+
+    def _read(self, mark: re.Match[str]) -> None:
+        if mark[0] == "\\":
+            self._escaped = mark.end()
+        elif mark[0] == '"':
+            self._in_string = not self._in_string
+        elif not self._in_string:
+            self._depth += 1 if mark[0] == "{" else -1
+            self._closed = self._depth == 0
+
+
 class _ToolCallBuilder:
     """What has arrived of one tool call."""
 
@@ -55,11 +85,14 @@ class _ToolCallBuilder:
         self.name = ""
         self.arguments: list[str] = []
         self.extra: _Pieces = {}
+        self._end = _ObjectEnd()
 
     def add(self, fragment: dict[str, Json], function: dict[str, Json]) -> None:
         name = typed(function.get("name"), str, "a tool's name")
         if name != self.name:  # some servers repeat it
             self.name += name
+        if len(self.name) > _LONGEST_NAME:
+            raise Malformed(f"a tool's name has over {_LONGEST_NAME:,} characters")
         if (arguments := function.get("arguments")) is not None:
             self.arguments.append(arguments if type(arguments) is str else json.dumps(arguments))
         _collect(self.extra, fragment, _CALL_FIELDS)
@@ -71,10 +104,7 @@ class _ToolCallBuilder:
         name = function.get("name")
         if not name or (name == self.name and not str(function.get("arguments") or "").strip()):
             return False
-        try:
-            return isinstance(json.loads("".join(self.arguments)), dict)
-        except (ValueError, RecursionError):
-            return False
+        return self._end.is_in(self.arguments)
 
 
 class ReplyBuilder:

@@ -28,6 +28,7 @@ from msgflux.models._errors import (
     ModelError,
     ModelTimeoutError,
     Reported,
+    TooLarge,
 )
 from msgflux.models._wire import decode, encode
 from msgflux.nn.internal import Backoff, retry
@@ -49,7 +50,7 @@ class Service:
 
     FAILURES = (
         *(StatusError, TransportError, RequestTimeoutError, ResponseTooLargeError, DecodingError),
-        *(Reported, Malformed),
+        *(Reported, Malformed, TooLarge),
     )
 
     def __init__(
@@ -132,6 +133,8 @@ class Service:
             return kind(f"The model {self.model!r} failed: {text}", retryable=error.retryable)
         if isinstance(error, ResponseTooLargeError):
             return ModelError(f"{self} sent over {_LARGEST_ANSWER:,} bytes. Ask for less.")
+        if isinstance(error, TooLarge):
+            return ModelError(f"{self} sent {error}. Ask for less.")
         if isinstance(error, DecodingError):
             return ModelError(str(error))
         return ModelError(
@@ -177,7 +180,7 @@ class Service:
         text = without_secrets(text)
         if self._key.text:  # a short key is not redacted above
             text = re.sub(rf"(?<!\w){re.escape(self._key.text)}(?!\w)", "[redacted]", text)
-        text = " ".join(text.split())
+        text = " ".join(text.split(maxsplit=_LONGEST_QUOTE))
         shown = "".join(filter(str.isprintable, text[:_LONGEST_QUOTE]))
         return f"{shown}…" if len(text) > _LONGEST_QUOTE else shown
 

@@ -2,13 +2,17 @@
 
 from codecs import BOM_UTF8
 
+from msgflux.models._errors import TooLarge
+
+_LARGEST_EVENT = 32 * 2**20
+
 
 class EventReader:
     """Gives each event's data. It splits bytes, since text would also split at U+2028."""
 
     def __init__(self) -> None:
         self._line = bytearray()
-        self._data: list[bytes] = []
+        self._data = bytearray()
         self._after_cr = False
         self._is_error = False
 
@@ -27,6 +31,8 @@ class EventReader:
                     self._field(line)
                 else:
                     self._dispatch(events)
+        if len(self._data) + len(self._line) > _LARGEST_EVENT:
+            raise TooLarge(f"an event of over {_LARGEST_EVENT // 2**20} MiB")
         return events
 
     def finish(self) -> list[bytes]:
@@ -37,12 +43,12 @@ class EventReader:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if name in (b"data", b"error"):  # some versions of llama.cpp send the latter
-            self._data.append(value)
+            self._data += value + b"\n"
         if name == b"error" or (name, value) == (b"event", b"error"):
             self._is_error = True
 
     def _dispatch(self, events: list[bytes]) -> None:
-        if data := b"\n".join(self._data).strip():
+        if data := bytes(self._data).strip():
             events.append(ErrorData(data) if self._is_error else data)
         self._data.clear()
         self._is_error = False

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgflux.basics.internal import Json
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.models._errors import Malformed, Reported
+from msgflux.models._errors import Malformed, Reported, TooLarge
 from msgflux.models._messages import Message, ToolCall, ToolSpec
 from msgflux.models._strict import strict_schema
 
@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 Messages = str | Message | Iterable[Message | Mapping[str, Any]]
 
+_MOST_VALUES = 10_000_000
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -31,6 +32,9 @@ def encode(body: Mapping[str, object]) -> bytes:
 
 def decode(data: bytes) -> dict[str, Json]:
     """An answer or one event of it, unless it is an error."""
+    # Parsing cannot be interrupted, and its cost follows the values more than the bytes.
+    if len(data) > _MOST_VALUES and sum(map(data.count, b",[{")) > _MOST_VALUES:
+        raise TooLarge(f"JSON with over {_MOST_VALUES:,} values")
     try:
         body: Json = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
     except (ValueError, RecursionError):

@@ -1,8 +1,13 @@
 """What is sent, what comes back, and what stays secret."""
 
+import base64
 import copy
+import gc
 import gzip
 import pickle
+import random
+import re
+import time
 import tracemalloc
 import zlib
 
@@ -11,6 +16,7 @@ import pytest
 from pydantic import SecretStr
 
 import msgflux as mf
+import msgflux.nn as nn
 from msgflux.errors import ArgumentError, EventLoopError, UsageError
 from msgflux.http import HTTP, DecodingError, ResponseTooLargeError, StatusError
 
@@ -250,3 +256,123 @@ async def test_a_bad_status_outranks_its_oversized_body(server):
         await HTTP(server.url, max_response_bytes=100_000).acall("GET", "/")
     assert caught.value.retryable
     assert 0 < len(caught.value.response.content) <= 100_000
+
+
+def all_on(tape, path):
+    tape.save(path)
+    text = path.read_text()
+    return text + repr([*map(base64.b64decode, re.findall('"base64":"(.*?)"', text))])
+
+
+@pytest.mark.parametrize(
+    "name", ["X-Vault-Token", "X-Shop-Key", "x-auth", "X-Session", "Shop-Signature", "X-Plain"]
+)
+def test_the_credential_of_one_call_stays_off_the_tape_though_it_is_echoed(server, tmp_path, name):
+    def echo(exchange):
+        exchange.reply([exchange.headers[name]], headers={"X-Seen": exchange.headers[name]})
+
+    server.handler = echo
+    value = SecretStr("call-marker") if name == "X-Plain" else "call-marker"
+    with HTTP(server.url) as api, mf.Tape(values=True) as tape:
+        response = api("GET", "/", headers={name: value, "Idempotency-Key": "order-12345"})
+    assert response.json() == ["call-marker"]
+    stored = all_on(tape, tmp_path / "run.jsonl")
+    assert "marker" not in stored
+    assert "order-12345" in stored
+
+
+KEY = "marker4k9XqLm27ZpRtV8w"
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        (f"/bot1234:{KEY}", "/[redacted]"),
+        ("/bot1:marker", "/[redacted]"),
+        (f"/services/T0001/B0001/{KEY}", "/services/T0001/B0001/[redacted]"),
+        (f"/api/webhooks/42/{KEY}-a_b/", "/api/webhooks/42/[redacted]"),
+        (f"/v3/{KEY}%2B%3D/rpc", "/v3/[redacted]/rpc"),
+        ("/hooks/6ba7b810-9dad-11d1-80b4-00c04fmarker", "/hooks/[redacted]"),
+        ("/with/key/my-marker", "/with/key/[redacted]"),
+        ("/v1beta1/openai/deployments/gpt-4o-mini-2024-07-18", None),
+        ("/client/v4/accounts/023e105f4ecef8ad9ca31a8372d0c353/ai", None),
+        ("/compatible-mode/2010-04-01/searchAnalytics/images:annotate", None),
+    ],
+)
+def test_a_key_in_the_base_path_is_sent_but_never_shown(server, tmp_path, path, shown):
+    server.handler = lambda exchange: exchange.reply([exchange.path], 500)
+    api = HTTP(server.url + path)
+    with api, mf.Tape(values=True) as tape, pytest.raises(StatusError) as caught:
+        api("POST", "send")
+    assert server.requests[0][1] == f"{path.rstrip('/')}/send"
+    assert f"POST {server.url}{shown or path}/send " in str(caught.value)
+    assert "marker" not in f"{api!r} {caught.value!r} {all_on(tape, tmp_path / 'run.jsonl')}"
+
+
+def test_a_run_with_a_key_in_its_path_replays_with_another_key(server, tmp_path):
+    class Pages(nn.Module):
+        def __init__(self, key):
+            self.api = HTTP(f"{server.url}/bot1234:{key}")
+
+        def forward(self):
+            return self.api("GET", self.api("GET", "first").json()["next"]).status_code
+
+    server.handler = lambda exchange: exchange.reply({"next": f"{server.url}{exchange.path}/2"})
+    with (pages := Pages(KEY)).api, mf.Tape(values=True) as tape:
+        pages()
+    assert "marker" not in all_on(tape, tmp_path / "run.jsonl")
+    for module in (pages, Pages("another-key")):
+        assert mf.Tape.load(tmp_path / "run.jsonl").replay(module) == 200
+    assert len(server.requests) == 2
+
+
+def test_a_response_hides_its_key_after_its_module_is_gone(server, tmp_path):
+    with HTTP(f"{server.url}/hook/outlived{KEY}") as api:
+        response = api("GET", "")
+    del api
+    gc.collect()
+    with mf.Tape(values=True) as tape:
+        nn.Lambda(id)(response)
+    assert "marker" not in all_on(tape, tmp_path / "run.jsonl")
+
+
+def serving(body, encoding, **options):
+    def answer(request):
+        headers = {"Content-Encoding": encoding}
+        return httpx.Response(200, headers=headers, stream=httpx.ByteStream(body))
+
+    return HTTP("http://127.0.0.1", transport=httpx.MockTransport(answer), **options)
+
+
+async def test_gzip_members_are_limited():
+    def members(count):
+        return serving(gzip.compress(gzip.compress(b"a") * count), "gzip, gzip")
+
+    assert (await members(100_000).acall("GET", "/")).content == b"a" * 100_000
+    with pytest.raises(DecodingError, match="over 100,000 gzip members"):
+        await members(100_001).acall("GET", "/")
+
+
+@pytest.mark.parametrize("size", [0, 1, 2**13, 2**16 - 1, 2**16, 2**16 + 1, 2**20])
+async def test_content_of_any_size_survives_its_layers(size):
+    for content in (bytes(size), random.Random(0).randbytes(size)):
+        body = gzip.compress(zlib.compress(gzip.compress(content) * 2, wbits=-15))
+        assert (await serving(body, "gzip, deflate, gzip").acall("GET", "/")).content == content * 2
+
+
+@pytest.mark.parametrize(
+    ("encoding", "unit"), [("gzip", gzip.compress(b"")), ("deflate", b"\0\0\0\xff\xff")]
+)
+async def test_the_deadline_holds_for_a_body_that_never_waits(encoding, unit):
+    class Endless(httpx.AsyncByteStream):
+        async def __aiter__(self):
+            while True:
+                time.sleep(0.001)
+                yield unit
+
+    def answer(request):
+        return httpx.Response(200, headers={"Content-Encoding": encoding}, stream=Endless())
+
+    api = HTTP("http://127.0.0.1", timeout=0.1, transport=httpx.MockTransport(answer))
+    with pytest.raises(TimeoutError):
+        await api.acall("GET", "/")

@@ -1,5 +1,6 @@
 """Streamed replies, in the forms that servers really give them."""
 
+import json
 import threading
 
 import pytest
@@ -146,3 +147,23 @@ async def test_a_name_may_be_repeated_or_come_alone_and_other_fields_go_with_it(
     [call] = (await listen(provider.model(), "Hi"))[1].message.tool_calls
     assert (call.name, call.arguments) == ("f", '{"a":1}')
     assert call.extra == {"function": {"seal": "s"}}
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+async def test_calls_that_only_repeat_their_name_are_told_apart(provider, size):
+    first, second = json.dumps({"a": {"b": '}"{\\', "c": "\\"}, "d": "}"}), '{"e": 1}'
+    pieces = [text[at : at + size] for text in (first, second) for at in range(0, len(text), size)]
+    parts = [chunk(tool_calls=[{"function": {"name": "f", "arguments": one}}]) for one in pieces]
+    provider.script(streams(*parts, chunk("stop"), DONE))
+    _, reply = await listen(provider.model(), "Hi")
+    assert [one.arguments for one in reply.message.tool_calls] == [first, second]
+
+
+async def test_a_tools_name_cannot_grow_without_end(provider):
+    provider.script(
+        streams(
+            *[chunk(tool_calls=[{"function": {"name": "ab"}}, {"function": {"name": "c"}}])] * 400
+        )
+    )
+    with pytest.raises(ModelError, match="name has over 1,024 characters"):
+        await listen(provider.model(), "Hi")
