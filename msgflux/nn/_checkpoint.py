@@ -1,13 +1,16 @@
 """A module's state as a safetensors file. docs/reference/checkpoints.md has the format."""
 
 import base64
+import functools
 import hashlib
 import json
 import math
 import os
 import re
+import stat
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import safetensors
@@ -25,6 +28,7 @@ VERSION = 1
 _VERSION, _VALUES, _CHECKSUM = "msgflux.version", "msgflux.values", "msgflux.sha256"
 _MAX_DEPTH = 64
 _MAX_HEADER = 100_000_000  # safetensors reads no longer one
+_SLICE = 2**20
 
 _DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
@@ -59,7 +63,7 @@ def load_checkpoint(module: ModuleBase, path: str | os.PathLike[str], strict: bo
     try:
         # Read once, not mapped, so that the header and the data come from the same file.
         with open(path, "rb") as file:
-            state = _deserialize(file.read())
+            state = _deserialize(*_read(file))
         _complete_ties(module, state)
         return cast(LoadResult, module.load_state_dict(state, strict))
     except StateError as error:
@@ -87,15 +91,10 @@ def _header_length(data: bytes) -> int:
 
 
 def _serialize(state: Mapping[str, Any]) -> bytes:
-    arrays: _Arrays = {}
-    forms, problems = {}, []
+    encoder, problems = _Encoder(state), []
     for key, value in state.items():
         try:
-            array = _storable(value)
-            if array is None or key == "__metadata__":  # a name that safetensors keeps for itself
-                forms[key] = _encode(value, arrays, state, 0)
-            else:
-                arrays[key] = array
+            encoder.add(key, value)
         except TypeError as error:
             problems.append(f"{key} holds {error}")
     if problems:
@@ -104,11 +103,16 @@ def _serialize(state: Mapping[str, Any]) -> bytes:
             "and plain lists, tuples, sets and dicts of those. Convert these, or make them "
             "ordinary attributes instead of buffers.\n  " + "\n  ".join(problems)
         )
-    values = json.dumps(forms, separators=(",", ":"))
+    arrays, values = encoder.arrays, json.dumps(encoder.forms, separators=(",", ":"))
     metadata = {_VERSION: str(VERSION), _VALUES: values, _CHECKSUM: _checksum(arrays, values)}
-    data = safetensors.numpy.save(arrays, metadata)
-    if _header_length(data) > _MAX_HEADER:
-        raise StateError("its buffers that are not arrays take over 100 MB. Make them arrays.")
+    try:
+        data = safetensors.numpy.save(arrays, metadata)
+    except safetensors.SafetensorError as error:
+        if "too large" in str(error):
+            raise encoder.too_large() from None
+        raise
+    if _header_length(data) > _MAX_HEADER:  # older releases of safetensors write it all the same
+        raise encoder.too_large()
     return data
 
 
@@ -121,46 +125,93 @@ def _storable(value: Any) -> NDArray[Any] | None:
     return np.asarray(array, dtype, order="C") if dtype in _DTYPES.values() else None
 
 
-def _encode(value: Any, arrays: _Arrays, state: Mapping[str, Any], depth: int) -> Any:
-    """A buffer as JSON data. The arrays inside it join `arrays`, under names not in `state`."""
-    kind = type(value)
-    if value is None or kind is bool:
-        return value
-    if kind is int:
-        return value if abs(value) <= 2**53 else {"int": hex(value)}
-    if kind is float:
-        return value if math.isfinite(value) else {"float": repr(value)}
-    if kind is str:  # JSON would join two lone surrogates into one character
-        return {"codepoints": list(map(ord, value))} if _SURROGATE.search(value) else value
-    if kind is bytes:
-        return {"bytes": base64.b64encode(value).decode()}
-    if depth >= _MAX_DEPTH:
-        raise TypeError(f"itself, or values nested more than {_MAX_DEPTH} deep")
+class _Encoder:
+    """Sorts a state into arrays and JSON data. It stops as soon as the JSON cannot fit a header."""
 
-    def inner(item: Any) -> Any:
-        return _encode(item, arrays, state, depth + 1)
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self.arrays: _Arrays = {}
+        self.forms: dict[str, Any] = {}
+        self._state = state
+        self._key = ""
+        self._sizes = Counter[str]()  # the least that each buffer takes of the header
+        self._room = _MAX_HEADER
 
-    if kind is list:
-        return [inner(item) for item in value]
-    if kind in _COLLECTIONS.values():
-        return {kind.__name__: [inner(item) for item in value]}
-    if kind is dict:
-        return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
-    if isinstance(value, np.generic):
-        return {"scalar": inner(np.asarray(value))}
-    if kind is Tensor:
-        return {"tensor": inner(value.value())}
-    if kind is np.ndarray and value.dtype.kind == "U":
-        return {"strings": [list(value.shape), inner(value.ravel().tolist())]}
-    array = None if isinstance(value, Parameter) else _storable(value)
-    if array is None:
-        dtype = f" with dtype {value.dtype}" if isinstance(value, np.ndarray | Tensor) else ""
-        raise TypeError(f"a value of type {kind.__name__}{dtype}")
-    name = f"msgflux.array.{len(arrays)}"
-    while name in state:
-        name += "_"
-    arrays[name] = array
-    return {"array": name}
+    def add(self, key: str, value: Any) -> None:
+        array = _storable(value)
+        if array is None or key == "__metadata__":  # a name that safetensors keeps for itself
+            self._key = key
+            self.forms[key] = self._encode(value, 0)
+        else:
+            self.arrays[key] = array
+
+    def too_large(self) -> StateError:
+        largest = "".join(f" The largest is {key}." for key, _ in self._sizes.most_common(1))
+        return StateError(
+            f"its buffers that are not arrays of numbers take over {_MAX_HEADER // 10**6} MB as "
+            f"JSON, which is all that a file's header holds.{largest} Make it an array, as "
+            "np.frombuffer(data, np.uint8) does for bytes."
+        )
+
+    def _spend(self, size: int) -> None:
+        self._sizes[self._key] += size
+        self._room -= size
+        if self._room < 0:
+            raise self.too_large()
+
+    def _encode(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            return value if abs(value) <= 2**53 else {"int": hex(value)}
+        if kind is float:
+            return value if math.isfinite(value) else {"float": repr(value)}
+        if kind is str:
+            return self._text(value)
+        if kind is bytes:
+            self._spend(len(value) * 4 // 3)
+            return {"bytes": base64.b64encode(value).decode()}
+        if depth >= _MAX_DEPTH:
+            raise TypeError(f"itself, or values nested more than {_MAX_DEPTH} deep")
+        return self._container(value, depth + 1)
+
+    def _text(self, text: str) -> Any:
+        for start in range(0, len(text), _SLICE):  # in slices, as escapes make it much longer
+            escaped = json.dumps(text[start : start + _SLICE])
+            self._spend(len(escaped) + escaped.count("\\"))  # the header escapes it again
+        # JSON would join two lone surrogates into one character.
+        return {"codepoints": list(map(ord, text))} if _SURROGATE.search(text) else text
+
+    def _container(self, value: Any, depth: int) -> Any:
+        kind, inner = type(value), functools.partial(self._encode, depth=depth)
+        if kind in (list, dict, *_COLLECTIONS.values()):
+            self._spend(2 * len(value))
+        if kind is list:
+            return [inner(item) for item in value]
+        if kind in _COLLECTIONS.values():
+            return {kind.__name__: [inner(item) for item in value]}
+        if kind is dict:
+            return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
+        if isinstance(value, np.generic):
+            return {"scalar": inner(np.asarray(value))}
+        if kind is Tensor:
+            return {"tensor": inner(value.value())}
+        if kind is np.ndarray and value.dtype.kind == "U":
+            self._spend(2 * value.size)
+            return {"strings": [list(value.shape), [inner(str(text)) for text in value.flat]]}
+        return {"array": self._name_for(value)}
+
+    def _name_for(self, value: Any) -> str:
+        """Add an array that is inside a buffer, under a name that is not in the state."""
+        array = None if isinstance(value, Parameter) else _storable(value)
+        if array is None:
+            dtype = f" with dtype {value.dtype}" if isinstance(value, np.ndarray | Tensor) else ""
+            raise TypeError(f"a value of type {type(value).__name__}{dtype}")
+        name = f"msgflux.array.{len(self.arrays)}"
+        while name in self._state:
+            name += "_"
+        self.arrays[name] = array
+        return name
 
 
 # Reading
@@ -170,17 +221,60 @@ def _damaged(cause: str) -> StateError:
     return StateError(f"it is damaged ({cause}). Restore it from a copy, or save it again.")
 
 
-def _deserialize(data: bytes) -> dict[str, Any]:
-    metadata = _metadata(data)
-    ours = not metadata.keys().isdisjoint((_VERSION, _VALUES, _CHECKSUM))
-    if ours:
+def _read(file: BinaryIO) -> tuple[bytes, dict[str, Any]]:
+    """A file's bytes and metadata. Its data is read only if its header and its size are right."""
+    head = _read_head(file)
+    try:
+        header = json.loads(head[8:].decode())
+        metadata = dict(header.pop("__metadata__", None) or {})
+    except (RecursionError, TypeError, ValueError):
+        raise _damaged("its header is not valid JSON") from None
+    if _is_ours(metadata):
         _check_version(metadata.get(_VERSION))
+    try:
+        size = len(head) + max((one["data_offsets"][1] for one in header.values()), default=0)
+    except (LookupError, TypeError):
+        raise _damaged("its header does not say where each tensor is") from None
+    status = os.fstat(file.fileno())
+    if stat.S_ISREG(status.st_mode) and status.st_size != size:
+        fault = "truncated" if status.st_size < size else "too long"
+        raise _damaged(f"{fault}: it has {status.st_size:,} bytes, and its header says {size:,}")
+    return head + file.read(), metadata
+
+
+def _read_head(file: BinaryIO) -> bytes:
+    """All that comes before the tensors. safetensors would give its metadata only from a path."""
+    head = file.read(9)
+    if not head:
+        raise _damaged("the file is empty")
+    if head[8:] not in (b"{", b""):
+        start = head + file.read(64)
+        causes = (cause for starts, cause in _LOOKALIKES.items() if start.startswith(starts))
+        raise StateError(
+            next(causes, "it is not a safetensors file, or its start is damaged") + "."
+        )
+    if (length := _header_length(head)) > _MAX_HEADER:
+        raise StateError(
+            f"it is not a safetensors file, or its start is damaged: its header would take "
+            f"{length:,} bytes, and the format allows {_MAX_HEADER // 10**6} MB."
+        )
+    head += file.read(max(length - 1, 0))
+    if len(head) < 8 + max(length, 1):
+        raise _damaged(f"truncated at byte {len(head)}, inside its header")
+    return head
+
+
+def _is_ours(metadata: Mapping[str, Any]) -> bool:
+    return not metadata.keys().isdisjoint((_VERSION, _VALUES, _CHECKSUM))
+
+
+def _deserialize(data: bytes, metadata: Mapping[str, Any]) -> dict[str, Any]:
     try:
         views = safetensors.deserialize(data)  # type: ignore[no-untyped-call, unused-ignore]
     except safetensors.SafetensorError as error:
         raise _damaged(f"truncated, or its header does not match its data: {error}") from None
     arrays = {name: _array(name, **view) for name, view in views}
-    if not ours:
+    if not _is_ours(metadata):
         return arrays
     values = metadata.get(_VALUES, "")
     if _checksum(arrays, values) != metadata.get(_CHECKSUM):
@@ -190,24 +284,6 @@ def _deserialize(data: bytes) -> dict[str, Any]:
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
         raise _damaged(f"{_VALUES} cannot be read") from None
     return arrays | decoded
-
-
-def _metadata(data: bytes) -> dict[str, Any]:
-    """Read here, because safetensors gives metadata only from a path."""
-    if not data:
-        raise _damaged("the file is empty")
-    if data[8:9] not in (b"{", b""):
-        causes = (cause for starts, cause in _LOOKALIKES.items() if data.startswith(starts))
-        raise StateError(
-            next(causes, "it is not a safetensors file, or its start is damaged") + "."
-        )
-    end = 8 + _header_length(data)
-    if end > len(data):
-        raise _damaged(f"truncated at byte {len(data)}, inside its header")
-    try:
-        return dict(json.loads(data[8:end]).get("__metadata__") or {})
-    except (RecursionError, TypeError, ValueError):
-        raise _damaged("its header is not valid JSON") from None
 
 
 def _check_version(version: object) -> None:
@@ -234,7 +310,7 @@ def _array(name: str, dtype: str, shape: list[int], data: bytes) -> NDArray[Any]
 
 
 def _decode(form: Any, arrays: _Arrays) -> Any:
-    """The reverse of `_encode`. It takes the arrays that it uses out of `arrays`."""
+    """The reverse of `_Encoder`. It takes the arrays that it uses out of `arrays`."""
     if isinstance(form, list):
         return [_decode(item, arrays) for item in form]
     if not isinstance(form, dict):

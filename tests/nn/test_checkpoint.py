@@ -293,3 +293,17 @@ def test_a_value_of_an_unknown_form_is_refused_though_its_checksum_is_right(path
 def test_what_is_no_state_is_refused():
     with pytest.raises(UsageError, match="returns, not list"):
         labelled().load_state_dict([])
+
+
+@posix
+def test_a_checkpoint_may_come_through_a_pipe(path):
+    holding(run=1).save(path)
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(pipe.write_bytes, path.read_bytes())
+        assert loaded(pipe, ["run"]) == {"run": 1}
+
+
+def test_buffers_that_overflow_the_header_only_as_text_are_named_too(path):
+    with pytest.raises(StateError, match=r"over 100 MB.*The largest is notes"):
+        holding(run=[1], notes="a" * 99_999_000, digits=[2**53] * 100).save(path)
