@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
-from msgflux.errors import ArgumentError
+from msgflux.errors import ArgumentError, UsageError
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
@@ -24,6 +24,12 @@ def number(name: str, value: Any, least: float = 0, most: float = math.inf) -> f
         upper = "up" if most == math.inf else f"to {most}"
         raise ArgumentError(f"{name} must be a number from {least} {upper}, not {value!r}.")
     return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):  # "false", from the environment, would count as true
+        raise UsageError(f"{name}= takes True or False, not {value!r}.")
+    return value
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

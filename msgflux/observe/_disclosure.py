@@ -6,16 +6,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from msgflux.basics.internal import printable, shorten
-from msgflux.errors import UsageError
+from msgflux.basics.internal import flag, printable
 from msgflux.nn.internal import argument_names
 from msgflux.records import ErrorSummary
 from msgflux.records.internal import summarise
 from msgflux.runtime import Call
 from msgflux.values import Redactor
-from msgflux.values.internal import DEFAULT_POLICY, REDACTED, Decoder, encode, policy_of
+from msgflux.values.internal import REDACTED, excerpt, policy_of, text_excerpt
 
 _LABEL = 200
 _VALUE = 4_000
@@ -28,24 +25,19 @@ class Disclosure:
     """The options that all the observers share."""
 
     def __init__(self, values: bool, error_messages: bool, redact: Redactor | None) -> None:
-        for name, flag in (("values", values), ("error_messages", error_messages)):
-            if not isinstance(flag, bool):  # "false", from the environment, would disclose them
-                raise UsageError(f"{name}= takes True or False, not {flag!r}.")
-        self.values = values
-        self.messages = values or error_messages
+        self.values = flag("values", values)
+        self.messages = flag("error_messages", error_messages) or values
         self.policy = policy_of(redact)
 
     def label(self, text: object) -> str:
         """A name or a key, on one line."""
-        return printable(shorten(self.policy.scrub(str(text)), _LABEL))
+        return printable(text_excerpt(str(text), self.policy, _LABEL))
 
     def value(self, value: Any, key: object = None) -> Any:
-        """JSON data. What is too long becomes text that says how long it was."""
-        data = _readable(encode(value, self.policy, key=key))
-        if isinstance(data, str):
-            return shorten(data, _VALUE)
+        """JSON data. What is too long becomes text, which ends early."""
+        data = _readable(excerpt(value, self.policy, _VALUE, key))
         if isinstance(data, list | dict) and len(text := as_json(data)) > _VALUE:
-            return shorten(text, _VALUE)
+            return f"{text[:_VALUE]}…"
         return data
 
     def facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,10 +77,8 @@ def _readable(data: Any) -> Any:
         case "int":
             number = int(data["value"], 16)
             return number if abs(number) < 2**63 else data["value"]
-        case "str" | "bytes" | "bytearray":
+        case "str":
             return base64.b64decode(data["base64"]).decode(errors="backslashreplace")
-        case "array" | "tensor" | "scalar":
-            return _array(data)
         case "object":
             return {name: _readable(item) for name, item in data["fields"].items()}
         case "dict":
@@ -99,12 +89,3 @@ def _readable(data: Any) -> Any:
         if field in data:
             return _readable(data[field])
     return {name: _readable(item) for name, item in data.items() if name != "$"}
-
-
-def _array(data: dict[str, Any]) -> Any:
-    if "items" in data:
-        return _readable(data["items"] if data["shape"] else data["items"][0])
-    array = np.asarray(Decoder({})({**data, "$": "array"}))
-    if array.size > 64 or array.dtype.kind not in "biuf" or array.itemsize > 8:
-        return f"{array.dtype}{data['shape']}"
-    return _readable(encode(array.tolist(), DEFAULT_POLICY))  # which deals with NaN

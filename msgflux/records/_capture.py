@@ -7,7 +7,7 @@ from typing import Any
 from msgflux.nn.internal import argument_names, is_batch, keeps_arguments, settings_of
 from msgflux.runtime.internal import TrackedCall
 from msgflux.values import Missing
-from msgflux.values.internal import Policy, Snapshots
+from msgflux.values.internal import Policy, Snapshots, bytes_of
 
 _MOST_REPORTS = 1_000  # paths may be made from data
 _reported: set[tuple[str, str]] = set()
@@ -33,8 +33,11 @@ def at_end(
         return data
     after = snapshots.arguments(argument_names(call.module), call.args, call.kwargs)
     old, new = ([*enumerate(one["args"]), *one["kwargs"]] for one in (before, after))
-    # As text, since `==` overlooks the order of a dict, and takes 1 for 1.0 or True.
-    changed = [[*now] for then, now in zip(old, new, strict=True) if repr(then) != repr(now)]
+    changed = [
+        [name, now]
+        for (_, then), (name, now) in zip(old, new, strict=True)
+        if then is not now and bytes_of(then) != bytes_of(now)
+    ]
     return {**data, "changed": changed} if changed else data
 
 

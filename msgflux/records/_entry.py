@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from msgflux.basics.internal import Json, is_internal, message_of, shorten
+from msgflux.basics.internal import Json, is_internal, message_of
 from msgflux.errors import TapeError
 from msgflux.runtime.internal import Decisions, External, Position, Status
 from msgflux.values import Spec
-from msgflux.values.internal import Decoder, Policy
+from msgflux.values.internal import Decoder, Policy, text_excerpt
 
 Role = Literal["external", "wrapper"] | None  # what a replay must know of the module
 # What a resume makes of a call that did not succeed, or that a live call replaced or passed by.
@@ -48,7 +48,7 @@ def summarise(error: BaseException, policy: Policy | None) -> ErrorSummary:
         _FRAMES,
     )
     frames = tuple(f"{code.co_filename}:{line} in {code.co_name}" for code, line in lines)
-    message = None if policy is None else shorten(policy.scrub(message_of(error)), _MESSAGE)
+    message = None if policy is None else text_excerpt(message_of(error), policy, _MESSAGE)
     return ErrorSummary(type(error).__name__, message, frames)
 
 
@@ -108,6 +108,7 @@ class Entry:
     _external: External | None = None
     _after_failure: bool | None = None  # unknown in version 1, as are the two above
     _outlived: bool = False  # whether a task or a thread of the call may have run on, unseen
+    _partial: bool = False  # whether the flight recorder left out calls inside it
     _fate: Fate | None = None  # only among the calls that a tape remembers from its resumes
     _values: Values | None = None
 

@@ -1,8 +1,10 @@
 """Turns calls into entries, from any number of tasks and threads."""
 
+import copy
 import dataclasses
 import heapq
 import os
+import sys
 import threading
 from functools import cached_property
 from typing import Any
@@ -18,6 +20,8 @@ from msgflux.runtime.internal import TrackedCall, tracked
 from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, input_specs, output_specs
 
 MAX_ENTRIES = 100_000
+ENTRY_BYTES = 350  # roughly, in memory, without its values, attributes and error
+_EVENT_BYTES = 150
 _MAX_EVENTS = 100_000
 
 
@@ -32,6 +36,9 @@ class CallLog:
 
     Attributes:
         classes: The classes that its snapshots name, by which those are read back.
+        dropped: How many calls it lacks.
+        trimmed: How many of those it dropped from inside entries that are marked as partial.
+        other_bytes: The memory that neither the count of entries nor the snapshots' pool shows.
         resumed: Its entries as its resumes have added to them. Empty before the first.
         lacks_patterns: Whether it was redacted with patterns that `policy` does not have.
     """
@@ -50,7 +57,7 @@ class CallLog:
         self.entries: list[Entry] = []
         self.by_id: dict[int, Entry] = {}
         self.classes: dict[str, type] = {}
-        self.dropped = 0
+        self.dropped = self.trimmed = self.other_bytes = 0
         self.closed = False
         self.resumed: list[Entry] = []
         self.lacks_patterns = False
@@ -67,6 +74,12 @@ class CallLog:
     @cached_property
     def snapshots(self) -> Snapshots:
         return Snapshots(self.policy, self.classes)
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes of memory that it holds."""
+        each = 3 * ENTRY_BYTES if self.values else ENTRY_BYTES
+        return each * len(self.entries) + self.snapshots.pool.size + self.other_bytes
 
     @cached_property
     def _tasks(self) -> SeenTasks:
@@ -130,6 +143,7 @@ class CallLog:
         summary = None
         if error is not None and call.status == "error":
             summary = summarise(error, self.policy if self.messages else None)
+            self.other_bytes += sum(map(sys.getsizeof, (summary.message, *summary.frames)))
         attributes = self.snapshots.plain(call.attributes) if call.attributes else None
         entry = self.by_id[call.id]
         values = entry._values
@@ -156,6 +170,7 @@ class CallLog:
             values = self.by_id[call.id]._values
             if values is not None and call.id in self._open:
                 self._events += 1
+                self.other_bytes += _EVENT_BYTES
                 events = values.data.setdefault("events", [])
                 if self._events <= _MAX_EVENTS:
                     events.append([self._events, type, snapshot])
@@ -175,6 +190,7 @@ class CallLog:
                 if entry._values is not None:
                     self.classes.update(entry._values.classes)
                     entry._values.classes = self.classes
+                    self.snapshots.pool.count(entry._values.data)
                     events += entry._values.data.get("events", ())
             for event in sorted(events, key=lambda event: event[0]):
                 self._events += 1
@@ -201,6 +217,17 @@ class CallLog:
                     entry._external = dataclasses.replace(call.external, ending="in_doubt")
                 entry.duration_ns = call.trace.now_ns() - entry.start_ns
             self._roots.clear()
+            self.snapshots.pool.forget()
+
+    def without_messages(self) -> "CallLog":
+        """A copy to save or to show."""
+        log = copy.copy(self)
+        log.id = self.id  # which may not have been drawn yet
+        log.entries = [
+            dataclasses.replace(entry, error=entry.error and entry.error._replace(message=None))
+            for entry in list(self.entries)
+        ]
+        return log
 
     def _note_outlived(self, call: TrackedCall | None) -> None:
         while call is not None and call.module is None:

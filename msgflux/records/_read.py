@@ -3,7 +3,6 @@
 import gzip
 import io
 import itertools
-import json
 import os
 import warnings
 import zlib
@@ -12,20 +11,16 @@ from typing import IO, Any, cast
 
 from msgflux.errors import TapeError
 from msgflux.records._entry import Entry, ErrorSummary, Values
+from msgflux.records._line import MAX_LINE, NotJson, parse
 from msgflux.records._log import CallLog
-from msgflux.records._write import FORMAT, MAX_FILE, MAX_FILE_ENTRIES, MAX_LINE, VERSION
+from msgflux.records._write import FORMAT, MAX_FILE, MAX_FILE_ENTRIES, VERSION
 from msgflux.runtime.internal import Decisions, External, Position, PositionKind
 from msgflux.values import Spec
-from msgflux.values.internal import InertDecoder
+from msgflux.values.internal import InertDecoder, Unpacker
 
-MAX_NESTING = 256
 _MAX_LINES = 3 * MAX_FILE_ENTRIES  # blank ones too
 _NO_TAPE = "it is no msgflux tape. Give a file that Tape.save or the flight recorder wrote"
 _decode = InertDecoder()
-
-
-class _NotJson(TapeError):
-    pass
 
 
 def read_into(log: CallLog, path: str | os.PathLike[str], *, header_only: bool = False) -> None:
@@ -54,14 +49,15 @@ class _Reader:
         self.number = 0
         self._file = file
         self._lines = self._read_lines()
+        self._unpacker: Unpacker | None = None
 
     def header(self, log: CallLog) -> tuple[int, int]:
         """Fill in the tape's own fields, and say how many recorded and resumed entries follow."""
         if (line := next(self._lines, None)) is None:
             raise TapeError("it is empty. Save or copy the tape again.")
         try:
-            fields = _parse(line)
-        except _NotJson:
+            fields = parse(line)
+        except NotJson:
             fields = None
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
             raise TapeError(f"{_NO_TAPE}, with one JSON object on each line.")
@@ -79,8 +75,9 @@ class _Reader:
             raise TapeError(
                 f"it has more than the {MAX_FILE_ENTRIES:,} entries that a file may hold."
             )
+        self._unpacker = Unpacker() if version > 1 else None
         log.id, log.metadata = header.id, _facts(header.metadata)
-        log.dropped, log.values = header.dropped, header.values
+        log.dropped, log.trimmed, log.values = header.dropped, header.trimmed, header.values
         log.lacks_patterns = header.redacted_patterns and not log.policy.has_patterns
         log.policy = log.policy.with_keys(header.redacted_keys)
         return header.entries, header.resumed
@@ -90,8 +87,8 @@ class _Reader:
         found: dict[int, Entry] = {}
         for line in itertools.islice(self._lines, expected):
             try:
-                entry = _entry(_parse(line), found)
-            except _NotJson:
+                entry = _entry(parse(line, self._unpacker), found)
+            except NotJson:
                 number = self.number
                 if next(self._lines, None) is None:
                     break  # the last line is torn
@@ -120,7 +117,7 @@ class _Reader:
                         raise TapeError(
                             f"it is over the limit of {MAX_FILE >> 20} MiB or {_MAX_LINES:,} lines."
                         )
-                    if line := line.strip():
+                    if not line.isspace():
                         yield line
         except EOFError:  # compressed data that ends early
             return
@@ -136,24 +133,6 @@ class _Reader:
         # PowerShell's `>` writes UTF-16.
         wide = binary.peek(2).startswith((b"\xff\xfe", b"\xfe\xff"))
         return io.TextIOWrapper(binary, "utf-16" if wide else "utf-8-sig")
-
-
-def _parse(line: str) -> Any:
-    too_deep = TapeError(f"it is nested deeper than the limit of {MAX_NESTING}.")
-    try:
-        data = json.loads(line)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise _NotJson(f"it is not JSON ({error}). Copy the file again.") from None
-    if line.count("[") + line.count("{") > MAX_NESTING:
-        level: list[Any] = [[data]]
-        for _ in range(MAX_NESTING + 1):
-            members = (item.values() if type(item) is dict else item for item in level)
-            level = [item for group in members for item in group if type(item) in (list, dict)]
-        if level:
-            raise too_deep from None
-    return data
 
 
 def _facts(data: dict[str, Any]) -> dict[str, Any]:
@@ -176,7 +155,7 @@ def _entry(fields: Any, before: Mapping[int, Entry]) -> Entry:
     entry.status, entry.duration_ns = line.status, line.duration_ns
     entry.attributes, entry.replayed, entry._fate = attributes, line.replayed, line.fate
     entry.grad_norm = None if line.grad_norm is None else float(line.grad_norm)
-    entry.backward_ns = line.backward_ns
+    entry.backward_ns, entry._partial = line.backward_ns, line.partial
     if line.error is not None:
         entry.error = ErrorSummary(line.error.type, line.error.message, line.error.frames)
     if line.values is not None:

@@ -24,6 +24,7 @@ class Header(_Line):
     dropped: Natural
     values: StrictBool
     metadata: dict[str, Any]
+    trimmed: Natural = 0
     resumed: Natural = 0
     redacted_keys: tuple[StrictStr, ...] = ()
     redacted_patterns: StrictBool = False
@@ -85,6 +86,7 @@ class EntryLine(_Line):
     external: ExternalField | None = None
     fate: Fate | None = None
     replayed: StrictBool = False
+    partial: StrictBool = False
     params: tuple[StrictStr, ...] = ()
     error: Error | None = None
     attributes: dict[str, Any] = {}

@@ -1,7 +1,7 @@
 """Finds the user's own asyncio tasks that outlive a tape, as those of a failed `gather` do."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from msgflux.basics.internal import is_internal
@@ -24,6 +24,10 @@ class SeenTasks:
             frame = getattr(task.get_coro(), "cr_frame", None)
             if frame is None or not is_internal(frame):
                 self._callers.setdefault(task, call.parent)
+
+    def forget_all_but(self, ids: Container[int]) -> None:
+        self._callers = {task: call for task, call in [*self._callers.items()] if not task.done()}
+        self._in_tasks = {key for key in [*self._in_tasks] if key in ids}
 
     def outlived(self, running: list[TrackedCall]) -> Iterator[TrackedCall | None]:
         """The calls whose own code may yet go on, given those that are still running."""

@@ -14,12 +14,12 @@ from msgflux.basics.internal import atomic_write
 from msgflux.errors import TapeError
 from msgflux.records._entry import Entry, decisions_of, position_of
 from msgflux.records._keys import placed
+from msgflux.records._line import MAX_LINE, has_too_many_items
 from msgflux.records._log import CallLog
 from msgflux.runtime.internal import stored_label
-from msgflux.values.internal import Policy, encode
+from msgflux.values.internal import Packer, Policy, encode
 
 FORMAT, VERSION = "msgflux.tape", 2
-MAX_LINE = 64 * 2**20
 MAX_FILE = 512 * 2**20
 MAX_FILE_ENTRIES = 1_000_000
 
@@ -29,7 +29,8 @@ _REQUIRED = (
     *("inputs", "outputs"),
 )
 _required_of = operator.attrgetter(*_REQUIRED)
-_TOO_LARGE = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
+_MISSING = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
+_TOO_LARGE = {"args": [_MISSING], "kwargs": [], "output": _MISSING}
 
 
 def write_file(log: CallLog, path: str | os.PathLike[str]) -> None:
@@ -46,13 +47,17 @@ def file_lines(log: CallLog) -> Iterator[bytes]:
     """Refuses whatever the reader would refuse, so that every file written can be opened."""
     entries, resumed, policy, size = list(log.entries), log.resumed, log.policy, 0
     header, count = _header(log, entries, resumed), len(entries) + len(resumed)
-    for fields in (header, *_scrubbed(entries, policy), *_scrubbed(resumed, policy)):
-        line = _dumps(fields)
-        if len(line) >= MAX_LINE and isinstance(fields.get("values"), dict):
-            fields["values"] = {"args": [_TOO_LARGE], "kwargs": [], "output": _TOO_LARGE}
-            line = _dumps(fields)
+    rows, packer = [*_scrubbed(entries, policy), *_scrubbed(resumed, policy)], Packer()
+    for fields in rows:
+        if "values" in fields:
+            values = fields["values"]
+            # JSON takes at most twelve characters for one, so only large values need trying.
+            fits = packer.size_of(values) < MAX_LINE // 24 or len(_dumps(fields)) < MAX_LINE
+            fields["values"] = packer.pack(values if fits else _TOO_LARGE)
+    for line in map(_dumps, (header, *rows)):
         size += len(line) + 1
-        if len(line) >= MAX_LINE or size > MAX_FILE or count > MAX_FILE_ENTRIES:
+        is_too_long = len(line) >= MAX_LINE or has_too_many_items(line)
+        if is_too_long or size > MAX_FILE or count > MAX_FILE_ENTRIES:
             raise TapeError(
                 f"The tape is too large to save: a file holds {MAX_FILE_ENTRIES:,} entries and "
                 f"{MAX_FILE >> 20} MiB at most. Record less of the run, or leave values off."
@@ -62,6 +67,7 @@ def file_lines(log: CallLog) -> Iterator[bytes]:
 
 def _header(log: CallLog, entries: list[Entry], resumed: list[Entry]) -> dict[str, Any]:
     optional = {
+        "trimmed": log.trimmed,
         "resumed": len(resumed),
         "redacted_keys": log.values and sorted(log.policy.keys),
         "redacted_patterns": log.values and (log.lacks_patterns or log.policy.has_patterns),
@@ -124,6 +130,7 @@ def _fields(entry: Entry, policy: Policy) -> dict[str, Any]:
     optional = {
         "role": entry._role,
         "replayed": entry.replayed or None,
+        "partial": entry._partial or None,
         "fate": entry._fate,
         "params": entry.params or None,
         "error": entry.error and entry.error._asdict(),

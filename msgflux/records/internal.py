@@ -1,5 +1,6 @@
 """What other packages use of `records`, and users do not."""
 
+from msgflux.records._bounded import BoundedLog
 from msgflux.records._entry import (
     Fate,
     Values,

@@ -26,7 +26,7 @@ from msgflux.replay._history import History, Today
 from msgflux.replay._inputs import Inputs, fingerprint, fits, inputs_of
 from msgflux.replay._recorded import ANYWHERE, TOP, RecordedCalls
 from msgflux.runtime.internal import Place, Safety, TrackedCall
-from msgflux.values.internal import REDACTED
+from msgflux.values.internal import REDACTED, Snapshots
 
 
 @dataclass(eq=False, slots=True)
@@ -96,6 +96,7 @@ class Matcher:
         self.recorded = RecordedCalls(entries, history.root, first)
         self.matches: dict[int, Match] = {}
         self._log, self._history, self._today, self._resume = log, history, today, resume
+        self._snapshots = Snapshots(log.policy, log.classes)
         self._top = Match(entry=history.root)
         self._first_alike: dict[tuple[str, str], tuple[object, str]] = {}
 
@@ -105,7 +106,7 @@ class Matcher:
         first = self.recorded.first(key)
         paths = [self._log.policy.scrub(join_path(self._today.root_path, call.path)), call.path]
         paths += [] if first is None else [first.path]
-        arguments = self._log.snapshots.arguments(argument_names(module), call.args, call.kwargs)
+        arguments = self._snapshots.arguments(argument_names(module), call.args, call.kwargs)
         position = None if call.position is None else call.position.kind
         match = Match(above, call.name, paths, key, position, inputs_of(arguments), arguments)
         match.idempotent, match.outside = above.idempotent or module.idempotent, above.outside

@@ -15,7 +15,7 @@ from msgflux.replay._recorded import ANYWHERE, RecordedCalls
 from msgflux.replay._stops import Stop
 from msgflux.replay._unused import Unused
 from msgflux.runtime.internal import Decisions
-from msgflux.values.internal import tagged
+from msgflux.values.internal import encode, tagged
 
 # "wait" is for a call that was cancelled: whatever did that should do it again.
 Verdict = Literal["answer", "wait", "run"] | Stop
@@ -86,8 +86,10 @@ class Replaying(Policy):
         if recorded is None or settings is None:
             if match.live and match.safety == "idempotent":
                 return "run"
-        elif not fits(*(both := [*map(comparable, (recorded, self._log.snapshots.of(settings)))])):
-            return stops.other_settings(match, *both)
+        else:
+            then, now = comparable(recorded), comparable(encode(settings, self._log.policy))
+            if not fits(then, now):
+                return stops.other_settings(match, then, now)
         hooks = () if entry._external is None else entry._external.hooks
         if gone := [hook for hook in hooks if hook not in hook_names(module)]:
             return stops.hook_is_gone(match, gone[0])

@@ -147,7 +147,7 @@ def check_whole(tape: CallLog) -> None:
             "This tape has no values, only specs, so there is nothing to answer calls with. "
             "Record with mf.Tape(values=True) or FlightRecorder(..., values=True)."
         )
-    if tape.dropped:
+    if tape.dropped > tape.trimmed:
         raise TapeError(
             f"This tape has dropped {tape.dropped} entries, which a replay may need. Record with a "
             "higher max_entries or, if its file is cut short, copy that again."
@@ -155,6 +155,16 @@ def check_whole(tape: CallLog) -> None:
 
 
 def entry_to_replay(tape: CallLog, entry: Entry | None) -> Entry:
+    root = _chosen_entry(tape, entry)
+    if root._partial:
+        raise TapeError(
+            f"The call of {root.name} ran too long for the flight recorder to keep all of it. "
+            "Choose a call inside it with entry=, such as the one that failed."
+        )
+    return root
+
+
+def _chosen_entry(tape: CallLog, entry: Entry | None) -> Entry:
     if entry is not None:
         if not isinstance(entry, Entry) or tape.by_id.get(entry.id) is not entry:
             raise UsageError("entry= takes one of this tape's entries, such as tape.find(path)[0].")

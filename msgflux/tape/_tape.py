@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import GradBlock, LazyQueue, backward, grad_scope, gradient
-from msgflux.basics.internal import count
+from msgflux.basics.internal import count, flag
 from msgflux.bridge.internal import ASYNC, SYNC, AlsoAsync, Mode, drive
 from msgflux.errors import UsageError
 from msgflux.nn import Module
@@ -33,6 +33,8 @@ class Tape(Recorder, AlsoAsync):
     Args:
         grad: Also record operations on tensors, for `backward` and `gradient`.
         values: Also keep a snapshot of each call's arguments and output.
+        error_messages: Keep exceptions' messages, which often quote users' input, in its file and
+            its page too. `values` does so as well.
         lazy: Check each operation's shapes at once, but compute nothing until a value is read.
         max_entries: Calls beyond this are only counted, in `dropped`.
         redact: What to leave out of values, attributes, metadata and error messages.
@@ -43,12 +45,14 @@ class Tape(Recorder, AlsoAsync):
         *,
         grad: bool = False,
         values: bool = False,
+        error_messages: bool = False,
         lazy: bool = False,
         max_entries: int = 100_000,
         redact: Redactor | None = None,
     ) -> None:
         max_entries = count("max_entries", max_entries, 0)
         super().__init__(CallLog(values=values, max_entries=max_entries, policy=policy_of(redact)))
+        self._shares_messages = flag("values", values) | flag("error_messages", error_messages)
         self._grad = grad
         self._queue = LazyQueue() if lazy else None
         self._gradients: GradientLog | None = None
@@ -77,7 +81,7 @@ class Tape(Recorder, AlsoAsync):
 
     @property
     def dropped(self) -> int:
-        """How many calls came after `max_entries`."""
+        """How many calls it lacks, such as those that came after `max_entries`."""
         return self._log.dropped
 
     @property
@@ -127,7 +131,7 @@ class Tape(Recorder, AlsoAsync):
 
         The file also keeps the calls that the tape's resumes have made.
         """
-        write_file(self._log, path)
+        write_file(self._to_share(), path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, redact: Redactor | None = None) -> Self:
@@ -142,7 +146,7 @@ class Tape(Recorder, AlsoAsync):
             TapeError: It is no tape, is damaged, or is past the limits. If only its end is torn
                 off, the rest is returned, with a warning.
         """
-        tape = cls(redact=redact)
+        tape = cls(error_messages=True, redact=redact)
         tape._log.close()
         read_into(tape._log, path)
         return tape
@@ -208,6 +212,9 @@ class Tape(Recorder, AlsoAsync):
         if entry is not None and self._gradients is not None:
             self._gradients.watch(entry, call.output)
 
+    def _to_share(self) -> CallLog:
+        return self._log if self._shares_messages else self._log.without_messages()
+
     def _take_metadata(self, metadata: Mapping[str, Any]) -> None:
         if metadata and metadata is not self._metadata_source:
             self._metadata_source = metadata
@@ -237,7 +244,7 @@ class Tape(Recorder, AlsoAsync):
         return render(self._log)
 
     def _repr_html_(self) -> str:
-        return embedded(self._log)
+        return embedded(self._to_share())
 
     def __repr__(self) -> str:
         return f"<Tape {self.id[:8]} with {len(self.entries)} entries>"

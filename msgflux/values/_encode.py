@@ -31,25 +31,16 @@ def encode(
     key: object = None,
     unstored: Callable[[Missing], None] | None = None,
 ) -> Any:
-    """Never raises. `key` is the value's name.
-
-    The classes that it meets are added to `classes`. `unstored` is called for each part that is
-    marked as missing, unless an exception holds that part.
-    """
-    encoder = _Encoder(policy, {} if classes is None else classes)
-    snapshot = encoder.attempt(key, value)
-    if unstored is not None:
-        for lack in encoder.unstored:
-            unstored(lack)
-    return snapshot
+    """Never raises. `key` is the value's name. The classes that it meets are added to `classes`."""
+    return Encoder(policy, {} if classes is None else classes).snapshot(key, value, unstored)
 
 
-class _Encoder(Writer):
+class Encoder(Writer):
     def other(self, value: Any, kind: type) -> Json:
         if kind in BASES:
             return encode_builtin(self, value, kind)
         if issubclass(kind, Tensor | np.ndarray | np.generic):
-            return self._array(value, kind)
+            return self._numeric(value, kind)
         if kind is Missing:
             return self.missing(value, value.reason)
         if kind is Record:
@@ -80,7 +71,7 @@ class _Encoder(Writer):
             return encode_row(self, value)
         return None
 
-    def _array(self, value: Any, kind: type) -> Json:
+    def _numeric(self, value: Any, kind: type) -> Json:
         tag = "array" if issubclass(kind, np.ndarray) else "scalar"
         if issubclass(kind, Tensor):
             tag, computed = "tensor", computed_data(value)
@@ -89,14 +80,16 @@ class _Encoder(Writer):
             value = computed
         elif issubclass(kind, loaded("numpy.ma", "MaskedArray")):
             return self.missing(value, "tapes do not store masks")
-        array = np.asarray(value)
+        return self.array(np.asarray(value), tag)
+
+    def array(self, array: np.ndarray[Any, Any], tag: str) -> Json:
         if array.dtype.kind in "OUST":  # text must pass the redactor
             self.spend(items=array.size)
             items = [self.value(item) for item in array.ravel().tolist()]
             dtype = array.dtype.kind
             return {"$": tag, "dtype": dtype, "shape": list(array.shape), "items": items}
         if array.dtype.kind not in "biufcmM":
-            return self.missing(value, f"tapes do not store dtype {array.dtype}")
+            return self.missing(array, f"tapes do not store dtype {array.dtype}")
         self.spend(size=array.nbytes)
         data: dict[str, Json] = {"$": tag, "dtype": array.dtype.str, "shape": list(array.shape)}
         if array.flags.f_contiguous and not array.flags.c_contiguous:

@@ -5,25 +5,33 @@ from typing import Any
 
 from msgflux.basics.internal import Json
 from msgflux.values._decode import Decoder
-from msgflux.values._encode import encode
+from msgflux.values._encode import Encoder
+from msgflux.values._frozen import FrozenModel, inside_of
+from msgflux.values._pool import Pool
 from msgflux.values._redact import Policy
 from msgflux.values._standins import Missing
 from msgflux.values._writer import marker
 
 _PLAIN = (int, bool, type(None))
+_MODEL_BYTES, _ITEM_BYTES = 1_000, 100  # roughly what a `FrozenModel` keeps in memory
 _Unstored = Callable[[Missing], None] | None
 
 
 class Snapshots:
-    """`classes` gathers the classes that it meets, by which the copies are read back."""
+    """`classes` gathers the classes that it meets, by which the copies are read back.
+
+    Attributes:
+        pool: The parts of all the copies so far.
+    """
 
     def __init__(self, policy: Policy, classes: dict[str, type]) -> None:
-        self.policy = policy
+        self.policy, self.pool = policy, Pool(policy)
         self._classes = classes
 
     def of(self, value: Any, name: object = None, *, unstored: _Unstored = None) -> Any:
         """`unstored` is called for each part that cannot be stored, unless an error holds it."""
-        return encode(value, self.policy, self._classes, key=name, unstored=unstored)
+        encoder = _PoolingEncoder(self.policy, self._classes, self.pool)
+        return self.pool.share(encoder.snapshot(name, value, unstored))
 
     def too_many(self, event: Any) -> Any:
         return marker(Missing(type(event).__name__, "too many events"))
@@ -58,6 +66,30 @@ class Snapshots:
             else decode(self.of(value, key))
             for key, value in list(facts.items())
         }
+
+
+class _PoolingEncoder(Encoder):
+    """Works out nothing again that the pool knows."""
+
+    def __init__(self, policy: Policy, classes: dict[str, type], pool: Pool) -> None:
+        super().__init__(policy, classes)
+        self._pool = pool
+
+    def scrub(self, text: str) -> str:
+        return self._pool.scrub(text)
+
+    def other(self, value: Any, kind: type) -> Json:
+        pool, key = self._pool, (id(value), len(self.within))
+        if (known := pool.models.get(key)) is not None and known.is_still(value):
+            self.spend(size=known.cost[0], items=known.cost[1])
+            return known.snapshot
+        size, items, lacks = self._bytes, self._items, len(self.unstored)
+        data = super().other(value, kind)
+        if len(self.unstored) == lacks and (inside := inside_of(value)) is not None:
+            data, cost = pool.share(data), (self._bytes - size, self._items - items)
+            pool.models[key] = FrozenModel(value, inside, data, cost)
+            pool.size += _MODEL_BYTES + _ITEM_BYTES * cost[1]
+        return data
 
 
 def tagged(data: Json, tag: str) -> Iterator[Mapping[str, Json]]:

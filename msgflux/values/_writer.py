@@ -1,6 +1,7 @@
 """Writes the plain parts of one snapshot: redacted, and within the limits."""
 
 import base64
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -36,7 +37,10 @@ class Writer:
         unstored: What the snapshot so far marks as missing.
         within: The ids of the values that hold the one being written.
         causes: How many causes and contexts lead to the exception being written.
+        most_members: How many members of a container are read, if not all.
     """
+
+    most_members: int | None = None
 
     def __init__(self, policy: Policy, classes: dict[str, type]) -> None:
         self.policy = policy
@@ -48,6 +52,19 @@ class Writer:
 
     def other(self, value: Any, kind: type) -> Json:
         raise NotImplementedError
+
+    def scrub(self, text: str) -> str:
+        return self.policy.scrub(text)
+
+    def snapshot(
+        self, key: object, value: object, unstored: Callable[[Missing], None] | None = None
+    ) -> Json:
+        """`unstored` is called for each part that is missing, unless an exception holds it."""
+        snapshot = self.attempt(key, value)
+        if unstored is not None:
+            for lack in self.unstored:
+                unstored(lack)
+        return snapshot
 
     def attempt(self, key: object, value: object) -> Json:
         """Like `under`, but a value that is too large or unreadable costs only itself."""
@@ -112,7 +129,7 @@ class Writer:
 
     def text(self, text: str) -> Json:
         self.spend(size=len(text))
-        clean = self.policy.scrub(text)
+        clean = self.scrub(text)
         data: Json = clean
         if not clean.isascii() and _SURROGATE.search(clean):  # JSON would join two of them
             data = {"$": "str", "base64": to_base64(clean.encode("utf-8", "surrogatepass"))}
@@ -121,7 +138,7 @@ class Writer:
     def binary(self, data: bytes, tag: str = "bytes") -> Json:
         self.spend(size=len(data))
         try:
-            clean = self.policy.scrub(data.decode()).encode()
+            clean = self.scrub(data.decode()).encode()
         except UnicodeError:
             clean = data
         encoded: Json = {"$": tag, "base64": to_base64(clean)}
@@ -130,7 +147,7 @@ class Writer:
     def each(self, values: object, base: Any) -> list[Json]:
         """The members of a container, read as its built-in base so that no subclass's code runs."""
         self.spend(items=base.__len__(values))
-        members = list(base.__iter__(values))
+        members = list(itertools.islice(base.__iter__(values), self.most_members))
         if len(members) == 2 and base not in (set, frozenset) and _is_header(members[0]):
             return [self.value(members[0]), self.under(*members)]
         return [self.value(member) for member in members]
@@ -148,7 +165,8 @@ class Writer:
         self, mapping: Any, items: Callable[[Any], Iterable[tuple[object, object]]] = dict.items
     ) -> Json:
         self.spend(items=dict.__len__(mapping))
-        pairs: list[Any] = [[self.value(k), self.under(k, v)] for k, v in list(items(mapping))]
+        members = list(itertools.islice(items(mapping), self.most_members))
+        pairs: list[Any] = [[self.value(k), self.under(k, v)] for k, v in members]
         if all(type(key) is str and key != "$" for key, _ in pairs):
             return dict(pairs)
         return {"$": "dict", "items": pairs}

@@ -11,6 +11,7 @@ from msgflux.values.internal import Policy, describe, outline
 from msgflux.views._text import counted, duration, key_values, padded, width_of
 
 _MAX_SIBLINGS = 20  # after this many calls in one parent, only failures are shown, up to as many
+_MAX_DEPTH = 30  # a deeper call is indented no further, and shows its depth as a number
 _MAX_WIDTH = 80  # a longer call does not push the times of all the others to the right
 
 # Attributes that are there for exporters, or that the tree already shows, would crowd the line.
@@ -62,12 +63,13 @@ def _call_lines(
     entries: Sequence[Entry], unfold: bool, scrub: Callable[[str], str]
 ) -> Iterator[_Line]:
     children = children_of(entries)
-    # Each item: an entry or a count of hidden ones, its parent, its own prefix, its children's.
-    stack: list[tuple[Entry | int, Entry | None, str, str]] = [
-        (item, None, "", "") for item in reversed(_shown(children[None], unfold))
+    # Each item: an entry or a count of hidden ones, its parent, its depth and prefix, and the
+    # prefix of its children.
+    stack: list[tuple[Entry | int, Entry | None, int, str, str]] = [
+        (item, None, 0, "", "") for item in reversed(_shown(children[None], unfold))
     ]
     while stack:
-        item, parent, prefix, below = stack.pop()
+        item, parent, depth, prefix, below = stack.pop()
         if isinstance(item, int):
             yield _Line(f"{prefix}… {item:,} more")
             continue
@@ -77,7 +79,9 @@ def _call_lines(
         yield _Line(text, item, margin, _error(item, inside))
         for index, child in enumerate(reversed(inside)):
             branch, continuation = ("├─ ", "│  ") if index else ("└─ ", "   ")
-            stack.append((child, item, below + branch, below + continuation))
+            if depth >= _MAX_DEPTH:
+                branch, continuation = f"[{depth + 1}] ", ""
+            stack.append((child, item, depth + 1, below + branch, below + continuation))
 
 
 def _shown(entries: list[Entry], unfold: bool) -> list[Entry | int]:

@@ -43,7 +43,7 @@ def test_details_are_values_and_frames_of_bounded_length(run):
 
 
 def test_details_give_a_message_once(run):
-    with mf.Tape() as tape, suppress(ZeroDivisionError):
+    with mf.Tape(error_messages=True) as tape, suppress(ZeroDivisionError):
         nn.Sequential(lambda: 1 / 0)()
     tape.save("a.jsonl")
     raised = [line for line in run("show", "-d", "a.jsonl").out.splitlines() if "raised" in line]

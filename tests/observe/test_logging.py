@@ -129,15 +129,44 @@ def test_a_record_factory_may_use_the_same_names(run):
         (np.float32(0.5), 0.5),
         (np.array([1.0, np.nan]), [1.0, "nan"]),
         (np.zeros((100, 3), np.float32), "float32[100, 3]"),
+        (np.array(["a", "b"]), ["a", "b"]),
         (2**60, 2**60),
         (KeyError(1), "KeyError: 1"),
         (iter([]), "<list_iterator: tapes do not store this type>"),
         ("x" * 10**6, "x" * 4000 + "… (1,000,000 characters)"),
+        ("x" * 2**25, "x" * 4000 + "… (33,554,432 characters)"),
+        (b"x" * 10**6, "x" * 4000 + "… (1,000,000 bytes)"),
+        (list(range(10**6)), str(list(range(2000)))[:4000] + "…"),
     ],
     ids=lambda value: type(value).__name__,
 )
 def test_values_are_plain_json(run, value, shown):
     assert run(Outer(), value, values=True)[-1].arguments == {"value": shown}
+
+
+@pytest.mark.parametrize("before", [3990, 10_000, 35_990])
+def test_a_secret_is_not_shown_by_halves_where_a_long_text_is_cut(run, before):
+    """Redaction shortens the text, which brings its later parts into view."""
+    text = f"password={'p' * before} <begin>{'hunter2 ' * 400}<end>{'x' * 100_000}"
+    redact = mf.Redactor(patterns=["<begin>.*<end>"])
+    for value in (text, text.encode(), [text]):
+        shown = run(Outer(), value, values=True, redact=redact)[-1].arguments["value"]
+        assert "hunter" not in str(shown)
+
+
+def test_no_more_of_a_value_is_read_than_could_be_shown(run):
+    reads = []
+
+    @dataclass
+    class Row:
+        text: str
+
+        def __getattribute__(self, name):
+            reads.append(name)
+            return "x" * 1000
+
+    run(Outer(len), [Row("")] * 100_000, values=True)
+    assert 0 < len(reads) < 200
 
 
 def test_arguments_are_as_they_were_at_the_start(run):

@@ -136,7 +136,7 @@ def test_awkward_values_give_valid_attributes(provider, received, caplog):
     assert values["mixed"].string_value == '[1, "a", true]'
     assert len(values["words"].array_value.values) == 2
     assert values["msgflux.output"].string_value.endswith("x… (1,048,576 characters)")
-    assert "characters)" in values["msgflux.arguments"].string_value
+    assert values["msgflux.arguments"].string_value.endswith('…"}')
     assert values["…"].string_value == "159 more"
     assert span.ByteSize() < 12_000
     assert (span.dropped_attributes_count, caplog.records) == (0, [])

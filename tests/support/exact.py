@@ -64,7 +64,7 @@ def lines_of(module):
 
 def stored(value):
     """What a file holds for a value."""
-    return lines_of(outside(lambda: value))[-1]["values"]["output"]
+    return lines_of(nn.Lambda(lambda: value))[-1]["values"]["output"]
 
 
 def as_version_1(lines):

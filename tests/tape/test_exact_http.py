@@ -12,7 +12,7 @@ import msgflux.nn as nn
 from msgflux.errors import ReplayMismatch, TapeError
 from msgflux.http import HTTP
 from tests.support.effects import App, Service
-from tests.support.exact import outside, record, replayed, saved, stored
+from tests.support.exact import loaded, outside, record, replayed, saved, stored
 from tests.support.steps import Flaky
 from tests.support.values import same
 
@@ -98,5 +98,5 @@ def test_a_redacted_header_counts_only_once_it_is_read(library, read):
     app.look = lambda response: None
     with mf.Tape(values=True) as again:
         assert tape.resume(app) == "None#1"
-    [fetch] = (line for line in saved(again)[1:] if line["path"] == "fetch")
-    assert fetch["values"]["output"]["headers"][0] == ["x-auth-token", "[redacted]"]
+    [fetch] = loaded(saved(again)).find("fetch")
+    assert fetch.output.headers.multi_items()[0] == ("x-auth-token", "[redacted]")

@@ -17,7 +17,7 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.errors import TapeError
+from msgflux.errors import TapeError, UsageError
 from msgflux.tape import Missing, Record
 from tests.support.values import PLAIN, TYPED, Box, Colour, Point, same
 
@@ -54,7 +54,8 @@ def test_every_field_survives(name, tmp_path):
         raise KeyError("no")
 
     model = nn.Sequential(nn.Linear(2, 1), nn.Fallback(check, np.negative))
-    with mf.ExecutionContext(metadata={"id": 7}), mf.Tape(grad=True, max_entries=4) as tape:
+    tape = mf.Tape(grad=True, error_messages=True, max_entries=4)
+    with mf.ExecutionContext(metadata={"id": 7}), tape:
         model(np.ones(2)).backward([np.inf])
     loaded = reloaded(tape, tmp_path / name)
     assert (loaded.id, loaded.metadata, loaded.dropped) == (tape.id, {"id": 7}, 1)
@@ -326,3 +327,19 @@ def test_mutated_files_give_only_our_error_in_bounded_memory(path):
     finally:
         tracemalloc.stop()
     assert 100 < refused < 400
+
+
+@pytest.mark.parametrize("options", [{}, {"error_messages": True}, {"values": True}], ids=str)
+def test_an_errors_message_is_saved_and_drawn_only_if_asked(options, path):
+    with mf.Tape(**options) as tape, pytest.raises(ValueError, match="ann@"):
+        nn.Sequential(int)("ann@example.test")
+    again = reloaded(tape, path)
+    shared = [path.read_text(), tape._repr_html_(), str(reloaded(again, path))]
+    assert ["ann@" in text for text in shared] == [bool(options)] * 3
+    assert all("ValueError" in text for text in shared)
+    assert "ann@" in tape.entries[0].error.message
+
+
+def test_text_from_the_environment_does_not_pass_for_a_flag():
+    with pytest.raises(UsageError, match="error_messages= takes True or False, not 'false'"):
+        mf.Tape(error_messages="false")

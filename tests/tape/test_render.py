@@ -1,3 +1,5 @@
+import contextlib
+
 import pydantic
 import pytest
 
@@ -82,3 +84,12 @@ def test_a_message_is_shown_only_where_its_error_began():
         "ValueError: inner",
     ]
     assert tape.entries[0].error.message == "outer"
+
+
+def test_a_deep_call_shows_its_depth_and_is_indented_no_further():
+    with mf.Tape() as tape, contextlib.ExitStack() as blocks:
+        for _ in range(200):
+            blocks.enter_context(mf.traced("a"))
+    lines = [line.partition("a()")[0] for line in str(tape).splitlines()[1:]]
+    assert lines[30] == " " * 87 + "└─ "
+    assert lines[31:] == [" " * 90 + f"[{depth}] " for depth in range(31, 200)]
