@@ -60,6 +60,16 @@ def kind_of(call: Call, reason: str, entries: Iterable[Entry]) -> str:
     return " ".join(parts)
 
 
+def kind_of_failures(entries: Iterable[Entry], since_ns: int) -> str:
+    """The same for the tape of a call that went on from its failures since that time."""
+    kinds = {
+        f"{'' if entry.module_id is None else entry.name} {error.type} {error.frames[-1:]}"
+        for entry in entries
+        if (error := entry.error) and entry.start_ns + entry.duration_ns >= since_ns
+    }
+    return " ".join(["went on", *sorted(kinds)])
+
+
 def _failed_step(entries: Iterable[Entry]) -> str:
     """The path of the last module that failed. It tells apart steps that share their code."""
     step = block = ""
@@ -79,7 +89,8 @@ def _origins(error: BaseException) -> set[str]:
         if id(error := todo.pop()) in seen:
             continue
         seen.add(id(error))
-        found.add(f"{type(error).__module__}.{type(error).__qualname__}")
+        status = getattr(vars(error).get("response"), "status_code", "")  # of an HTTP error
+        found.add(f"{type(error).__module__}.{type(error).__qualname__}{status}")
         for frame, line in traceback.walk_tb(error.__traceback__):
             if not is_internal(frame):
                 found.add(f"{frame.f_code.co_qualname}:{line}")

@@ -3,25 +3,19 @@
 import os
 from collections.abc import Callable
 from contextvars import ContextVar, Token
-from dataclasses import dataclass
 
 from msgflux.basics.internal import count, number
 from msgflux.bridge.internal import restore
 from msgflux.observe._disclosure import Disclosure
-from msgflux.observe._keep import KeepRule, kind_of
-from msgflux.records.internal import CallLog
+from msgflux.observe._keep import KeepRule, kind_of, kind_of_failures
+from msgflux.observe._long_calls import LongCalls, Request
+from msgflux.records.internal import BoundedLog, CallLog
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import tracked
 from msgflux.store.internal import BLOCK, Folder, Writer
 from msgflux.values import Redactor
 
-
-@dataclass(slots=True)
-class _Request:
-    """An outermost call's id, and its tape until it ends."""
-
-    outermost: int
-    log: CallLog | None
+_TAPE_BYTES = 32 * 2**20  # that one request may hold, unless an eighth of `max_bytes` is more
 
 
 class FlightRecorder(ForwardHooks):
@@ -60,10 +54,12 @@ class FlightRecorder(ForwardHooks):
         self._rule = KeepRule(sample, slower_than, keep)
         self._show = Disclosure(values, error_messages, redact)
         self._writer = Writer(Folder(directory, count("max_bytes", max_bytes, BLOCK)))
+        self._tape_bytes = max(_TAPE_BYTES, max_bytes // 8)
+        self._long_calls = LongCalls(self._store_part)
         self._closed = False
-        self._request: ContextVar[_Request | None] = ContextVar("msgflux.request", default=None)
-        self._running: dict[int, _Request] = {}  # by the id of each call in one
-        self._tokens: dict[int, Token[_Request | None]] = {}
+        self._request: ContextVar[Request | None] = ContextVar("msgflux.request", default=None)
+        self._running: dict[int, Request] = {}  # by the id of each call in one
+        self._tokens: dict[int, Token[Request | None]] = {}
 
     @property
     def lost(self) -> int:
@@ -95,8 +91,8 @@ class FlightRecorder(ForwardHooks):
                 return
             self._writer.expect()
             show = self._show
-            log = CallLog(values=show.values, messages=show.messages, policy=show.policy)
-            self._tokens[call.id] = self._request.set(request := _Request(call.id, log))
+            log = BoundedLog(show.values, show.messages, show.policy, self._tape_bytes)
+            self._tokens[call.id] = self._request.set(request := Request(tracked(call), log))
         self._running[call.id] = request
         log.begin(tracked(call))
 
@@ -105,25 +101,42 @@ class FlightRecorder(ForwardHooks):
         request = self._running.pop(call.id, None)
         if request is None or (log := request.log) is None:
             return
-        log.end(tracked(call))
-        if call.id == request.outermost:
-            request.log = None
-            restore(self._tokens.pop(call.id))
-            if not self._closed and (reason := self._rule.reason(call)):
-                self._writer.put(kind_of(call, reason, log.entries), lambda: _finished(call, log))
+        log.end(call := tracked(call))
+        had_failure = self._long_calls.on_end(call, request)
+        if call is not request.call:
+            log.keep_within_bounds()
+            return
+        request.call = request.log = None
+        restore(self._tokens.pop(call.id))
+        if self._closed:
+            return
+        if had_failure and call.status != "error":
+            kind = kind_of_failures(log.entries, request.stored_ns)
+        elif reason := self._rule.reason(call):
+            kind = kind_of(call, reason, log.entries)
+        else:
+            return
+        if call.parent is None:  # otherwise, several tapes may share the trace
+            log.id = call.trace_id
+        self._writer.put(kind, lambda: _finished(call, log))
 
     def _on_event(self, call: Call, type: str, data: object) -> None:
         if (log := self._log_of(call)) is not None:
             log.event(tracked(call), type, data)
+            log.keep_within_bounds()
 
-    def _log_of(self, call: Call) -> CallLog | None:
+    def _log_of(self, call: Call) -> BoundedLog | None:
         request = self._running.get(call.id)
         return None if request is None else request.log
+
+    def _store_part(self, request: Request, since_ns: int) -> None:
+        call, log = request.call, request.log
+        if call is not None and log is not None and not self._closed:
+            kind = kind_of_failures(log.entries, since_ns)
+            self._writer.put(kind, lambda: _finished(call, log.part(since_ns)))
 
 
 def _finished(call: Call, log: CallLog) -> CallLog:
     log.close()
     log.metadata = {"trace_id": call.trace_id, **log.snapshots.plain(call.metadata)}
-    if call.parent is None:  # otherwise, several tapes may share the trace
-        log.id = call.trace_id
     return log

@@ -55,7 +55,9 @@ class Folder:
         if size > self._max_bytes:
             raise TapeError(f"it takes {size:,} bytes, which is more than max_bytes")
         digest = hashlib.blake2s(kind.encode(errors="replace"), digest_size=4).hexdigest()
-        name = f"{_stamp(tape.entries[0].start_ns)}-{tape.id}-{digest}.jsonl.gz"
+        root = tape.entries[0]  # the parts of a call that is still running go by when they end
+        time_ns = root.start_ns + (root.duration_ns if root.status == "running" else 0)
+        name = f"{_stamp(time_ns)}-{tape.id}-{digest}.jsonl.gz"
         recording = _Recording(name, digest, size)
         try:
             self._add(recording, data)

@@ -3,9 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 from msgflux.bridge.internal import start_thread
 from msgflux.records.internal import CallLog
@@ -59,9 +56,8 @@ class Writer:
             return self._changed.wait_for(lambda: not self._backlog.holds_any_of_first(goal), limit)
 
     def _add(self, kind: str, tape: CallLog) -> int:
-        size = _weight(tape)
         with self._changed:
-            dropped = self._backlog.add(kind, tape, size)
+            dropped = self._backlog.add(kind, tape, tape.size)
             idle, self._working = not self._working, True
             shutdown.busy(self)
         if idle:
@@ -107,23 +103,3 @@ class Writer:
                 self._folder.path,
                 reason,
             )
-
-
-def _weight(tape: CallLog) -> int:
-    """Roughly the memory that a tape holds."""
-    size = 600 * len(tape.entries)
-    todo: list[Any] = [tape.metadata]
-    for entry in tape.entries:
-        todo += entry.attributes, entry.error, entry._values and entry._values.data
-    while todo:
-        item = todo.pop()
-        size += 50
-        if isinstance(item, str | bytes):
-            size += len(item)
-        elif isinstance(item, dict):
-            todo += item.values()
-        elif isinstance(item, list | tuple):
-            todo += item
-        elif isinstance(item, np.ndarray):
-            size += item.nbytes
-    return size

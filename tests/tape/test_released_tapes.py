@@ -7,8 +7,10 @@ import pytest
 
 import msgflux as mf
 from msgflux.cli import main
+from msgflux.errors import TapeError
 from tests.support.sample_checkout import Checkout
 from tests.support.sample_pipeline import pipeline
+from tests.support.sample_worker import NOTICE, Worker
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAMPLE = SAMPLES / "tape-v1-flows.jsonl"
@@ -85,3 +87,14 @@ def test_a_resume_sends_the_key_that_the_recording_sent():
     checkout.charge.get_key = mf.idempotency_key
     tape.resume(checkout, entry=tape.find("")[2], live=["charge"])
     assert checkout.charge.key == "90c831aa-ec02-457c-b557-13e54e6e40ed"
+
+
+def test_part_of_a_long_call_gives_its_repeated_values_and_replays_its_failure():
+    tape = mf.Tape.load(SAMPLES / "tape-v2-worker.jsonl")
+    assert [entry.args for entry in tape.find("count.ask")] == [
+        (list(range(size)), NOTICE) for size in (40, 42)
+    ]
+    with pytest.raises(TapeError, match="Worker ran too long"):
+        tape.replay(Worker())
+    with pytest.raises(ZeroDivisionError):
+        tape.replay(Worker(), entry=tape.find("count")[1])
