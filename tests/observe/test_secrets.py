@@ -5,13 +5,17 @@ import gzip
 import logging
 import re
 
+import httpx
 import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
-from msgflux.agents import ChatModel, ModelError
+from msgflux.agents import Agent, ChatModel, ModelError, ToolError
+from msgflux.cli import main
 from msgflux.http import HTTP
 from msgflux.observe import FlightRecorder, LoggingHooks, OpenTelemetryHooks, find_tapes
+from msgflux.serve import EventStreamResponse
+from tests.support.model_server import ModelServer, call, refuses, says
 
 CONTENT = {"prompt", "search", "reply", "exception", "ssn"}
 
@@ -132,3 +136,59 @@ async def test_a_key_in_a_models_path_is_disclosed_nowhere(
     ):
         assert f"{server.url}/[redacted]/v1" in text
         assert "MARK" not in text
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("ending", ["The MARK-answer.", refuses(400, "MARK-refusal")])
+async def test_by_default_an_agents_request_discloses_nothing_but_its_answer(
+    server, provider, exporter, caplog, tmp_path, ending
+):
+    caplog.set_level(logging.DEBUG, "msgflux")
+    server.handler = lambda exchange: exchange.reply({"error": "MARK-body"}, 404)
+    api = HTTP(f"{server.url}/bot12:MARK-path4k9XqLm27ZpRtV8w", headers={"X-Key": "MARK-header"})
+
+    async def account(user: str) -> str:
+        headers = {"X-Vault-Token": "MARK-vault"}
+        try:
+            await api.acall("GET", "/users?q=MARK-search&jwt=MARK-query", headers=headers)
+        except httpx.HTTPStatusError as error:
+            raise ToolError(f"MARK-error for {user}: {error}") from error
+
+    def note() -> str:
+        return "MARK-result"
+
+    tape, recorder = mf.Tape(), FlightRecorder(tmp_path / "tapes", sample=1)
+    hooks = [LoggingHooks(), OpenTelemetryHooks(provider), recorder, tape]
+    with ModelServer() as models:
+        calls = [
+            call("account", user="MARK-user"),
+            call("note"),
+            call("expert", prompt="MARK-task"),
+        ]
+        models.script(says(calls=calls), "MARK-inner", ending)
+        model = models.model(api_key="MARK-key-0123")
+        tools = {"account": account, "note": note, "expert": Agent(model)}
+        agent = Agent(model, instructions="MARK-instructions", tools=tools)
+        with mf.ExecutionContext(hooks=hooks, metadata={"GITHUB_TOKEN": "MARK-metadata"}):
+            response = EventStreamResponse(agent, "MARK-prompt")
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(response))
+        stream = (await client.get("http://127.0.0.1/")).text
+        for one in (client, model, api):
+            await one.aclose()
+    recorder.close()
+    [recording], saved = (tmp_path / "tapes").iterdir(), tmp_path / "run.jsonl"
+    tape.save(saved)
+    for command in ("view", "export"):
+        with pytest.raises(SystemExit, match="0"):
+            main([command, str(recording), "--output", str(tmp_path / command)])
+    for text in (
+        repr([vars(record) for record in caplog.records if record.name.startswith("msgflux")]),
+        "".join(span.to_json() for span in exporter.get_finished_spans()),
+        gzip.decompress(recording.read_bytes()).decode(),
+        tape._repr_html_(),
+        *(path.read_text() for path in (saved, tmp_path / "view", tmp_path / "export")),
+    ):
+        assert re.findall("MARK-[a-z]+", text) == []
+        assert "StatusError" in text
+    shown = set(re.findall("MARK-([a-z]+)", stream))
+    assert shown == ({"answer"} if isinstance(ending, str) else set())
