@@ -38,8 +38,8 @@ class EventStreamResponse(Response):
     what the call returned, or `error`, with only the exception's class: `{"type": "ValueError"}`.
     Its type and the lines that raised it are logged on the `msgflux` logger.
 
-    An agent's inner workings are sent only if `events` names them. A model's `Reply` in the result
-    loses its message's `extra` fields, where reasoning is, but for `refusal`.
+    An agent's inner workings are sent only if `events` names them. A `Reply`, a `Message` or a
+    `ToolCall` is sent without its `extra` fields, where reasoning is, but for `refusal`.
 
     The call starts when the response is sent, in the context in which the response was made. It
     is cancelled as soon as the client disconnects. Events have ids, and a request with a
@@ -130,14 +130,14 @@ class EventStreamResponse(Response):
                 while (event := await next_event(self._stream)) is not None:
                     if is_sent(event, self._asked_for):
                         return self._encode(_RENAMED.get(event.type, event.type), event.data), True
-                return self._encode("result", without_reasoning(self._stream.result)), False
+                return self._encode("result", self._stream.result), False
         except Exception as error:
             log_failure("A streamed call failed, and its client gets an error event")
             return self._encode("error", {"type": type(error).__name__}), False
         return b": ping\n\n", True
 
     def _encode(self, type: str, data: object) -> bytes:
-        text = _as_json(data)
+        text = _as_json(without_reasoning(data))
         return f"id: {next(self._ids)}\nevent: {type}\ndata: {text}\n\n".encode()
 
 

@@ -28,14 +28,18 @@ def is_sent(event: Event, asked_for: frozenset[str]) -> bool:
     return event.type in asked_for or not isinstance(event.data, _WITHHELD.get(event.type, ()))
 
 
-def without_reasoning(result: object) -> object:
+def without_reasoning(data: object) -> object:
     """Each provider has its own field for reasoning, so all that they add goes, but a refusal."""
-    if isinstance(result, Reply):
-        extra = {name: value for name, value in result.message.extra.items() if name == "refusal"}
-        message = result.message.model_copy(update={"extra": extra})
-        return result.model_copy(update={"message": message})
-    if isinstance(result, dict):  # as `Parallel` and `Map` gather replies
-        return {key: without_reasoning(item) for key, item in result.items()}
-    if isinstance(result, list | tuple):
-        return [without_reasoning(item) for item in result]
-    return result
+    if isinstance(data, Reply):
+        return data.model_copy(update={"message": without_reasoning(data.message)})
+    if isinstance(data, Message):
+        extra = {name: value for name, value in data.extra.items() if name == "refusal"}
+        calls = tuple(map(without_reasoning, data.tool_calls))
+        return data.model_copy(update={"extra": extra, "tool_calls": calls})
+    if isinstance(data, ToolCall):
+        return data.model_copy(update={"extra": {}})
+    if isinstance(data, dict):  # as `Parallel` and `Map` gather replies
+        return {key: without_reasoning(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return [without_reasoning(item) for item in data]
+    return data

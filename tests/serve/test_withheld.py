@@ -9,7 +9,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.agents import Agent, ToolError
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.models import Message, Reply
+from msgflux.models import Message, Reply, ToolCall
 from msgflux.serve import EventStreamResponse
 from msgflux.testing import ScriptedModel
 from tests.support.web import events_in
@@ -131,6 +131,22 @@ async def test_reasoning_is_not_sent_with_a_reply():
     _, (_, result) = await sent(partial(model.acall, "Which plan?"))
     assert result["message"]["content"] == "Basic."
     assert result["message"]["extra"] == {"refusal": "In part."}
+
+
+CALL = ToolCall(id="1", name="look_up", extra={"thought": "SECRET-thought"})
+MESSAGE = Message(role="assistant", tool_calls=(CALL,), extra={"reasoning": "SECRET-thought"})
+
+
+@pytest.mark.parametrize("data", [Reply(message=MESSAGE), MESSAGE, {"history": [MESSAGE]}, CALL])
+async def test_reasoning_is_not_sent_with_a_part_of_a_reply_or_in_an_event(data):
+    async def answer():
+        await mf.aemit(data)
+        return data
+
+    for _, shown in await sent(answer):
+        assert "look_up" in str(shown)
+        assert "SECRET" not in str(shown)
+    assert "SECRET" in str(await sent(MESSAGE.model_dump))
 
 
 async def test_an_agent_that_gives_up_sends_none_of_its_messages():
