@@ -250,7 +250,7 @@ class _Blanker:
             return _new_validation_error(kind, {"title": self._message, "errors": []})
         args = self._args(error)
         attributes = {name: self._blank(held) for name, held in attributes_of(error).items()}
-        attributes = {**attributes, **facts, **_blank_response(error), "__notes__": []}
+        attributes = {**attributes, **facts, **_blank_exchange(error), "__notes__": []}
         # If its class works its text or its facts out from what is gone, a subclass states them.
         name = f"{kind.__module__}:without_data.{kind.__qualname__}"
         for base in (None, *kind.__mro__):
@@ -293,11 +293,21 @@ def _facts(error: BaseException) -> dict[str, object]:
     return facts
 
 
-def _blank_response(error: BaseException) -> dict[str, object]:
-    """For the error of any HTTP client, a response with only its status."""
-    status = getattr(attributes_of(error).get("response"), "status_code", None)
-    if not isinstance(status, int):
+def _blank_exchange(error: BaseException) -> dict[str, object]:
+    """For the error of any HTTP client, a request with no URL and a response with only its status.
+
+    Handlers read `error.request.url`, and httpx raises if there is no request.
+    """
+    held = attributes_of(error)
+    requests = [name for name in ("request", "_request") if hasattr(held.get(name), "url")]
+    status = getattr(held.get("response"), "status_code", None)
+    if not requests and not isinstance(status, int):
         return {}
     import httpx  # late, so that importing msgflux does not load it
 
-    return {"response": httpx.Response(status)}
+    method = getattr(held[requests[0]], "method", None) if requests else None
+    request = httpx.Request(method if isinstance(method, str) else "", "")
+    blanks: dict[str, object] = dict.fromkeys(requests, request)
+    if isinstance(status, int):
+        blanks["response"] = httpx.Response(status, request=request)
+    return blanks

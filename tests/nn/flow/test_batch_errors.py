@@ -67,6 +67,10 @@ def with_a_response(text, status=429):
     return httpx.HTTPStatusError(text, request=request, response=response)
 
 
+def with_a_request(text):
+    return httpx.ConnectError(text, request=httpx.Request("POST", "http://api/", content=text))
+
+
 FAULTS = {
     "message": int,
     "file name": lambda text: OSError(errno.ENOENT, "gone", text),
@@ -76,6 +80,7 @@ FAULTS = {
     "cause": with_a_cause,
     "group": lambda text: ExceptionGroup("some", [KeyError(text)]),
     "response": with_a_response,
+    "request": with_a_request,
     "urllib": lambda text: urllib.error.HTTPError(f"http://api/{text}", 429, text, {}, None),
     "two built-in bases": type("Lost", (RuntimeError, ConnectionError), {}),
     "json": json.loads,
@@ -133,6 +138,8 @@ async def test_a_caller_gets_the_class_and_none_of_anothers_item(fault, returned
         (FAULTS["cause"], lambda e: type(e.__cause__), ValueError),
         (FAULTS["group"], lambda e: type(e.exceptions[0]), KeyError),
         (with_a_response, lambda e: (e.response.status_code, e.response.text), (429, "")),
+        (with_a_response, lambda e: (e.request.url, e.response.url), ("", "")),
+        (with_a_request, lambda e: (e.request.method, e.request.content), ("POST", b"")),
         (FAULTS["urllib"], lambda e: e.status, 429),
         (json.loads, lambda e: type(pickle.loads(pickle.dumps(e))), json.JSONDecodeError),
         (
