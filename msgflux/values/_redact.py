@@ -29,8 +29,9 @@ _REFUSED_HEADER = re.compile(r"""(header value:? b?)(?:'[^']*+'|"[^"]*+")""")
 _BEARER = re.compile(r"\b(Bearer +)[\w.~+/=-]{8,}")
 _KNOWN_KEY = re.compile(r"\bsk-[\w-]{20,}")
 _NAME = re.compile(r"""(?<![\w-])[_-]{0,3}+([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *|: )""")
+_QUOTES = ('\\"', '"', "'", 'b"', "b'")
 _VALUE = re.compile(
-    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+|"(?:[^"\\]|\\.)*+|'[^']*+"""
+    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+|b?"(?:[^"\\]|\\.)*+|b?'[^']*+"""
     r"""|(?:[^\s&#,;"'<>(){}\[\]\\]++|\\\\|\\(?!"))++"""
 )
 # In a connection string only a semicolon ends a value, and not even that inside braces.
@@ -129,7 +130,7 @@ class Policy:
                 continue
             if not (value := _value_after(name)) or value[0] in _FLAGS:
                 continue
-            quote = next((q for q in ('\\"', '"', "'") if value[0].startswith(q)), "")
+            quote = next(filter(value[0].startswith, _QUOTES), "")
             mask = quote + REDACTED
             if not quote and '"' in name[2]:
                 quote = name[2].partition(":")[0].strip()
@@ -153,7 +154,7 @@ def _value_after(name: re.Match[str]) -> re.Match[str] | None:
     if _before(name) in ("?", "&"):
         if name.string.startswith(('"', '\\"'), name.end()):  # the end of a quoted URL
             return None
-    elif name[2] == "=":
+    elif name[2] == "=" and not name.string.startswith(_QUOTES, name.end()):
         setting = _LATER_SETTING if _before(name) == ";" else _FIRST_SETTING
         if value := setting.match(name.string, name.end()):
             return value
