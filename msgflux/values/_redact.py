@@ -18,7 +18,8 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)")
 _URL_KEYS = (
     re.compile(r"(://)[\w-]{20,512}+(?=@)"),
     re.compile(r"(/bot)\d++(?::|%3A)[\w-]{20,}"),
-    re.compile(r"(/hooks\.slack\.com/services/\w++/\w++/|/discord\.com/api/webhooks/\d++/)[\w-]+"),
+    re.compile(r"(/hooks\.slack\.com/(?:services|triggers|workflows/\w++)/\w++/\w++/)[\w-]+"),
+    re.compile(r"([/.]discord(?:app)?\.com/api(?:/v\d++)?/webhooks/\d++/)[\w-]+"),
 )
 _HEADER = re.compile(
     r"(?i)\b((?:authorization|cookie): *+)"

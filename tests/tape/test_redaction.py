@@ -217,6 +217,11 @@ def test_cursors_counts_and_symbols_are_kept(name):
         '{"html": "a href=\\"/a?csrf_token=<abc>\\"", "next": "/b?csrf_token="}',
         "/bot<123:0123456789abcdefghijklmn>/getMe",
         "https://hooks.slack.com/services/T01/B01/<0123456789abcdefghijklmn>",
+        "https://hooks.slack.com/triggers/T01/123/<0123456789abcdefghijklmn>",
+        "https://hooks.slack.com/workflows/T01/A01/123/<0123456789abcdefghijklmn>",
+        "https://discord.com/api/webhooks/123/<0123456789abcdefghijklmn>",
+        "https://discord.com/api/v10/webhooks/123/<0123456789abcdefghijklmn>/messages/1",
+        "https://canary.discordapp.com/api/webhooks/123/<0123456789abcdefghijklmn>",
     ],
 )
 def test_all_of_a_secret_goes_from_a_text_and_nothing_else(text):
