@@ -14,8 +14,9 @@ _KEYS = _either("""
     encryption environment fernet functions hmac ingest ingestion integration jwt licence license
     master priv private role sas sdk secret security server service session shared signing ssh ssl
     subscription tls webhook write
-    algolia anthropic aws azure cohere cosmos datadog deepl fastly gemini google groq mailgun maps
-    mistral openai openrouter pinecone resend sendgrid speech stripe supabase twilio
+    algolia anthropic aws azure azurestorage cohere cosmos datadog deepl deepseek fastly gemini
+    google groq mailgun maps mistral openai openrouter pinecone resend sendgrid speech stripe
+    stripelive supabase tavily twilio
 """)
 _PASSES = _either("""
     admin api app auth bind database db default elastic ftp http imap key ldap login mail master
@@ -26,9 +27,13 @@ _ENDINGS = _either(f"""
     passwords? pwd secrets? apikeys secretid secretstring secretkeybase clientassertion codeverifier
     sharedaccesssignature clientkeydata facebookpagetoken fbpagetoken {_KEYS}key {_PASSES}p(?:ass|w)
     (?:basic|cli|digest|http|npm|proxy|redis|registry)auth (?:ado|azure|devops|gh|github|gitlab)pat
+    authheader (?:access|auth|bearer|refresh)tokens
 """)
 # What may follow the name proper, as in `API_KEY_2` and `password_confirmation`.
-_VARIANT = _either("b64 base64 confirm confirmation dev hash json pem prod staging test value")
+_VARIANT = _either("""
+    b64 backup base64 confirm confirmation dev hash header json live new old pem plain primary prod
+    production readonly sandbox secondary staging test value
+""")
 _SECRET = re.compile(rf"{_ENDINGS}{_VARIANT}?\d*$|^(?:auth|token|t?otp)$")
 
 # Any service may have its token, so here the ordinary ones are listed: cursors, tokenizers'
@@ -37,7 +42,9 @@ _TOKEN = re.compile(rf".token{_VARIANT}?\d*$")
 _ORDINARY = _either("""
     after before cancel cancellation change clientrequest client_request continuation continue
     cursor delta forward backward idempotence idempotency iterator marker next page pagination
-    paging prev previous progress resume resumption scroll sequence skip starting sync
+    offset paging prev previous progress resume resumption scroll sequence since skip starting sync
+    until (?:next|prev|previous)_?(?:batch|link|query|results?|shard)
+    completion prompt total (?:max|min|num)_?(?:input|new|output)
     blank bos cls decoder delimiter end eod eog eol eom eos eot first image last mask max min num
     oov pad padding per prefix sep separator sos special start stop suffix unk unknown
 """)

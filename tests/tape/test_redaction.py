@@ -172,6 +172,9 @@ CREDENTIALS = """
     password_confirmation SECRET_KEY_BASE API_KEY_PROD AccountKey SharedAccessSignature GITHUB_PAT
     OPENAI_KEY STRIPE_KEY SUPABASE_SERVICE_ROLE_KEY ANTHROPIC_WEBHOOK_SIGNING_KEY client_assertion
     REDISCLI_AUTH otp X-Vault-Token X-Shop-Key X-Auth-User X-Hub-Signature-256 Fastly-Key shop-key
+    STRIPE_SECRET_KEY_LIVE API_KEY_PRODUCTION api_key_old GITHUB_TOKEN_READONLY password_plain
+    auth_header authorization_header refresh_tokens AZURE_STORAGE_KEY DEEPSEEK_KEY
+    NEXT_PUBLIC_API_TOKEN previous_refresh_token input_token new_token
 """.split()  # noqa: SIM905
 ORDINARY = """
     next_token page_token NextContinuationToken nextPageToken nextpagetoken nextSyncToken
@@ -179,6 +182,8 @@ ORDINARY = """
     prompt_tokens token_count token_type token0 tokenizer eos_token pad_token unk_token eos_token_id
     cost_per_token time_to_first_token primary_key cache_key Idempotency-Key public_key sort-key
     forward_pass bypass session_id author oauth x-ratelimit-remaining-tokens WWW-Authenticate
+    next_batch_token nextLinkToken NextQueryToken since_token offset_token max_new_token
+    max_output_token total_token completion_token storage_key
 """.split()  # noqa: SIM905
 
 
