@@ -31,8 +31,10 @@ _BEARER = re.compile(r"\b(Bearer +)[\w.~+/=-]{8,}")
 _KNOWN_KEY = re.compile(r"\bsk-[\w-]{20,}")
 _NAME = re.compile(r"""(?<![\w-])[_-]{0,3}+([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *|: )""")
 _QUOTES = ('\\"', '"', "'", 'b"', "b'")
+_BYTES = r"""(?:b(?=["'][^\s,:)\]}]))?"""  # and not the value `b` at the end of a quoted text
 _VALUE = re.compile(
-    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+|b?"(?:[^"\\]|\\.)*+|b?'[^']*+"""
+    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+"""
+    rf"""|{_BYTES}(?:"(?:[^"\\]|\\.)*+|'[^']*+)"""
     r"""|(?:[^\s&#,;"'<>(){}\[\]\\]++|\\\\|\\(?!"))++"""
 )
 # In a connection string only a semicolon ends a value, and not even that inside braces.

@@ -215,6 +215,7 @@ def test_cursors_counts_and_symbols_are_kept(name):
         "Login(user='sa', password=b'<a b>')",
         "{b'x-vault-token': b\"<a'b>\"}",
         "a=1;secret=b'<abc>'",
+        '{"next": "/a?token=<b>", "n": 1}',
         "host=db password=<abc> dbname=shop",
         "jdbc:mysql://db/shop?user=sa&pass=<abc>&ssl=true",
         "curl -H 'X-Vault-Token: <hvs.abc>' localhost",
