@@ -6,7 +6,7 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 _SHORTEST = 12  # below this, a segment that is no word is likelier an id
-_BEFORE_KEY = re.compile(r"(?i)(?:api[-_]?)?keys?|tokens?|secrets?|auth")
+_BEFORE_KEY = re.compile(r"(?i)(?:api[-_]?)?keys?|tokens?|secrets?")
 _BEFORE_ID = re.compile(
     r"(?i)(?:account|customer|database|deployment|endpoint|location|model|org|organization|project"
     r"|repo|subscription|tenant|user|workspace|zone)s"
@@ -31,6 +31,7 @@ def keys_in(path: str) -> Iterator[str]:
 def _is_key(segment: str, before: str) -> bool:
     if _BEFORE_KEY.fullmatch(before) and not _WORD.fullmatch(segment):
         return True
-    if len(segment) < _SHORTEST or _BEFORE_ID.fullmatch(before):
+    # After `auth` may come a short key, but also a route, such as `password-reset`.
+    if (len(segment) < _SHORTEST and before.lower() != "auth") or _BEFORE_ID.fullmatch(before):
         return False
     return not all(map(_WORD.fullmatch, re.split(r"[-_.:]", segment)))
