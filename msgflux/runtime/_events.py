@@ -52,6 +52,7 @@ class Channel:
     def __init__(self, size: int) -> None:
         self.room = Permits(size)
         self.closed = False
+        self.takes_inner_deltas = True
         self._events: deque[tuple[Event, Ticket]] = deque()
         self._readers: list[Signal] = []
 
@@ -102,6 +103,8 @@ class Listener(NamedTuple):
 
     def takes(self, type: str) -> bool:
         """Whether an event of this type may pass. A delta commits the attempts around it."""
+        if self.type_for(type) == INNER_DELTA and not self.channel.takes_inner_deltas:
+            return False
         commits = self.commits if type in ("delta", INNER_DELTA) else ()
         return not self.channel.closed and all(ask() for ask in commits)
 

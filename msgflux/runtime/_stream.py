@@ -122,6 +122,11 @@ class Stream:
             self._producer.loop.call_soon(self._producer.stop)
 
 
+def drop_inner_deltas(stream: Stream) -> None:
+    """Drop them where they are emitted, so that text which no one reads commits no attempt."""
+    stream._channel.takes_inner_deltas = False
+
+
 async def next_event(stream: Stream) -> Event | None:
     """Like `anext(stream, None)`, but an inner delta keeps its type."""
     return await stream._next()

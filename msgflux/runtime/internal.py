@@ -43,7 +43,7 @@ from msgflux.runtime._keys import (
     stored_label,
 )
 from msgflux.runtime._observers import log_failure
-from msgflux.runtime._stream import next_event
+from msgflux.runtime._stream import drop_inner_deltas, next_event
 from msgflux.runtime._threads import follow_threads
 from msgflux.runtime._tracked import (
     TrackedCall,

@@ -18,7 +18,7 @@ from msgflux.basics.internal import positive
 from msgflux.errors import UsageError
 from msgflux.nn.internal import Tasks
 from msgflux.runtime import astream
-from msgflux.runtime.internal import log_failure, next_event
+from msgflux.runtime.internal import INNER_DELTA, drop_inner_deltas, log_failure, next_event
 from msgflux.serve._withheld import checked_events, is_sent, without_reasoning
 
 # A client takes either name for the end of the stream, so the call's own events cannot have them.
@@ -75,6 +75,8 @@ class EventStreamResponse(Response):
         self._ids = itertools.count(1)
         self._ping = positive("ping", ping)
         self._stream = astream(fn, *args)
+        if INNER_DELTA not in self._asked_for:
+            drop_inner_deltas(self._stream)
         self._context = copy_context()
         self.status_code = status_code
         self.background = background

@@ -81,12 +81,14 @@ async def test_the_text_that_makes_the_instructions_is_not_sent():
     assert await sent(Agent(ScriptedModel(["Basic."]), instructions=expert()), "Plan?") == ANSWER
 
 
-async def test_a_replay_of_a_module_that_holds_an_agent_sends_no_more():
+@pytest.mark.parametrize("recorded", [[], ["inner_delta"]])
+async def test_a_replay_of_a_module_that_holds_an_agent_sends_no_more(recorded):
     desk = Desk(using(expert()))
     desk.external = True
     pipeline = nn.Sequential(desk)
     with mf.Tape(values=True) as tape:
-        assert await sent(pipeline, "Which plan?") == ANSWER
+        events = await sent(pipeline, "Which plan?", events=recorded)
+    assert events == [(name, "SECRET-text") for name in recorded] + ANSWER
     assert await sent(tape.areplay, pipeline) == ANSWER
 
 
@@ -114,6 +116,15 @@ async def test_each_kind_is_sent_if_asked_for(name, shown):
     for (type, data), text in zip(asked, shown, strict=True):
         assert type == name
         assert text in str(data)
+
+
+@pytest.mark.parametrize(
+    ("events", "last"),
+    [([], ("result", "Basic.")), (["inner_delta"], ("error", {"type": "ConnectionError"}))],
+)
+async def test_only_text_that_is_sent_stops_a_fallback(events, last):
+    pipeline = nn.Fallback(using(expert(), ConnectionError()), Agent(ScriptedModel(["Basic."])))
+    assert (await sent(pipeline, "Which plan?", events=events))[-1] == last
 
 
 async def test_a_reader_in_the_process_still_gets_everything():
