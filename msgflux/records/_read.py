@@ -56,7 +56,7 @@ class _Reader:
         if (line := next(self._lines, None)) is None:
             raise TapeError("it is empty. Save or copy the tape again.")
         try:
-            fields = parse(line)
+            fields = parse(line) if FORMAT in line else None  # other JSON may fill the memory
         except NotJson:
             fields = None
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:

@@ -37,6 +37,14 @@ def test_21_million_items_are_refused_in_512_mib(form, tmp_path):
     assert "line 2: a value in it is far over the limit of 500,000 items" in loading.stderr
 
 
+def test_a_large_file_of_other_json_is_refused_in_512_mib(tmp_path):
+    require(sys.platform == "linux", "a cap on memory needs Linux")
+    rows = "[" + '{"a":[1,2,3]},' * 700_000 + "1]"
+    (path := tmp_path / "data.json").write_text(f'{{"a":{rows},"b":{rows},"c":{rows}}}')
+    loading = subprocess.run([sys.executable, "-c", LOAD, path], capture_output=True, text=True)
+    assert "it is no msgflux tape" in loading.stderr
+
+
 def test_many_values_within_the_limit_and_a_text_full_of_commas_are_read(tmp_path):
     fields = SAMPLE.read_text().splitlines()[1].partition(',"values":')[0]
     arguments = ",".join([f"[{'0,' * 499_999}0]"] * 9)
