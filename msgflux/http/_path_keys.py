@@ -12,8 +12,8 @@ _BEFORE_ID = re.compile(
     r"|repo|subscription|tenant|user|workspace|zone)s"
 )
 _WORD = re.compile(
-    r"[A-Za-z][a-z]{1,14}(?:[A-Z][a-z]{2,14}){0,2}\d{0,2}"  # chat, sendMessage, oauth2
-    r"|v\d+[a-z]*\d*|\d{0,8}|\w{1,3}"  # v1beta1, 2024, 4o
+    r"[A-Za-z][a-z]{1,23}(?:[A-Z][a-z]{2,14}|By|Id|Of|To){0,5}\d{0,2}"  # chat, getUserById, oauth2
+    r"|v\d+[a-z]*\d*|\d{0,8}|\w{1,3}|(?:\d+x)?\d+[bBkKmM]"  # v1beta1, 2024, 4o, 8x7b
 )
 _BOT = re.compile(r"bot(\d+:.+)")
 

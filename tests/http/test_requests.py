@@ -297,6 +297,7 @@ KEY = "marker4k9XqLm27ZpRtV8w"
         ("/auth/x7Gmarker", "/auth/[redacted]"),
         ("/auth/password-reset", None),
         ("/auth/.well-known", None),
+        ("/recommendationengine/getUserByIdAndName/mixtral-8x7b-instruct", None),
         ("/v1beta1/openai/deployments/gpt-4o-mini-2024-07-18", None),
         ("/client/v4/accounts/023e105f4ecef8ad9ca31a8372d0c353/ai", None),
         ("/compatible-mode/2010-04-01/searchAnalytics/images:annotate", None),
