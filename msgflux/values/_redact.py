@@ -32,11 +32,13 @@ _KNOWN_KEY = re.compile(r"\bsk-[\w-]{20,}")
 _NAME = re.compile(r"""(?<![\w-])[_-]{0,3}+([A-Za-z][\w-]{1,63}+)( ?= ?|\\?["'] *: *|: )""")
 _QUOTES = ('\\"', '"', "'", 'b"', "b'")
 _BYTES = r"""(?:b(?=["'][^\s,:)\]}]))?"""  # and not the value `b` at the end of a quoted text
+_ESCAPED = r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+"""  # a text in JSON that is itself in JSON
 _VALUE = re.compile(
-    r"""\\"(?:[^"\\]|\\\\\\"|\\[^"])*+"""
-    rf"""|{_BYTES}(?:"(?:[^"\\]|\\.)*+|'[^']*+)"""
+    rf"""{_ESCAPED}|{_BYTES}(?:"(?:[^"\\]|\\.)*+|'[^']*+)"""
     r"""|(?:[^\s&#,;"'<>(){}\[\]\\]++|\\\\|\\(?!"))++"""
 )
+_CONTAINER = re.compile(r"""[\[{]\s*+b?[\\"'\[{]""")  # that starts with text, or with another
+_BRACKET = re.compile(rf"""{_ESCAPED}(?:\\")?|"(?:[^"\\]|\\.)*+"?|'[^']*+'?|[][{{}}]""")
 # In a connection string only a semicolon ends a value, and not even that inside braces.
 _SETTING = r"""(?>\{[^}"\r\n]{0,256}+(?:\}\}[^}"\r\n]{0,64}+){0,8}+\}|[^;"'\r\n]{1,256}(?<!\\))"""
 _LATER_SETTING = re.compile(rf"""{_SETTING}(?=[;"'\r\n\\]|$)""")
@@ -131,15 +133,16 @@ class Policy:
         for name in _NAME.finditer(text):
             if not (self.hides(name[1]) or _is_query_key(name)) or name.start() < done:
                 continue
-            if not (value := _value_after(name)) or value[0] in _FLAGS:
+            value = text[name.end() : _end_of_value(name)]
+            if not value or value in _FLAGS:
                 continue
-            quote = next(filter(value[0].startswith, _QUOTES), "")
+            quote = next(filter(value.startswith, _QUOTES), "")
             mask = quote + REDACTED
             if not quote and '"' in name[2]:
                 quote = name[2].partition(":")[0].strip()
                 mask = quote + REDACTED + quote
-            parts += [text[done : value.start()], mask]
-            done = value.end()
+            parts += [text[done : name.end()], mask]
+            done = name.end() + len(value)
         return "".join([*parts, text[done:]])
 
 
@@ -151,8 +154,20 @@ def _is_query_key(name: re.Match[str]) -> bool:
     return "=" in name[2] and normal(name[1]) in _QUERY_KEYS and _before(name) in ("?", "&", ";")
 
 
+def _end_of_value(name: re.Match[str]) -> int:
+    if name[2][0] in " :" or not _CONTAINER.match(name.string, name.end()):
+        return (_value_after(name) or name).end()
+    depth = 0
+    for token in _BRACKET.finditer(name.string, name.end()):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if not depth:
+            return token.end()
+    return len(name.string)
+
+
 def _value_after(name: re.Match[str]) -> re.Match[str] | None:
-    if name[2] == ": " and "-" not in name[1]:  # prose or code, and not a header
+    is_header_or_variable = "-" in name[1] or ("_" in name[1] and name[1].isupper())
+    if name[2] == ": " and not is_header_or_variable:  # so it is prose or code
         return None
     if _before(name) in ("?", "&"):
         if name.string.startswith(('"', '\\"'), name.end()):  # the end of a quoted URL

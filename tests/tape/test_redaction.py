@@ -217,6 +217,10 @@ def test_cursors_counts_and_symbols_are_kept(name):
         "a=1;secret=b'<abc>'",
         '{"next": "/a?token=<b>", "n": 1}',
         "host=db password=<abc> dbname=shop",
+        "Settings(api_keys=<['a]', 'b']>, n=1)",
+        "{'credentials': <{'id': 1, 'more': [{'k': b'a'}]}>, 'cookies': []}",
+        "a text that is cut: api_keys=<['a', 'b>",
+        "env:\n  GITHUB_TOKEN: <abc>\n  LOG_LEVEL: info",
         "jdbc:mysql://db/shop?user=sa&pass=<abc>&ssl=true",
         "curl -H 'X-Vault-Token: <hvs.abc>' localhost",
         "https://<0123456789abcdef0123456789abcdef>@sentry.example/1",
@@ -234,6 +238,15 @@ def test_all_of_a_secret_goes_from_a_text_and_nothing_else(text):
     before, secret, after = re.split("[<>]", text)
     clean = f"{before}[redacted]{after}"
     assert recorded([before + secret + after, clean]) == [clean, clean]
+
+
+@pytest.mark.parametrize("secret", [["a", "b]"], {"id": 'a"}', "more": [{"k": "b"}]}])
+def test_a_list_or_an_object_goes_whole_from_json_text(secret):
+    given, clean = ({"credentials": value, "user": ["ada"]} for value in (secret, "[redacted]"))
+    assert recorded(json.dumps(given)) == json.dumps(clean)
+    assert recorded(json.dumps({"body": json.dumps(given)})) == json.dumps(
+        {"body": json.dumps(clean)}
+    )
 
 
 class Send(nn.Module):
