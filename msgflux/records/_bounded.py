@@ -3,9 +3,11 @@
 import dataclasses
 
 from msgflux.records._entry import Entry, Values
+from msgflux.records._kinds import failure_kind
 from msgflux.records._log import CallLog
 from msgflux.records._selection import Selection
 from msgflux.records._write import MAX_FILE_ENTRIES
+from msgflux.runtime.internal import Status, TrackedCall
 from msgflux.values.internal import Policy, Snapshots
 
 _SLACK = 2**20
@@ -19,6 +21,23 @@ class BoundedLog(CallLog):
             values=values, messages=messages, max_entries=MAX_FILE_ENTRIES, policy=policy
         )
         self._most_bytes = most_bytes
+
+    def end(self, call: TrackedCall) -> Entry | None:
+        # First, so that no selection in another thread finds a failure without its kind.
+        if call.id in self._open:
+            self._note_kind(self.by_id[call.id], call.status, call.error)
+        return super().end(call)
+
+    def adopt(self, call: TrackedCall, entries: list[Entry], dropped: int) -> None:
+        with self._lock:
+            super().adopt(call, entries, dropped)
+            for entry in entries:
+                self._note_kind(entry, entry.status, None)
+
+    def _note_kind(self, entry: Entry, status: Status, error: BaseException | None) -> None:
+        if status == "error":
+            entry._kind = failure_kind(entry, self.by_id, error)
+            self.other_bytes += len(entry._kind)
 
     def keep_within_bounds(self) -> None:
         if self.size <= self._most_bytes:

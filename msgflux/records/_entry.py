@@ -109,6 +109,7 @@ class Entry:
     _after_failure: bool | None = None  # unknown in version 1, as are the two above
     _outlived: bool = False  # whether a task or a thread of the call may have run on, unseen
     _partial: bool = False  # whether the flight recorder left out calls inside it
+    _kind: str | None = None  # of its failure, while the flight recorder holds it
     _fate: Fate | None = None  # only among the calls that a tape remembers from its resumes
     _values: Values | None = None
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgflux.records._entry import Entry, children_of, subtree, values_of
+from msgflux.records._kinds import failures_since
 from msgflux.records._log import ENTRY_BYTES
 from msgflux.values.internal import Snapshots
 
@@ -53,7 +54,7 @@ class Selection:
             entry = None if entry.parent_id is None else self._by_id.get(entry.parent_id)
 
     def _weigh(self, entry: Entry) -> None:
-        self._snapshots.of([entry.attributes, entry.error and [*entry.error]])
+        self._snapshots.of([entry.attributes, entry._kind, entry.error and [*entry.error]])
         for name, data in values_of(entry).items():
             if name != "events" or entry.status != "running":  # those are not kept
                 self._snapshots.pool.count(data)
@@ -64,10 +65,9 @@ class Selection:
 
 def _failures(entries: Sequence[Entry], since_ns: int) -> Iterator[Entry]:
     """The latest of each kind, then the calls inside those, then the one before of each kind..."""
-    kinds: dict[object, list[Entry]] = defaultdict(list)
-    for entry in reversed(entries):
-        if entry.error is not None and entry.start_ns + entry.duration_ns >= since_ns:
-            kinds[entry.path, entry.error.type, entry.error.frames[-1:]].append(entry)
+    kinds: dict[str, list[Entry]] = defaultdict(list)
+    for kind, entry in failures_since(reversed(entries), since_ns):
+        kinds[kind].append(entry)
     children = children_of(entries)
     for rank in itertools.zip_longest(*kinds.values()):
         failures = [entry for entry in rank if entry is not None]

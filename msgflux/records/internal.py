@@ -16,6 +16,7 @@ from msgflux.records._entry import (
     values_of,
 )
 from msgflux.records._keys import placed
+from msgflux.records._kinds import failures_since
 from msgflux.records._log import CallLog, Recorder
 from msgflux.records._read import read_into
 from msgflux.records._write import file_lines, write_file

@@ -11,6 +11,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import TapeError
+from msgflux.models import ModelError
 from msgflux.observe import FlightRecorder, find_tapes
 from tests.support import until
 from tests.support.effects import Service
@@ -93,6 +94,21 @@ def test_a_rare_failure_outlasts_the_common_ones_after_it(tmp_path):
     [tape] = record(tmp_path, Worker((KeyError, ValueError)), messages, sample=1)
     assert tape.dropped > 600
     assert failures(tape)[:2] == ["KeyError", "ValueError"]
+
+
+@pytest.mark.parametrize("block", ["job", "job {}"])
+def test_failures_differ_by_their_http_status_and_not_by_a_blocks_name(tmp_path, block):
+    def ask(status, message):
+        raise ModelError("", status=status)
+
+    def loop(messages):
+        for n, message in enumerate(messages):
+            with suppress(ModelError), mf.traced(block.format(n)):
+                nn.Lambda(ask)(429 if n else 401, message)
+
+    [tape] = record(tmp_path, nn.Lambda(loop), large(200), sample=1)
+    assert tape.dropped > 200
+    assert [entry.args[0] for entry in tape.entries if entry.name == "ask"][:2] == [401, 429]
 
 
 @pytest.mark.slow

@@ -6,12 +6,16 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.error import HTTPError
 
 import anyio
+import httpx
 import pytest
+from starlette.exceptions import HTTPException
 
 import msgflux as mf
 import msgflux.nn as nn
+from msgflux.models import ModelError
 from msgflux.observe import FlightRecorder, find_tapes
 
 SMALL = 10 * 4096
@@ -61,6 +65,26 @@ def os_error(n):
     fails(OSError(n))
 
 
+def httpx_error(status):
+    return httpx.HTTPStatusError("", request=None, response=httpx.Response(status))
+
+
+def by_status(error, step=fails):
+    return lambda n: step(error(401)), lambda n: step(error(429))
+
+
+def coded(code):
+    error = RuntimeError()
+    error.code = code
+    return error
+
+
+def after_a_handled_failure(n):
+    with mf.traced(f"document {n}"), suppress(KeyError):
+        key_error(n)
+    raise KeyError
+
+
 RARE_AND_COMMON = {
     "type": (os_error, key_error),
     "line": (
@@ -76,6 +100,13 @@ RARE_AND_COMMON = {
     "module": (nn.Lambda(abs), nn.Lambda(str)),
     "status": (lambda n: twins("x"), twins),
     "wanted": (lambda n: twins(-1), twins),
+    "HTTP status of a response": by_status(httpx_error),
+    "HTTP status of a cause": by_status(httpx_error, wraps),
+    "HTTP status of a model": by_status(lambda status: ModelError("", status=status)),
+    "HTTP status in Starlette": by_status(HTTPException),
+    "HTTP status in urllib": by_status(lambda status: HTTPError("", status, "", None, None)),
+    "code that is data": (os_error, lambda n: fails(coded(1_000 + n))),
+    "block that did not fail": (os_error, nn.Lambda(after_a_handled_failure)),
     "outer block": (os_error, under_block),
     "inner block": (os_error, nn.Lambda(in_block)),
 }
