@@ -10,6 +10,8 @@ from msgflux.values._redact import Policy
 SMALL = 128  # characters: what is smaller is not worth sharing
 _NUMBER = 32  # bytes that a number takes in memory, and a short text besides its characters
 _INDEX = 150  # bytes that the pool takes to know a part
+_NUMBERS = frozenset((int, float))
+_CONTAINERS = (list, dict)  # `list | dict` would be built anew for each part
 
 
 class Pool:
@@ -47,14 +49,17 @@ class Pool:
         if isinstance(data, str):
             return data if len(data) < SMALL else self._text(data)
         parts = self._parts
-        if not isinstance(data, list | dict) or id(data) in parts:
+        if not isinstance(data, _CONTAINERS) or id(data) in parts:
             return data
-        names = [*data] if isinstance(data, dict) else None
-        members = [*map(self.share, data.values() if isinstance(data, dict) else data)]
-        shared: Json = members if names is None else dict(zip(names, members, strict=True))
-        # A known part stands for itself by its identity, in a tuple, which no snapshot has.
-        content = bytes_of([names, [(id(one),) if id(one) in parts else one for one in members]])
-        if (known := self._by_content.get(key := hash(content))) == shared:
+        shared: Json = data
+        content: object = data
+        if not _is_numbers(data):
+            names = [*data] if isinstance(data, dict) else None
+            members = [*map(self.share, data.values() if isinstance(data, dict) else data)]
+            shared = members if names is None else dict(zip(names, members, strict=True))
+            # A known part stands for itself by its identity, in a tuple, which no snapshot has.
+            content = [names, [(id(one),) if id(one) in parts else one for one in members]]
+        if (known := self._by_content.get(key := hash(bytes_of(content)))) == shared:
             return known
         self._by_content[key] = shared
         self.count(shared)
@@ -62,23 +67,31 @@ class Pool:
 
     def count(self, data: Json) -> None:
         """Add the parts of a snapshot to `size`, unless they are known."""
-        if not isinstance(data, list | dict | str):
-            self.size += _NUMBER
-        elif isinstance(data, str) and len(data) < SMALL:
+        if isinstance(data, str) and len(data) < SMALL:
             self.size += _NUMBER + len(data)
+        elif not isinstance(data, _CONTAINERS) and not isinstance(data, str):
+            self.size += _NUMBER
         elif id(data) not in self._parts:
             self._parts[id(data)] = data
             self.size += _INDEX + sys.getsizeof(data)
             if isinstance(data, dict):
                 self.size += sum(map(len, data))
                 data = [*data.values()]
-            for member in () if isinstance(data, str) else data:
-                self.count(member)
+            if _is_numbers(data):
+                self.size += _NUMBER * len(data)
+            elif not isinstance(data, str):
+                for member in data:
+                    self.count(member)
 
     def _text(self, text: str) -> str:
         if (known := self._texts.get(text)) is None:
             self.count(known := self._texts.setdefault(text, text))
         return known
+
+
+def _is_numbers(data: object) -> bool:
+    """Such a list, as an embedding is, is long and has no parts to look at one by one."""
+    return type(data) is list and _NUMBERS.issuperset(map(type, data))
 
 
 def bytes_of(data: object) -> bytes:
