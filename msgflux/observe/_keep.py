@@ -53,7 +53,7 @@ def kind_of(call: Call, reason: str, entries: Iterable[Entry]) -> str:
     parts = [reason, "" if call.module is None else call.name]
     if call.status == "error":  # the call's own failure, and that of the last module that failed
         failures = [*failures_since(entries, 0)]
-        steps = [kind for kind, entry in failures if entry.module_id is not None]
+        steps = [kind for kind, entry in failures if entry.error and entry.module_id is not None]
         parts += *(kind for kind, entry in failures if entry.id == call.id), *steps[-1:]
     return " ".join(parts)
 

@@ -1,4 +1,7 @@
-"""Notices a call that goes on for long after a failure inside it, as a worker's loop does."""
+"""Notices a call that goes on for long after a failure inside it, as a worker's loop does.
+
+A cancelled call counts as a failure, since that is how a caller's timeout ends it.
+"""
 
 import threading
 import time
@@ -43,9 +46,9 @@ class LongCalls:
         self._looking = threading.Lock()  # held for as long as the thread lives
 
     def on_end(self, call: TrackedCall, request: Request) -> bool:
-        """Returns whether the call failed, or was a long one with a failure not yet stored."""
-        went_on = self._going_on.pop(call.id, None) is not None
-        if call.status != "error" and not (went_on and call.duration_ns >= LONG * 1e9):
+        """Returns whether the call was a long one, with a failure inside it not yet stored."""
+        went_on = self._going_on.pop(call.id, None) is not None and call.duration_ns >= LONG * 1e9
+        if call.status == "ok" and not went_on:
             return False
         caller = call.parent
         while caller is not None and caller.status != "running":  # a task may outlive its caller
@@ -53,7 +56,7 @@ class LongCalls:
         if call is not request.call and (caller := caller or request.call) is not None:
             self._going_on[caller.id] = caller, request
             self._start()
-        return True
+        return went_on
 
     def _start(self) -> None:
         if self._looking.acquire(blocking=False):

@@ -35,8 +35,8 @@ class BoundedLog(CallLog):
                 self._note_kind(entry, entry.status, None)
 
     def _note_kind(self, entry: Entry, status: Status, error: BaseException | None) -> None:
-        if status == "error":
-            entry._kind = failure_kind(entry, self.by_id, error)
+        if status in ("error", "cancelled"):
+            entry._kind = failure_kind(entry, self.by_id, error if status == "error" else None)
             self.other_bytes += len(entry._kind)
 
     def keep_within_bounds(self) -> None:

@@ -12,13 +12,18 @@ from msgflux.records._entry import Entry
 
 
 def failure_kind(entry: Entry, by_id: Mapping[int, Entry], error: BaseException | None) -> str:
-    """The step that failed, which tells apart steps that share their code, and how it failed."""
-    how = [str(entry.error and entry.error.type)] if error is None else sorted(_origins(error))
-    return " ".join([_step(entry, by_id), *how])
+    """The step that failed, which tells apart steps that share their code, and how it failed.
+
+    There is no `error` for a call that was cancelled, or that failed in another process.
+    """
+    step = _step(entry, by_id)
+    if error is not None:
+        return " ".join([step, *sorted(_origins(error))])
+    return f"{step} {'cancelled' if entry.error is None else entry.error.type}"
 
 
 def failures_since(entries: Iterable[Entry], since_ns: int) -> Iterator[tuple[str, Entry]]:
-    """The entries of a `BoundedLog` that failed at that time or later, each after its kind."""
+    """The entries of a `BoundedLog` that failed or were cancelled since then, with their kinds."""
     for entry in entries:
         if entry._kind is not None and entry.start_ns + entry.duration_ns >= since_ns:
             yield entry._kind, entry

@@ -168,6 +168,27 @@ async def test_a_loop_that_sits_idle_after_a_failure_leaves_a_tape_while_it_runs
         first.resume(nn.Lambda(loop))
 
 
+@pytest.mark.asyncio
+@pytest.mark.usefixtures("quick")
+async def test_a_message_that_the_loop_gave_up_on_is_kept_as_a_failure_is(tmp_path):
+    async def handle(message):
+        await anyio.sleep(60 if message == "hangs" else 0)
+
+    async def loop():
+        with anyio.move_on_after(0.01):
+            await step.acall("hangs")
+        for _ in range(200):
+            await step.acall("fine")
+        await until(lambda: list(find_tapes(tmp_path)))
+
+    step, recorder = nn.Lambda(handle), FlightRecorder(tmp_path, sample=0, values=True)
+    with mf.ExecutionContext(hooks=[recorder]):
+        await nn.Lambda(loop).acall()
+    recorder.close()
+    [tape] = find_tapes(tmp_path)
+    assert [entry.args for entry in tape.entries if entry.status == "cancelled"] == [("hangs",)]
+
+
 @pytest.mark.usefixtures("quick")
 @pytest.mark.parametrize("inner", [False, True], ids=["outermost", "inside another call"])
 def test_a_long_call_that_ends_well_keeps_its_last_failure(tmp_path, inner):
