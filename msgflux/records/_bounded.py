@@ -4,7 +4,7 @@ import dataclasses
 
 from msgflux.records._entry import Entry, Values
 from msgflux.records._kinds import failure_kind
-from msgflux.records._log import CallLog
+from msgflux.records._log import MAX_EVENTS, CallLog
 from msgflux.records._selection import Selection
 from msgflux.records._write import MAX_FILE_ENTRIES
 from msgflux.runtime.internal import Status, TrackedCall
@@ -38,6 +38,10 @@ class BoundedLog(CallLog):
         if status in ("error", "cancelled"):
             entry._kind = failure_kind(entry, self.by_id, error if status == "error" else None)
             self.other_bytes += len(entry._kind)
+
+    def _takes_event(self, earlier: int) -> bool:
+        """Its size bounds them all. A count of them all would mute a long call for good."""
+        return earlier < MAX_EVENTS
 
     def keep_within_bounds(self) -> None:
         if self.size <= self._most_bytes:

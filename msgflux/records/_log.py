@@ -22,7 +22,7 @@ from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, input_spe
 MAX_ENTRIES = 100_000
 ENTRY_BYTES = 350  # roughly, in memory, without its values, attributes and error
 _EVENT_BYTES = 150
-_MAX_EVENTS = 100_000
+MAX_EVENTS = 100_000
 
 
 class CallLog:
@@ -62,6 +62,7 @@ class CallLog:
         self.resumed: list[Entry] = []
         self.lacks_patterns = False
         self._events = 0
+        self._muted: set[int] = set()  # the calls whose further events are marked as missing
         self._open: dict[int, TrackedCall] = {}
         self._roots: dict[int, Module | None] = {}  # only where paths differ from the calls' own
         # Re-entrant, because the collector may end an abandoned call while it is held.
@@ -172,10 +173,15 @@ class CallLog:
                 self._events += 1
                 self.other_bytes += _EVENT_BYTES
                 events = values.data.setdefault("events", [])
-                if self._events <= _MAX_EVENTS:
+                if self._takes_event(len(events)):
                     events.append([self._events, type, snapshot])
-                elif not events or events[-1][0] <= _MAX_EVENTS:
+                elif call.id not in self._muted:
+                    self._muted.add(call.id)
                     events.append([self._events, type, self.snapshots.too_many(data)])
+
+    def _takes_event(self, earlier: int) -> bool:
+        """Whether there is room for the latest event, whose call has had `earlier` others."""
+        return self._events <= MAX_EVENTS
 
     def adopt(self, call: TrackedCall, entries: list[Entry], dropped: int) -> None:
         """Take finished entries, in start order, that were made elsewhere inside an open call."""

@@ -144,6 +144,41 @@ async def test_memory_is_bounded_whatever_holds_the_data(tmp_path, through):
     assert (now < 16 * MIB, peak < 48 * MIB) == (True, True), held
 
 
+@pytest.mark.slow
+@pytest.mark.asyncio
+async def test_a_failure_after_very_many_events_replays_with_its_own(tmp_path):
+    class Talk(nn.Module):
+        external = True
+
+        async def aforward(self, words):
+            for word in words:
+                await mf.aemit(word)
+            if words == ["last"]:
+                raise KeyError
+
+    async def loop():
+        for words in [*[["word"] * 1_000] * 101, ["last"]]:
+            await talk.acall(words)
+
+    async def heard(function):
+        found = []
+        with suppress(KeyError):
+            async with mf.astream(nn.Lambda(function)) as events:
+                async for event in events:
+                    found.append(event.data)
+        return found
+
+    async def again():
+        await tape.areplay(talk, entry=tape.entries[-1])
+
+    talk, recorder = Talk(), FlightRecorder(tmp_path, values=True)
+    with mf.ExecutionContext(hooks=[recorder]):
+        await heard(loop)
+    recorder.close()
+    [tape] = find_tapes(tmp_path)
+    assert "last" in await heard(again)
+
+
 @pytest.mark.asyncio
 @pytest.mark.usefixtures("quick")
 async def test_a_loop_that_sits_idle_after_a_failure_leaves_a_tape_while_it_runs(tmp_path):
