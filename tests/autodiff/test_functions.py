@@ -212,5 +212,7 @@ def test_the_manual_names_only_arguments_that_numpy_has():
     for name, arguments in rows:
         with suppress(ValueError):  # older versions of NumPy give no signature for some
             theirs = inspect.signature(operator.attrgetter(name)(np)).parameters
-            ours = {one for one in arguments.split(", ") if not one.startswith("*")}
+            # NumPy is free to rename those that can be given only by position.
+            unnamed = sum(one.kind is one.POSITIONAL_ONLY for one in theirs.values())
+            ours = {one for one in arguments.split(", ")[unnamed:] if not one.startswith("*")}
             assert ours <= set(theirs) or name == "einsum", name
