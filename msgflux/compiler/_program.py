@@ -72,10 +72,10 @@ class Program:
         checks = [o.output_keys[0] for o in trace.operations if o.primitive.name == "check_indices"]
         needed = needed_for([*outputs, *checks], trace.operations)
         used = {*outputs, *(key for operation in needed for key in operation.input_keys)}
-        seeds, captured = {}, {}
+        seeds, captured = [], {}
         for key, tensor in list(trace.captured.items()):
             if type(tensor) is Seed:  # also an unused one, which moves the stream along
-                seeds[key] = tensor
+                seeds.append(key)
             elif key in used and type(tensor) is Tensor and source_of(tensor) is None:
                 trace.values[key] = resolve(data_of(tensor))
             elif key in used:
@@ -88,7 +88,7 @@ class Program:
             trace, [*inputs, *captured, *seeds], [*outputs, *self._checks]
         )
         graph.output_keys = tuple(outputs)
-        self.first_seeds = list(seeds.values())  # drawn by the trace, on behalf of its call
+        self._draws = len(seeds)
         self._captured = list(captured.values())
         self._origins = gradient_origins(graph.operations, graph.input_keys, graph._specs)
         self._output_origins = [self._origins.get(key, 0) for key in outputs]
@@ -99,11 +99,10 @@ class Program:
         self._forwards: dict[int, _Forward] = {}
         self._backwards: dict[tuple[int, int, tuple[int, ...]], Code | None] = {}
 
-    def record(self, inputs: Sequence[Input], seeds: Sequence[Seed] | None = None) -> list[Tensor]:
+    def record(self, inputs: Sequence[Input]) -> list[Tensor]:
         """Run it through `apply`, so that any tape sees it."""
         scope = grad_scope.get()
-        if seeds is None:
-            seeds = [Seed() for _ in self.first_seeds]
+        seeds = [Seed() for _ in range(self._draws)]
         operands = [*map(as_tensor, inputs), *self._captured, *seeds]
         varying = 0
         for index, operand in enumerate(operands):
@@ -129,7 +128,7 @@ class Program:
         for tensor in self._captured:
             data = f"{writer.refer(tensor)}._data"
             values.append(f"resolve({data})" if type(data_of(tensor)) is Pending else data)
-        values += ["Seed()._data"] * len(self.first_seeds)
+        values += ["Seed()._data"] * self._draws
         outputs = [f"y{slot}" for slot in range(len(self._output_origins))]
         forward = writer.refer(self.forward(0).code.function)
         writer.lines.append(f"{as_tuple(outputs)} = {forward}({', '.join(values)})")

@@ -1,107 +1,123 @@
-"""What a trace for `compile` must know about modules."""
+"""Decides how one kind of call runs: checks the function, and if it is safe, traces it."""
 
-import contextlib
-import operator
-from collections.abc import Iterator
-from typing import Any
+import linecache
+import traceback
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, TypeGuard
+
+import numpy as np
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import data_of, is_placeholder, leaves_of
-from msgflux.bridge.internal import Mode
-from msgflux.compiler._guards import ITEM, Guards, Reader
-from msgflux.nn import Fallback, Lambda, Module, Race
-from msgflux.nn.internal import BOOKKEEPING, Wrapper, has_hooks, is_async_only
-from msgflux.runtime.internal import Interceptor, Proceed, TrackedCall, intercepting, isolated
+from msgflux.autodiff.internal import (
+    GradBlock,
+    RandomStream,
+    Trace,
+    as_tensor,
+    map_leaves,
+    next_key,
+    own_stream,
+)
+from msgflux.basics.internal import is_internal
+from msgflux.bridge.internal import setting
+from msgflux.compiler._allowed import is_constant, is_named_tuple
+from msgflux.compiler._check import Check, Place, Unsafe
+from msgflux.compiler._facts import Facts
+from msgflux.compiler._passes import fingerprint
+from msgflux.compiler._program import Input, Program
+from msgflux.nn import Module
+from msgflux.nn.internal import Args, Kwargs
+from msgflux.runtime.internal import isolated
 
-# These have defaults on the class, so an instance may gain them later.
-_SWITCHES = {
-    name: Reader("{}." + name, operator.attrgetter(name))
-    for name in ("_forward_hooks", "external", "training")
-}
-
-
-def needs_its_call(module: Module) -> bool:
-    """Whether it does something in each call that no graph can hold."""
-    if has_hooks(module) or module.external:
-        return True
-    if isinstance(module, Lambda):
-        return module._is_async
-    if isinstance(module, Wrapper):
-        return not module._traceable
-    return is_async_only(module) or isinstance(module, Fallback | Race)
+TENSOR = object()  # marks where a tensor goes in a result
 
 
-class _Abandon(BaseException):
-    """Ends a trace before a hook or an external call gets tensors that have no values."""
+class Plan(NamedTuple):
+    """How calls with one signature run, for as long as the facts hold.
 
-
-class _ModuleGuards(Guards, Interceptor):
-    """Also watches all of each module that can be reached, or that the trace calls."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._before: list[tuple[Module, dict[str, Any]]] = []
-
-    def is_state(self, value: Any) -> bool:
-        return isinstance(value, Tensor | Module)
-
-    def enter(self, value: Any, state: bool) -> None:
-        if not isinstance(value, Module):
-            super().enter(value, state)
-            return
-        self.eager = self.eager or needs_its_call(value)
-        self.adopt(type(value).__module__)
-        attributes = vars(value)
-        self._before.append((value, attributes.copy()))
-        for reader in _SWITCHES.values():
-            self.pin(reader, value)
-        noted = {*BOOKKEEPING, *_SWITCHES}
-        for name in attributes.keys() - noted:
-            self.note(ITEM, attributes, name, state=name in value._buffer_names)
-        self.follow(value, {*noted, *attributes}, "forward")
-
-    async def intercept(self, call: TrackedCall, proceed: Proceed, mode: Mode) -> Any:
-        self.add(call.module)
-        if self.eager:
-            raise _Abandon
-        return await proceed()
-
-    def on_context_read(self) -> None:
-        self.eager = True  # or a graph would keep one request's metadata for all
-        raise _Abandon
-
-    def undo_stores(self, abandoned: bool) -> None:
-        """A module that keeps a tensor from its call must not be left with one without values."""
-        changes = [
-            (module, before, name, value)
-            for module, before in self._before
-            for name, value in list(vars(module).items())
-            if name not in BOOKKEEPING and value is not before.get(name)
-        ]
-        stored = leaves_of([value for *_, value in changes])
-        stores = any(isinstance(x, Tensor) and is_placeholder(data_of(x)) for x in stored)
-        if stores:
-            self.eager = True
-            self.forget()  # what it stores differs on every call
-        if stores or abandoned:
-            for module, before, name, _ in changes:
-                if name in before:
-                    setattr(module, name, before[name])
-                else:
-                    delattr(module, name)
-
-
-@contextlib.contextmanager
-def watching() -> Iterator[Guards]:
-    """The block in which a trace runs. No observer sees its calls, and no replay answers them.
-
-    It may end the trace early, once it has set `eager` on the guards.
+    Attributes:
+        program: What computes the result's tensors. With none, the function itself runs.
+        result: The function's result, with `TENSOR` in the place of each tensor.
+        reason: Why there is no program.
     """
-    guards, abandoned = _ModuleGuards(), False
+
+    facts: Facts
+    program: Program | None = None
+    result: object = None
+    reason: str = ""
+
+
+def is_input(value: object) -> TypeGuard[Input]:
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.kind in "fiub"
+    return isinstance(value, Tensor)
+
+
+def signature_of(values: Iterable[object], inputs: list[Input], fixed: list[object]) -> Hashable:
+    """What a trace may depend on. Arrays go to `inputs`, in the order of `map_leaves`."""
+    parts: list[Hashable] = []
+    for value in values:
+        if is_input(value):
+            inputs.append(value)
+            parts.append((value.shape, value.dtype, isinstance(value, Tensor)))
+        elif type(value) is dict:
+            parts.append((dict, signature_of([*value, *value.values()], inputs, fixed)))
+        elif type(value) in (list, tuple) or is_named_tuple(type(value)):
+            fixed.append(type(value))
+            parts.append((type(value), signature_of(value, inputs, fixed)))  # type: ignore[arg-type]
+        else:
+            fixed.append(value)
+            parts.append(fingerprint(value))
+    return tuple(parts)
+
+
+def make_plan(step: Module, args: Args, kwargs: Kwargs) -> Plan:
+    check, inputs, fixed = Check(), list[Input](), list[object]()
+    signature_of((args, kwargs), inputs, fixed)
+    check.facts.note_all(fixed.__iter__)  # the signature holds only their ids
     try:
-        with isolated(), intercepting(guards):
-            yield guards
-    except _Abandon:
-        abandoned = True
-    finally:
-        guards.undo_stores(abandoned)
+        check.run([step, *fixed])
+    except Exception as error:
+        return Plan(check.facts, reason=_reason(error, check.place))
+    try:
+        return Plan(check.facts, *_trace(step, args, kwargs, inputs))
+    except Exception as error:
+        if not check.facts.hold():
+            raise  # it may have changed something, which must not happen again
+        frames = traceback.walk_tb(error.__traceback__)
+        places = [(at.f_code.co_filename, line) for at, line in frames if not is_internal(at)]
+        return Plan(check.facts, reason=_reason(error, places[-1] if places else None))
+
+
+def _trace(step: Module, args: Args, kwargs: Kwargs, inputs: list[Input]) -> tuple[Program, object]:
+    trace, keys = Trace(abstract=True), [next_key() for _ in inputs]
+    supply, outputs = iter(keys), list[Hashable]()
+
+    def enter(leaf: object) -> object:
+        return trace.placeholder(leaf, next(supply)) if is_input(leaf) else leaf
+
+    def leave(leaf: object) -> object:
+        if is_input(leaf):
+            outputs.append(trace.output_key(as_tensor(leaf)))
+            return TENSOR
+        if not is_constant(leaf):
+            raise Unsafe(f"returns a {type(leaf).__name__}")
+        return leaf
+
+    # No observer sees the trace, and it draws no numbers that a call would have got.
+    unused = RandomStream((0, ()))
+    with isolated(), setting(own_stream, unused), GradBlock(record=True, stage=trace):
+        given = map_leaves(enter, (args, kwargs))
+        before = fingerprint(given)
+        result = map_leaves(leave, step(*given[0], **given[1]))
+    if fingerprint(given) != before:
+        raise Unsafe("changes an argument")
+    if not outputs:
+        raise Unsafe("returns no array")
+    borrowed = [not isinstance(value, Tensor) for value in inputs]
+    return Program(step.name, trace, keys, outputs, borrowed), result
+
+
+def _reason(error: Exception, place: Place | None) -> str:
+    what = error if isinstance(error, Unsafe) else f"cannot be traced: {str(error).rstrip('.')}"
+    line = f"\n{place[0]}:{place[1]}: {linecache.getline(*place).strip()}" if place else ""
+    return f"{what}.{line}".removesuffix(": ")

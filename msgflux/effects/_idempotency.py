@@ -16,7 +16,7 @@ from msgflux.basics.internal import relative
 from msgflux.bridge.internal import guard
 from msgflux.effects._enclosures import Enclosure, Identity, effect_of, enclosure
 from msgflux.effects._likeness import digest_of_inputs, target_of
-from msgflux.runtime.internal import TrackedCall, current_call, digest, request_scope
+from msgflux.runtime.internal import TrackedCall, current_call, digest
 
 # The id of the call that last asked for a key in this task, and how many it then had.
 _asked: ContextVar[tuple[int, int]] = ContextVar("msgflux.asked", default=(0, 0))
@@ -31,7 +31,6 @@ def idempotency_key() -> str:
     Raises:
         EffectError: An earlier attempt may have had this call's effect under another key.
     """
-    request_scope()
     call = current_call()
     if call is None or call.status != "running":
         return str(uuid.uuid4())

@@ -46,6 +46,7 @@ class ModuleBase:
     _uncopied: ClassVar[tuple[str, ...]] = ()  # the attributes that copies and pickles leave out
     _unnamed: ClassVar[str | None] = None  # an attribute that adds nothing to its members' names
     _hands_over: ClassVar[Literal["batch", "replica"] | None] = None  # where its step runs
+    _traceable: ClassVar[bool] = False  # whether `mf.compile` may trust its built-in methods
     _keeps_arguments: ClassVar[bool] = False  # whether it is known to change none of them
 
     @property
@@ -69,6 +70,10 @@ def is_wrapper(module: ModuleBase) -> bool:
 
 def has_hooks(module: ModuleBase) -> bool:
     return module._forward_hooks is not None
+
+
+def is_traceable(module: object) -> bool:
+    return isinstance(module, ModuleBase) and module._traceable
 
 
 def runs_aforward(module: ModuleBase) -> bool:

@@ -19,6 +19,7 @@ def _checked(module: object) -> Module:
 class ModuleList(Module, MutableSequence[Module]):
     """A list of modules, named `"0"`, `"1"` and so on."""
 
+    _traceable = True
     _unnamed = "_items"
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
@@ -61,6 +62,7 @@ class ModuleList(Module, MutableSequence[Module]):
 class ModuleDict(Module, MutableMapping[str, Module]):
     """A dict of modules, named by their keys."""
 
+    _traceable = True
     _unnamed = "_items"
 
     def __init__(

@@ -229,20 +229,12 @@ class ExecutionContext(AlsoAsync):
 TRACKED = ExecutionContext(hooks=[ForwardHooks()])
 
 
-def request_scope() -> Scope:
-    """The current scope, for code whose result will depend on it."""
-    scope = current_scope.get()
-    for interceptor in scope.interceptors:
-        interceptor.on_context_read()
-    return scope
-
-
 def metadata() -> Mapping[str, Any]:
     """The metadata of the contexts around this code, read-only.
 
     A tape records it and a replay restores it, so a user's identity belongs here.
     """
-    scope = request_scope()
+    scope = current_scope.get()
     found = scope.metadata
     for interceptor in scope.interceptors:
         found = interceptor.shown(found)
@@ -257,7 +249,7 @@ def dependency(kind: type[T] | Callable[..., T]) -> T:
     """
     if not isinstance(kind, type):
         raise UsageError(f"dependency takes a class, not an instance of {type(kind).__name__}.")
-    for one in request_scope().deps:
+    for one in current_scope.get().deps:
         if isinstance(one, kind):
             return cast(T, one)
     raise UsageError(

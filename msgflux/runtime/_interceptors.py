@@ -11,7 +11,7 @@ Proceed = Callable[[], Awaitable[Any]]
 
 
 class Interceptor:
-    """Steps into every module's call in a context. Replay and the compiler's trace are two.
+    """Steps into every module's call in a context. A replay is one.
 
     It runs after observers have seen the call begin, and around the module's hooks. The one that
     was entered first is outermost. Unlike an observer's, its errors reach the caller.
@@ -27,9 +27,6 @@ class Interceptor:
     def needs_inner_calls(self, call: TrackedCall) -> bool:
         """Whether it must see the calls inside this one, which then cannot leave the process."""
         return True
-
-    def on_context_read(self) -> None:
-        """Told when code reads what belongs to the current request, such as its metadata."""
 
     def shown(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         """What `mf.metadata` gives in its place."""

@@ -10,7 +10,6 @@ from msgflux.runtime._context import (
     isolated,
     leave,
     process,
-    request_scope,
 )
 from msgflux.runtime._current import (
     decide,

@@ -1,4 +1,4 @@
-"""The chain that replay and the compiler's trace are built on."""
+"""The chain that replay is built on."""
 
 import anyio
 import pytest

@@ -6,6 +6,7 @@
 Each step is also spelt for PyTorch, which only `in_torch` needs.
 """
 
+import functools
 import inspect
 import math
 from dataclasses import dataclass
@@ -218,6 +219,11 @@ STEPS = {
     for family in FAMILIES
     for name, step in family.items()
 }
+ON_TENSORS = {
+    "set": [lambda m, a, b: a.at[1].set(b)],
+    "add_at": [lambda m, a, b: a.at[[0, 1, 0]].add(b)],
+    "sort": [lambda m, a: np.sort(a, axis=-1)],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,17 +234,25 @@ class Program:
     steps: tuple[tuple[str, tuple[int, ...]], ...]
 
     def __call__(self, *inputs):
-        return self._run(np, 0, inputs)
+        return _run(np, self._spelt(0), *inputs)
 
     def in_torch(self, torch, *inputs):
-        return self._run(torch, 1, inputs)
+        return _run(torch, self._spelt(1), *inputs)
 
-    def _run(self, m, spelling, inputs):
-        values = list(inputs)
-        for name, operands in self.steps:
-            values.append(STEPS[name][spelling](m, *(values[index] for index in operands)))
-        read = {index for _, operands in self.steps for index in operands}
-        return sum((x * ramp(m, x)).sum() for index, x in enumerate(values) if index not in read)
+    def compilable(self):
+        """The same function on tensors, in code that `mf.compile` can show to be safe."""
+        return functools.partial(_run, np, self._spelt(0, {**STEPS, **ON_TENSORS}))
+
+    def _spelt(self, spelling, steps=STEPS):
+        return [(steps[name][spelling], operands) for name, operands in self.steps]
+
+
+def _run(m, steps, *inputs):
+    values = list(inputs)
+    for step, operands in steps:
+        values.append(step(m, *(values[index] for index in operands)))
+    read = [index for _, operands in steps for index in operands]
+    return sum((x * ramp(m, x)).sum() for index, x in enumerate(values) if index not in read)
 
 
 def _attempt(step, operands):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, ClassVar
+from typing import Any
 
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
 from msgflux.nn._base import is_wrapper
@@ -60,7 +60,6 @@ class Wrapper(Module):
 
     _wraps = True
     _unnamed = "step"
-    _traceable: ClassVar[bool] = False  # whether it can be part of a compiled graph
     step: Module
 
 

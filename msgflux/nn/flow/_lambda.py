@@ -25,6 +25,8 @@ class Lambda(Flow):
         blocking: Whether `acall` runs a plain function in a worker thread.
     """
 
+    _traceable = True
+
     def __init__(
         self,
         f: Callable[..., Any],

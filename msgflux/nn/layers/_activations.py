@@ -3,44 +3,36 @@
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.nn._module import Module
 from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
+from msgflux.nn.layers._base import Layer
 
 
-class ReLU(Module):
+class ReLU(Layer):
     """`max(x, 0)`. Its derivative at 0 is 0."""
-
-    blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Apply it to each element."""
         return relu(input)
 
 
-class SiLU(Module):
+class SiLU(Layer):
     """`x * sigmoid(x)`."""
-
-    blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Apply it to each element."""
         return silu(input)
 
 
-class Tanh(Module):
+class Tanh(Layer):
     """The hyperbolic tangent."""
-
-    blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Apply it to each element."""
         return tanh(input)
 
 
-class Sigmoid(Module):
+class Sigmoid(Layer):
     """`1 / (1 + exp(-x))`."""
-
-    blocking = False
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Apply it to each element."""

@@ -5,14 +5,12 @@ from numpy.typing import ArrayLike
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import as_tensor
 from msgflux.basics.internal import number
-from msgflux.nn._module import Module
 from msgflux.nn.functional._dropout import drop
+from msgflux.nn.layers._base import Layer
 
 
-class Dropout(Module):
+class Dropout(Layer):
     """In training, zeroes each element with probability `p` and scales up the rest to match."""
-
-    blocking = False
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = number("p", p, 0, 1)

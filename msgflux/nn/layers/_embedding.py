@@ -21,13 +21,11 @@ from msgflux.autodiff.internal import (
 from msgflux.basics.internal import choice, count
 from msgflux.errors import ArgumentError, ShapeError
 from msgflux.nn._indices import indices_below
-from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
+from msgflux.nn.layers._base import Layer
 
 
-class _Table(Module):
-    blocking = False
-
+class _Table(Layer):
     def __init__(
         self,
         num_embeddings: int,

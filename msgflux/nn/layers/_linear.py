@@ -22,8 +22,8 @@ from msgflux.autodiff.internal import (
 )
 from msgflux.basics.internal import count
 from msgflux.errors import ShapeError
-from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
+from msgflux.nn.layers._base import Layer
 
 _ARRAYS = (Tensor, np.ndarray)
 
@@ -65,7 +65,7 @@ class _Affine(Builtin):
 _affine = _Affine("linear", _forward, _shape)
 
 
-class Linear(Module):
+class Linear(Layer):
     """`x @ weight.T + bias`, over the last axis.
 
     Args:
@@ -74,8 +74,6 @@ class Linear(Module):
         bias: Whether a learned bias is added.
         dtype: The dtype of the weight and the bias.
     """
-
-    blocking = False
 
     def __init__(
         self,

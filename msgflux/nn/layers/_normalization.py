@@ -11,9 +11,9 @@ from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import Array, Fused, call_location
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, ShapeError
-from msgflux.nn._module import Module
 from msgflux.nn._parameter import Parameter
 from msgflux.nn.functional._operands import as_float
+from msgflux.nn.layers._base import Layer
 
 
 def _root_mean_square(x: Array, eps: float) -> Any:
@@ -35,7 +35,7 @@ _deviation = Fused(
 )
 
 
-class LayerNorm(Module):
+class LayerNorm(Layer):
     """Gives the last axes a mean of 0 and a variance of 1, then scales and shifts them.
 
     Args:
@@ -45,8 +45,6 @@ class LayerNorm(Module):
         bias: Whether the shift is learned. If not, only the scale is applied.
         dtype: The dtype of the scale and the shift.
     """
-
-    blocking = False
 
     def __init__(
         self,

@@ -1,0 +1,132 @@
+"""What a function's code reads, and whether all that it does is on the list.
+
+It reads bytecode, since a function typed at a prompt has no source.
+"""
+
+import dis
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import takewhile
+from types import CodeType
+from typing import Any, NamedTuple
+
+from msgflux.compiler._allowed import CHANGES, INSTRUCTIONS, NOT_ON_VALUES
+
+_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_CONSTANT = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+_BUILDS = ("BUILD_", "LIST_", "DICT_")
+_MAKES = (*_BUILDS, "CALL", "BINARY_OP", "END_FOR", "POP_ITER")
+
+
+class Read(NamedTuple):
+    """A variable and the attributes after it, as in `np.linalg.norm`.
+
+    Attributes:
+        root: The variable, or `None` for a value that is known only when the code runs.
+        refusal: What the code does here that is not allowed, if anything.
+    """
+
+    line: int
+    root: str | None = None
+    attributes: tuple[str, ...] = ()
+    is_global: bool = False
+    refusal: str | None = None
+
+
+class _Step(NamedTuple):
+    name: str
+    argument: Any
+    line: int
+    effect: int  # on the height of the stack
+    joins: bool  # whether a jump leads here
+
+
+@lru_cache(maxsize=256)
+def reads_of(code: CodeType, known: frozenset[str]) -> tuple[Read, ...]:
+    """Refusals come first. `known` names the variables, globals apart, that have a value now."""
+    return tuple(sorted(_reads(code, known), key=lambda read: read.refusal is None))
+
+
+def _reads(code: CodeType, known: frozenset[str]) -> Iterator[Read]:
+    steps, cells = list(_steps(code)), {*code.co_cellvars, *code.co_freevars}
+    own, built = (_variables_from(sources, code, steps) for sources in (_MAKES, _BUILDS))
+    chained = 0
+    for index, (name, argument, line, *_) in enumerate(steps):
+        is_variable = name == "LOAD_DEREF" or (name == "LOAD_FAST" and argument not in cells)
+        if index < chained:
+            continue
+        if name == "LOAD_GLOBAL" or (is_variable and argument in known):
+            start = index + 1
+            if argument == "super":  # each version of Python spells `super()` in its own way
+                found = (n for n in range(start, len(steps)) if steps[n].name in _ATTRIBUTE)
+                start = next(found, start)
+                if any(step.name == "LOAD_GLOBAL" for step in steps[index + 1 : start]):
+                    yield Read(line, refusal="gives arguments to super()")
+            chain = takewhile(lambda one: one.name in _ATTRIBUTE and not one.joins, steps[start:])
+            attributes = tuple(step.argument for step in chain)
+            chained = start + len(attributes)
+            yield Read(line, argument, attributes, name == "LOAD_GLOBAL")
+        elif refusal := _refusal(steps, index, known, own):
+            yield Read(line, refusal=refusal)
+        elif name in _ATTRIBUTE and not _loads(steps[index - 1], built):
+            yield Read(line, None, (argument,))
+        elif isinstance(argument, CodeType):
+            yield from _reads(argument, known.intersection(argument.co_freevars))
+
+
+def _refusal(steps: list[_Step], index: int, known: frozenset[str], own: set[str]) -> str | None:
+    (name, argument, *_), before = steps[index], steps[index - 1]
+    if name in _ATTRIBUTE:
+        allowed = argument not in NOT_ON_VALUES or (argument in CHANGES and _loads(before, own))
+        return None if allowed else f"uses .{argument}"
+    if name in ("STORE_SUBSCR", "STORE_SLICE"):
+        height, keys = 0, 1 if name == "STORE_SUBSCR" else 2
+        while height < keys:
+            index -= 1
+            height += steps[index].effect
+        return None if _loads(steps[index - 1], own) else "changes an item of a value from outside"
+    if name in ("STORE_ATTR", "STORE_GLOBAL") or (name.startswith("STORE_") and argument in known):
+        return f"assigns to {argument}"
+    if name == "IS_OP":  # two arguments that are one object are two in a trace
+        return None if before.name in _CONSTANT else "compares two objects with `is`"
+    if name == "PUSH_EXC_INFO":  # it might catch what only a trace raises
+        return None if steps[index + 1].name == "WITH_EXCEPT_START" else "has a `try`"
+    is_template = name in _CONSTANT and isinstance(argument, str) and "%" in argument
+    if is_template or name.startswith(("FORMAT_", "CONVERT_VALUE")):  # a trace has no values
+        end = next(one for one in steps[index:] if re.match("RAISE|RETURN|STORE|.*JUMP", one.name))
+        return None if end.name == "RAISE_VARARGS" else "formats text"
+    return None if INSTRUCTIONS.match(name) else f"needs the instruction {name}"
+
+
+def _steps(code: CodeType) -> Iterator[_Step]:
+    """The instructions, with one spelling for the loads and the stores of local variables."""
+    line = code.co_firstlineno
+    for one in dis.get_instructions(code):
+        line, joins = (one.positions and one.positions.lineno) or line, one.is_jump_target
+        if names := re.findall("(?:LOAD|STORE)_FAST", one.opname):
+            for name, variable in zip(
+                names, one.argval if names[1:] else [one.argval], strict=True
+            ):
+                yield _Step(name, variable, line, 1 if name == "LOAD_FAST" else -1, joins)
+        elif one.opname != "EXTENDED_ARG" or joins:
+            is_item = one.opname == "BINARY_OP" and one.argrepr == "[]"
+            name = "BINARY_SUBSCR" if is_item else one.opname
+            yield _Step(name, one.argval, line, dis.stack_effect(one.opcode, one.arg), joins)
+
+
+def _variables_from(makers: tuple[str, ...], code: CodeType, steps: list[_Step]) -> set[str]:
+    """Those that only ever hold what one of these instructions made, as in `rows = []`."""
+    made, sources = set[str](), list[str]()
+    others = {*code.co_freevars, *code.co_varnames[: code.co_argcount]}
+    for step in steps:
+        if step.name in ("STORE_FAST", "STORE_DEREF"):
+            is_made = sources and sources.pop().startswith(makers)
+            (made if is_made else others).add(step.argument)
+        elif step.name != "SWAP":
+            sources.append(step.name)
+    return made - others
+
+
+def _loads(step: _Step, variables: set[str]) -> bool:
+    return step.name in ("LOAD_FAST", "LOAD_DEREF") and step.argument in variables
