@@ -52,6 +52,10 @@ MAX_ITEMS = 1000  # in a container, since each call compares them all
 
 # What code may do to a list, a dict or an array that it has made itself.
 CHANGES = {"append", "extend", "insert", "pop", "reverse", "sort", "update", "setdefault", "fill"}
+# The calls that make one. Any other may give back a value from outside, or a view of it.
+MAKERS = {"arange", "array", "copy", "dict", "eye", "identity", "linspace", "list", "sorted", "tri"}
+MAKERS |= {name + end for name in ("empty", "full", "ones", "zeros") for end in ("", "_like")}
+MAKERS |= {"concatenate", "stack", "tile", "tril", "triu", "where"}
 
 _VALUES = (nn.Parameter, np.ndarray, *CONTAINERS, FunctionType, MethodType, GeneratorType, type)
 _ON_VALUES = {name for name in dir(autodiff.Tensor) if not re.match("_|.*grad|backward", name)}

@@ -11,12 +11,12 @@ from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
-from msgflux.compiler._allowed import CHANGES, INSTRUCTIONS, NOT_ON_VALUES
+from msgflux.compiler._allowed import CHANGES, INSTRUCTIONS, MAKERS, NOT_ON_VALUES
 
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _CONSTANT = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
-_BUILDS = ("BUILD_", "LIST_", "DICT_")
-_MAKES = (*_BUILDS, "CALL", "BINARY_OP", "END_FOR", "POP_ITER")
+_BUILDS = ("BUILD_", "LIST_", "DICT_", "BINARY_OP", "END_FOR", "POP_ITER")
+_PUSHES_NOTHING = ("STORE_", "PRECALL", "KW_NAMES")
 
 
 class Read(NamedTuple):
@@ -50,8 +50,7 @@ def reads_of(code: CodeType, known: frozenset[str]) -> tuple[Read, ...]:
 
 def _reads(code: CodeType, known: frozenset[str]) -> Iterator[Read]:
     steps, cells = list(_steps(code)), {*code.co_cellvars, *code.co_freevars}
-    own, built = (_variables_from(sources, code, steps) for sources in (_MAKES, _BUILDS))
-    chained = 0
+    own, chained = _own_variables(code, steps), 0
     for index, (name, argument, line, *_) in enumerate(steps):
         is_variable = name == "LOAD_DEREF" or (name == "LOAD_FAST" and argument not in cells)
         if index < chained:
@@ -69,7 +68,7 @@ def _reads(code: CodeType, known: frozenset[str]) -> Iterator[Read]:
             yield Read(line, argument, attributes, name == "LOAD_GLOBAL")
         elif refusal := _refusal(steps, index, known, own):
             yield Read(line, refusal=refusal)
-        elif name in _ATTRIBUTE and not _loads(steps[index - 1], built):
+        elif name in _ATTRIBUTE and argument not in CHANGES:
             yield Read(line, None, (argument,))
         elif isinstance(argument, CodeType):
             yield from _reads(argument, known.intersection(argument.co_freevars))
@@ -81,11 +80,8 @@ def _refusal(steps: list[_Step], index: int, known: frozenset[str], own: set[str
         allowed = argument not in NOT_ON_VALUES or (argument in CHANGES and _loads(before, own))
         return None if allowed else f"uses .{argument}"
     if name in ("STORE_SUBSCR", "STORE_SLICE"):
-        height, keys = 0, 1 if name == "STORE_SUBSCR" else 2
-        while height < keys:
-            index -= 1
-            height += steps[index].effect
-        return None if _loads(steps[index - 1], own) else "changes an item of a value from outside"
+        changed = steps[_source(steps, index, 1 if name == "STORE_SUBSCR" else 2)]
+        return None if _loads(changed, own) else "changes an item of a value from outside"
     if name in ("STORE_ATTR", "STORE_GLOBAL") or (name.startswith("STORE_") and argument in known):
         return f"assigns to {argument}"
     if name == "IS_OP":  # two arguments that are one object are two in a trace
@@ -115,17 +111,38 @@ def _steps(code: CodeType) -> Iterator[_Step]:
             yield _Step(name, one.argval, line, dis.stack_effect(one.opcode, one.arg), joins)
 
 
-def _variables_from(makers: tuple[str, ...], code: CodeType, steps: list[_Step]) -> set[str]:
-    """Those that only ever hold what one of these instructions made, as in `rows = []`."""
-    made, sources = set[str](), list[str]()
-    others = {*code.co_freevars, *code.co_varnames[: code.co_argcount]}
-    for step in steps:
+def _own_variables(code: CodeType, steps: list[_Step]) -> set[str]:
+    """Those that only ever hold a new value, as in `rows = []`."""
+    made = set[str]()
+    others = {*code.co_freevars, *code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
+    for index, step in enumerate(steps):
         if step.name in ("STORE_FAST", "STORE_DEREF"):
-            is_made = sources and sources.pop().startswith(makers)
-            (made if is_made else others).add(step.argument)
-        elif step.name != "SWAP":
-            sources.append(step.name)
+            (made if _is_new(steps, _source(steps, index, 0)) else others).add(step.argument)
     return made - others
+
+
+def _is_new(steps: list[_Step], index: int) -> bool:
+    if not steps[index].name.startswith("CALL"):
+        return steps[index].name.startswith(_BUILDS)
+    index = _source(steps, index, -steps[index].effect - 1)
+    called = steps[index - (steps[index].name == "PUSH_NULL")]
+    return called.name == "GET_ITER" or called.argument in MAKERS  # 3.11 calls a comprehension
+
+
+def _source(steps: list[_Step], index: int, depth: int) -> int:
+    """Which step pushed the value that lies `depth` below the top of the stack, or 0 if unsure."""
+    while index and not (steps[index].joins and depth == 0):
+        index -= 1
+        name, argument, _, effect, _ = steps[index]
+        if name == "SWAP":
+            depth = {0: argument - 1, argument - 1: 0}.get(depth, depth)
+        elif name == "COPY" and depth == 0:
+            depth = argument - 1
+        elif depth < max(effect + name.startswith("UNPACK_"), not name.startswith(_PUSHES_NOTHING)):
+            return index
+        else:
+            depth -= effect
+    return 0
 
 
 def _loads(step: _Step, variables: set[str]) -> bool:

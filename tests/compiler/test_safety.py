@@ -114,6 +114,17 @@ def with_no_grad(x):
     return x + y
 
 
+def fills_its_own(x):
+    rows, h = [], x
+    parts, table, sums = [-row for row in x], np.zeros(x.shape, dtype=x.dtype), {"all": x * 2}
+    parts.reverse()
+    rows.append(h)
+    table[0, 0] += 1
+    table[1:] += 2
+    sums["all"] += table
+    return rows, parts, sums
+
+
 def scaled(x, by=2.0, *, xp=np):
     return xp.tanh(x) * by
 
@@ -129,6 +140,7 @@ ORDINARY = {
     "attention": Attention,
     "containers": Stack,
     "no_grad": lambda: with_no_grad,
+    "its own containers": lambda: fills_its_own,
     "a decorator": lambda: mf.no_grad()(scaled),
     "a gradient": lambda: mf.grad(lambda x: scaled(x).sum()),
     "a partial": lambda: functools.partial(scaled, by=3),
@@ -290,6 +302,38 @@ class Stateful(nn.Module):
         log = self.log
         log.append(x)
         return sum(log)
+
+    def _held(self):
+        return self.cache, self.log
+
+    def appends_to_a_result(self, x):
+        log = next(iter([self.log]))
+        log.append(x)
+        return sum(log)
+
+    def appends_to_a_part(self, x):
+        _, log = self._held()
+        log.append(x)
+        return sum(log)
+
+    def appends_to_either(self, x):
+        log = self.log if x.ndim == 2 else []
+        log.append(x)
+        return sum(log)
+
+    def appends_to_a_keyword(self, x):
+        def add(*, log):
+            if log is None:
+                log = []
+            log.append(x)
+            return sum(log)
+
+        return add(log=self.log)
+
+    def stores_in_a_result(self, x):
+        cache = {"a": self.cache}.get("a")
+        cache["total"] = cache.get("total", 0) + x
+        return cache["total"]
 
     def stores(self, x):
         self.cache["total"] = self.cache.get("total", 0) + x
