@@ -32,7 +32,9 @@ class Cache:
         plan = kept = make_plan(self._step, args, kwargs)
         # Once, another thread may have changed the state. Twice, it is the function that does.
         self._misses = 0 if plan.facts.hold() else self._misses + 1
-        if self._misses > 1:
+        if self._misses == 1:
+            return plan, inputs  # kept, it would skip the change whenever the old state came back
+        if self._misses:
             kept = Plan(Facts(), reason="changes a value that it reads.")
         with self._lock:
             self._plans[signature] = (kept, *self._plans.pop(signature, ()))[:MAX_STATES]

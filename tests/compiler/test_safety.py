@@ -408,6 +408,15 @@ def test_a_change_to_a_list_argument_reaches_the_caller():
     assert_allclose(rows, [X * 2])
 
 
+def test_a_write_happens_again_after_the_caller_undoes_it():
+    seen = np.zeros(4)
+    compiled = mf.compile(lambda x: x * np.add(seen, 1, out=seen))
+    for _ in range(4):
+        assert_allclose(compiled(X).value(), X)
+        assert_allclose(seen, 1)
+        seen.fill(0)
+
+
 def test_a_forward_that_is_replaced_runs(monkeypatch):
     model = nn.ReLU()
     compiled = mf.compile(model)
