@@ -8,7 +8,7 @@ import builtins
 import inspect
 import sys
 from collections.abc import Iterable
-from enum import Enum
+from enum import Enum, Flag
 from functools import partial
 from itertools import chain, product
 from operator import attrgetter
@@ -29,6 +29,7 @@ _LIBRARIES = sys.stdlib_module_names | {"msgflux", "numpy"}
 _NUMERIC = (Tensor, np.ndarray, np.generic, float)
 _PLAIN = [  # methods that only read fields, or whose work the facts would show
     *chain.from_iterable(vars(base).values() for base in (object, tuple, SimpleNamespace, Module)),
+    *chain.from_iterable(vars(base).values() for base in (int, float, str, Enum, Flag)),
     ModuleList.__iadd__,
     ModuleList.__setitem__,
     ModuleDict.__setitem__,
@@ -86,6 +87,7 @@ class Check:
         if allowed.is_constant(value) or allowed.is_listed(value):
             return
         if isinstance(value, FunctionType):
+            self._objects.append(value)
             self._function(value, _MISSING, name)
         elif isinstance(value, MethodType):
             self._method(value.__func__, value.__self__, name)
@@ -107,14 +109,16 @@ class Check:
 
     def _object(self, value: Any, name: str) -> None:
         self._objects.append(value)
-        if isinstance(value, ModuleType | Enum):
+        if isinstance(value, ModuleType):
             return
         kind = value if isinstance(value, type) else type(value)
         if isinstance(value, Module):
             self._module(value)
         elif allowed.is_named_tuple(kind):
             self._items(() if value is kind else value, name)
-        elif value is kind or not (kind is SimpleNamespace or _is_users(kind.__module__)):
+        elif value is kind or not (
+            isinstance(value, Enum) or kind is SimpleNamespace or _is_users(kind.__module__)
+        ):
             raise Unsafe(f"uses {name}")
         fields = getattr(kind, "__dataclass_fields__", ())
         if fields or kind is SimpleNamespace:  # `==` reads them all

@@ -145,6 +145,10 @@ ORDINARY = {
     "a gradient": lambda: mf.grad(lambda x: scaled(x).sum()),
     "a partial": lambda: functools.partial(scaled, by=3),
     "a chain": lambda: linear() >> np.tanh >> (lambda x: x.at[0].set(1.0)) >> mf.compile(Adapted()),
+    "kinds of enum": lambda: functools.partial(
+        lambda x, members: x * all(members),
+        members=[kind("Kind", "A").A for kind in (enum.IntEnum, enum.StrEnum, enum.IntFlag)],
+    ),
     "a type test": lambda: lambda x: x * isinstance(x.shape, tuple),
     "an assert": lambda: defined("def f(x):\n assert x.ndim == 2, f'{x.shape}'\n return -x"),
     "code without source": lambda: eval("lambda x: [row * 2 for row in x]"),
@@ -199,10 +203,32 @@ def class_with_k():
     return type("Defaults", (), {"k": 1.0})()
 
 
+def function_with_k():
+    def function():
+        pass
+
+    function.k = 1.0
+    return function
+
+
+def callable_member():
+    held = {"k": 1.0}
+
+    class Schedule(enum.Enum):
+        FLAT = 1
+
+        def __call__(self):
+            return held["k"]
+
+    return Schedule.FLAT, held
+
+
 # How to make a holder of 1.0, read it, and change it to 3.0.
 WATCHED = {
     "slots": (lambda: Slotted(1.0), lambda s: s.k, set_k),
     "a helper": (lambda: SimpleNamespace(k=1.0), lambda s: k_of(s), set_k),
+    "a function": (function_with_k, lambda s: k_of(s), set_k),
+    "an enum's method": (callable_member, lambda s: s[0](), lambda s: update(s[1])),
     "an index": (lambda: Settings(k=1.0), lambda s: s["k"], lambda s: update(s.held)),
     "a nest": (lambda: [{"k": 1.0}], lambda s: s[0].get("k"), lambda s: update(s[0])),
     "a new key": (dict, lambda s: s.get("k", 1.0), update),
