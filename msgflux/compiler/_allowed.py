@@ -19,15 +19,17 @@ INSTRUCTIONS = re.compile(
     "|BINARY_|UNARY_|COMPARE_OP|CONTAINS_OP|TO_BOOL"
     "|BUILD_(TUPLE|LIST|MAP|CONST_KEY_MAP|SLICE|STRING)|LIST_|DICT_|MAP_ADD|UNPACK_"
     "|JUMP|POP_|GET_ITER|FOR_ITER|END_FOR|NOT_TAKEN|RETURN_|YIELD_VALUE|RAISE_VARARGS|RERAISE"
+    "|MATCH_(SEQUENCE|MAPPING|KEYS)|GET_LEN|GET_YIELD_FROM_ITER|SEND|END_SEND|CLEANUP_THROW"
     "|CALL|PRECALL|KW_NAMES|PUSH_NULL|MAKE_(CELL|FUNCTION)|SET_FUNCTION_ATTRIBUTE"
     "|BEFORE_WITH|LOAD_SPECIAL|WITH_EXCEPT_START|COPY|SWAP|NOP|RESUME|EXTENDED_ARG"
 )
 
 _FUNCTIONS = {
-    builtins: "abs all any bool dict divmod enumerate filter float int isinstance iter len list "
-    "map max min next pow range reversed round slice sorted sum tuple zip",
-    np: "arange array asarray broadcast_shapes dtype empty eye finfo full identity iinfo indices "
-    "linspace meshgrid ndarray ndindex ones result_type s_ tri tril_indices triu_indices zeros",
+    builtins: "abs all any bool callable dict divmod enumerate filter float int isinstance iter "
+    "len list map max min next pow range reversed round slice sorted sum tuple zip",
+    np: "arange array asarray broadcast_shapes c_ dtype empty eye finfo floating full geomspace "
+    "identity iinfo indices integer issubdtype linspace logspace meshgrid ndarray ndindex ones r_ "
+    "result_type s_ tri tril_indices triu_indices zeros",
     np.linalg: " ".join(np.linalg.__all__),
     autodiff: "Tensor checkpoint grad jacobian jvp no_grad tensor value_and_grad vjp",
     nn.functional: " ".join(nn.functional.__all__),

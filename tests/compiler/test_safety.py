@@ -125,6 +125,16 @@ def fills_its_own(x):
     return rows, parts, sums
 
 
+def matches(x):
+    match x.shape, {"by": 2}:
+        case (_, *rest), {"by": by}:
+            return x * by * len(rest)
+
+
+def delegates(x):
+    yield from (x, -x * 2)
+
+
 def scaled(x, by=2.0, *, xp=np):
     return xp.tanh(x) * by
 
@@ -149,6 +159,10 @@ ORDINARY = {
         lambda x, members: x * all(members),
         members=[kind("Kind", "A").A for kind in (enum.IntEnum, enum.StrEnum, enum.IntFlag)],
     ),
+    "match": lambda: matches,
+    "yield from": lambda: lambda x: sum(delegates(x)),
+    "spaces": lambda: lambda x: x * np.r_[np.geomspace(1, 2, 2), np.logspace(0, 1, 2)],
+    "a dtype test": lambda: lambda x: x * np.issubdtype(x.dtype, np.floating) * callable(scaled),
     "a type test": lambda: lambda x: x * isinstance(x.shape, tuple),
     "an assert": lambda: defined("def f(x):\n assert x.ndim == 2, f'{x.shape}'\n return -x"),
     "code without source": lambda: eval("lambda x: [row * 2 for row in x]"),
