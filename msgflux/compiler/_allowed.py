@@ -50,6 +50,7 @@ _CONSTANTS = {bool, int, float, str, bytes, range, slice, type(None), type(...),
 _TENSORS = {autodiff.Tensor, nn.Parameter}
 
 CONTAINERS = (tuple, list, dict, deque, frozenset)
+PLAIN_TYPES = ("bool", "dict", "int", "list", "str", "tuple")  # no array or tensor is one
 MAX_ITEMS = 1000  # in a container, since each call compares them all
 
 # What code may do to a list, a dict or an array that it has made itself.

@@ -11,11 +11,12 @@ from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
-from msgflux.compiler._allowed import CHANGES, INSTRUCTIONS, MAKERS, NOT_ON_VALUES
+from msgflux.compiler._allowed import CHANGES, INSTRUCTIONS, MAKERS, NOT_ON_VALUES, PLAIN_TYPES
 
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _CONSTANT = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 _BUILDS = ("BUILD_", "LIST_", "DICT_", "BINARY_OP", "END_FOR", "POP_ITER")
+_IS_INSTANCE = ("LOAD_GLOBAL", "isinstance")
 _PUSHES_NOTHING = ("STORE_", "PRECALL", "KW_NAMES")
 
 
@@ -24,6 +25,7 @@ class Read(NamedTuple):
 
     Attributes:
         root: The variable, or `None` for a value that is known only when the code runs.
+        is_compared: Whether it is the right side of an `is`.
         refusal: What the code does here that is not allowed, if anything.
     """
 
@@ -31,6 +33,7 @@ class Read(NamedTuple):
     root: str | None = None
     attributes: tuple[str, ...] = ()
     is_global: bool = False
+    is_compared: bool = False
     refusal: str | None = None
 
 
@@ -50,10 +53,10 @@ def reads_of(code: CodeType, known: frozenset[str]) -> tuple[Read, ...]:
 
 def _reads(code: CodeType, known: frozenset[str]) -> Iterator[Read]:
     steps, cells = list(_steps(code)), {*code.co_cellvars, *code.co_freevars}
-    own, chained = _own_variables(code, steps), 0
+    own, skipped = _own_variables(code, steps), set(_plain_type_tests(steps))
     for index, (name, argument, line, *_) in enumerate(steps):
         is_variable = name == "LOAD_DEREF" or (name == "LOAD_FAST" and argument not in cells)
-        if index < chained:
+        if index in skipped:
             continue
         if name == "LOAD_GLOBAL" or (is_variable and argument in known):
             start = index + 1
@@ -64,8 +67,10 @@ def _reads(code: CodeType, known: frozenset[str]) -> Iterator[Read]:
                     yield Read(line, refusal="gives arguments to super()")
             chain = takewhile(lambda one: one.name in _ATTRIBUTE and not one.joins, steps[start:])
             attributes = tuple(step.argument for step in chain)
-            chained = start + len(attributes)
-            yield Read(line, argument, attributes, name == "LOAD_GLOBAL")
+            end = start + len(attributes)
+            is_compared = steps[end].name == "IS_OP" and not steps[end].joins
+            skipped.update(range(index, end + is_compared))
+            yield Read(line, argument, attributes, name == "LOAD_GLOBAL", is_compared)
         elif refusal := _refusal(steps, index, known, own):
             yield Read(line, refusal=refusal)
         elif name in _ATTRIBUTE and argument not in CHANGES:
@@ -124,9 +129,24 @@ def _own_variables(code: CodeType, steps: list[_Step]) -> set[str]:
 def _is_new(steps: list[_Step], index: int) -> bool:
     if not steps[index].name.startswith("CALL"):
         return steps[index].name.startswith(_BUILDS)
-    index = _source(steps, index, -steps[index].effect - 1)
-    called = steps[index - (steps[index].name == "PUSH_NULL")]
+    called = steps[_callee(steps, index)]
     return called.name == "GET_ITER" or called.argument in MAKERS  # 3.11 calls a comprehension
+
+
+def _plain_type_tests(steps: list[_Step]) -> Iterator[int]:
+    """The steps of tests such as `isinstance(x, tuple)`, which a tensor fails as an array does."""
+    for end, step in enumerate(steps):
+        if step.name == "CALL" and steps[start := _callee(steps, end)][:2] == _IS_INSTANCE:
+            end -= steps[end - 1].name == "PRECALL"
+            kinds = range(_source(steps, end, 1) + 1, end)
+            names = {steps[n][:2] for n in kinds if not steps[n].name.startswith(_BUILDS)}
+            if names <= {("LOAD_GLOBAL", name) for name in PLAIN_TYPES}:
+                yield from (start, *kinds)
+
+
+def _callee(steps: list[_Step], call: int) -> int:
+    index = _source(steps, call, -steps[call].effect - 1)
+    return index - (steps[index].name == "PUSH_NULL")
 
 
 def _source(steps: list[_Step], index: int, depth: int) -> int:

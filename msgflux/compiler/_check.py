@@ -222,6 +222,8 @@ class Check:
         while names and allowed.has_attributes(value):
             path += f".{names[0]}"
             value = self._attribute(value, names.pop(0))
+        if read.is_compared and (names or not isinstance(value, Enum)):
+            raise Unsafe("compares two objects with `is`")
         self._use(value, path)
         for name in names:
             if read.root and name in allowed.NOT_ON_VALUES:

@@ -163,6 +163,13 @@ ORDINARY = {
     "yield from": lambda: lambda x: sum(delegates(x)),
     "spaces": lambda: lambda x: x * np.r_[np.geomspace(1, 2, 2), np.logspace(0, 1, 2)],
     "a dtype test": lambda: lambda x: x * np.issubdtype(x.dtype, np.floating) * callable(scaled),
+    "type tests beside a dtype": lambda: (
+        lambda x, by="a": (
+            (x[0] if isinstance(x, tuple | list) else x).astype(np.float64)
+            * float(isinstance(by, (str, int)))
+        )
+    ),
+    "is with an enum": lambda: lambda x, mode=Mode.PLAIN: x * (mode is not Mode.DOUBLE),
     "a type test": lambda: lambda x: x * isinstance(x.shape, tuple),
     "an assert": lambda: defined("def f(x):\n assert x.ndim == 2, f'{x.shape}'\n return -x"),
     "code without source": lambda: eval("lambda x: [row * 2 for row in x]"),
@@ -412,6 +419,9 @@ class Stateful(nn.Module):
 
     def tests_for_an_array(self, x):
         return x / 255 if isinstance(x, np.ndarray) else x * 1
+
+    def tests_for_a_list_or_an_array(self, x):
+        return x / 255 if isinstance(x, (list, np.ndarray)) else x * 1
 
     def tests_identity(self, x):
         return x * (x is X)
