@@ -116,9 +116,9 @@ class Check:
             self._module(value)
         elif allowed.is_named_tuple(kind):
             self._items(() if value is kind else value, name)
-        elif value is kind or not (
-            isinstance(value, Enum) or kind is SimpleNamespace or _is_users(kind.__module__)
-        ):
+        elif value is kind:
+            raise Unsafe(f"uses the class {kind.__name__}, and may make no object but a NamedTuple")
+        elif not (isinstance(value, Enum) or kind is SimpleNamespace or _is_users(kind.__module__)):
             raise Unsafe(f"uses {name}")
         fields = getattr(kind, "__dataclass_fields__", ())
         if fields or kind is SimpleNamespace:  # `==` reads them all

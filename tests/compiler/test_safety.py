@@ -483,6 +483,11 @@ def test_any_result_and_any_error_come_as_they_are():
         mf.compile(Attention())(X[0])
 
 
+def test_explain_names_a_class_and_what_would_compile():
+    text = mf.compile(lambda x: Slotted(x)).explain(X)
+    assert "uses the class Slotted, and may make no object but a NamedTuple" in text
+
+
 @pytest.mark.parametrize(
     ("name", "reason", "line"),
     [
