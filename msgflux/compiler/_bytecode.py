@@ -91,6 +91,8 @@ def _refusal(steps: list[_Step], index: int, known: frozenset[str], own: set[str
         return f"assigns to {argument}"
     if name == "IS_OP":  # two arguments that are one object are two in a trace
         return None if before.name in _CONSTANT else "compares two objects with `is`"
+    if name == "MATCH_SEQUENCE":  # in newer NumPy an array matches, but a tensor does not
+        return "matches a sequence pattern, where unpacking would compile"
     if name == "PUSH_EXC_INFO":  # it might catch what only a trace raises
         return None if steps[index + 1].name == "WITH_EXCEPT_START" else "has a `try`"
     is_template = name in _CONSTANT and isinstance(argument, str) and "%" in argument

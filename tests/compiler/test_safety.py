@@ -126,9 +126,9 @@ def fills_its_own(x):
 
 
 def matches(x):
-    match x.shape, {"by": 2}:
-        case (_, *rest), {"by": by}:
-            return x * by * len(rest)
+    match {"by": 2}:
+        case {"by": by}:
+            return x * by
 
 
 def delegates(x):
@@ -422,6 +422,12 @@ class Stateful(nn.Module):
 
     def tests_for_a_list_or_an_array(self, x):
         return x / 255 if isinstance(x, (list, np.ndarray)) else x * 1
+
+    def matches_rows(self, x):
+        match x:
+            case [first, _]:
+                return first
+        return x
 
     def tests_identity(self, x):
         return x * (x is X)
