@@ -85,7 +85,11 @@ LISTINGS = {
 def is_constant(value: object) -> bool:
     """Whether it cannot change, or is a tensor, whose values each call reads anew."""
     kind = type(value)
-    return kind in _CONSTANTS or kind in _TENSORS or isinstance(value, np.generic | np.dtype)
+    is_scalar = isinstance(value, np.generic) and kind not in (
+        np.void,
+        np.record,
+    )  # those are views
+    return kind in _CONSTANTS or kind in _TENSORS or is_scalar or isinstance(value, np.dtype)
 
 
 def is_named_tuple(kind: type) -> bool:

@@ -114,7 +114,7 @@ class Check:
         kind = value if isinstance(value, type) else type(value)
         if isinstance(value, Module):
             self._module(value)
-        elif allowed.is_named_tuple(kind):
+        elif allowed.is_named_tuple(kind) or isinstance(value, tuple):
             self._items(() if value is kind else value, name)
         elif value is kind:
             raise Unsafe(f"uses the class {kind.__name__}, and may make no object but a NamedTuple")

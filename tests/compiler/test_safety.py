@@ -252,6 +252,11 @@ WATCHED = {
     "an enum's method": (callable_member, lambda s: s[0](), lambda s: update(s[1])),
     "an index": (lambda: Settings(k=1.0), lambda s: s["k"], lambda s: update(s.held)),
     "a nest": (lambda: [{"k": 1.0}], lambda s: s[0].get("k"), lambda s: update(s[0])),
+    "a subclass of tuple": (
+        lambda: type("Row", (tuple,), {})([{"k": 1.0}]),
+        lambda s: s[0]["k"],
+        lambda s: update(s[0]),
+    ),
     "a new key": (dict, lambda s: s.get("k", 1.0), update),
     "a deque": (lambda: deque([1.0], 1), lambda s: s[-1], lambda s: s.append(3.0)),
     "an array": (lambda: np.ones(()), lambda s: s, lambda s: s.fill(3)),
@@ -286,6 +291,11 @@ UNWATCHED = {
     "a UserDict": (lambda: UserDict(k=1.0), lambda s: s["k"], update),
     "a subclass of dict": (lambda: OrderedDict(k=1.0), lambda s: s["k"], update),
     "a context": (lambda: ContextVar("k", default=1.0), lambda s: s.get(), lambda s: s.set(3.0)),
+    "a record": (
+        lambda: np.ones(1, [("k", float)])[0],
+        lambda s: s[0],
+        lambda s: s.__setitem__(0, 3),
+    ),
     "a set": (lambda: {0}, len, lambda s: s.update({1, 2})),
     "a long list": (lambda: [[1.0]] * 1001, lambda s: s[0][0], lambda s: s[0].insert(0, 3.0)),
     "requires_grad": (
