@@ -185,7 +185,6 @@ class Tensor(TensorBase):
     __le__, __ge__ = _binary(np.less_equal)
     __eq__ = _equality(np.equal)
     __ne__ = _equality(np.not_equal)
-    __hash__ = object.__hash__
 
     all = _method(np.all)
     any = _method(np.any)
@@ -277,6 +276,11 @@ class Tensor(TensorBase):
                 f"An index is one integer, not a tensor of {self.dtype}{list(self.shape)}."
             )
         return operator.index(self.item())
+
+    def __hash__(self) -> int:
+        if is_placeholder(self._data) and not self.shape:  # it may stand for a NumPy scalar
+            self._values_for("Hashing")
+        return object.__hash__(self)
 
     def __bool__(self) -> bool:
         return bool(self.value())

@@ -85,10 +85,7 @@ LISTINGS = {
 def is_constant(value: object) -> bool:
     """Whether it cannot change, or is a tensor, whose values each call reads anew."""
     kind = type(value)
-    is_scalar = isinstance(value, np.generic) and kind not in (
-        np.void,
-        np.record,
-    )  # those are views
+    is_scalar = isinstance(value, np.generic) and not issubclass(kind, np.void)  # which is a view
     return kind in _CONSTANTS or kind in _TENSORS or is_scalar or isinstance(value, np.dtype)
 
 

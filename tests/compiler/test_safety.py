@@ -439,6 +439,9 @@ class Stateful(nn.Module):
                 return first
         return x
 
+    def looks_up_a_scalar(self, x):
+        return x * {1.0: 5}.get(x.max(), 1)
+
     def tests_identity(self, x):
         return x * (x is X)
 
