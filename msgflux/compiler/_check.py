@@ -66,6 +66,8 @@ class Check:
             self._use(value, getattr(value, "__name__", f"a {type(value).__name__}"))
         while pairs := [one for one in product(self._objects, self._names) if self._is_new(*one)]:
             for owner, name in pairs:
+                if _is_library(owner) and name not in dir(owner):
+                    continue  # NumPy warns of some names that it lacks
                 self.place = self._names[name]
                 self._use(self._attribute(owner, name), f".{name}")
         classes = [value for value in self._seen.values() if isinstance(value, type)]
@@ -229,6 +231,10 @@ class Check:
             if read.root and name in allowed.NOT_ON_VALUES:
                 raise Unsafe(f"uses {path}.{name}")
             self._names.setdefault(name, self.place)
+
+
+def _is_library(value: object) -> bool:
+    return isinstance(value, ModuleType) and not _is_users(value.__name__)
 
 
 def _is_users(module: str) -> bool:
