@@ -1,3 +1,4 @@
+import gc
 import re
 import signal
 import subprocess
@@ -112,7 +113,10 @@ def test_the_pipeline_sees_the_request_id_that_the_client_gets(app, client, path
     assert given[0] != given[1]
 
 
-def test_a_500_has_the_request_id_of_the_call_that_failed(router, server):
+# Older releases of Starlette leave a stream of their middleware open when a request fails.
+@pytest.mark.filterwarnings("ignore:Unclosed <MemoryObjectReceiveStream:ResourceWarning")
+def test_a_500_has_the_request_id_of_the_call_that_failed(router, server, caplog):
+    caplog.set_level("CRITICAL", "uvicorn.error")  # a captured record would hold that stream
     server.handler = lambda exchange: exchange.reply({})
     witness = Witness()
     with serving(service.create_app(router, server.url, timeout=60, hooks=[witness])) as url:
@@ -120,6 +124,8 @@ def test_a_500_has_the_request_id_of_the_call_that_failed(router, server):
     failed = witness.ended[-1]
     assert (response.status_code, type(failed.error)) == (500, KeyError)
     assert response.headers["X-Request-ID"] == failed.metadata["request_id"]
+    del witness, failed
+    gc.collect()  # so that it warns here, and not in a later test
 
 
 def test_a_client_that_leaves_in_mid_stream_stops_both_lookups(client, server, caplog):

@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.error import HTTPError
 
 import anyio
 import httpx
@@ -17,6 +16,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.models import ModelError
 from msgflux.observe import FlightRecorder, find_tapes
+from tests.support import urllib_error
 
 SMALL = 10 * 4096
 
@@ -104,7 +104,7 @@ RARE_AND_COMMON = {
     "HTTP status of a cause": by_status(httpx_error, wraps),
     "HTTP status of a model": by_status(lambda status: ModelError("", status=status)),
     "HTTP status in Starlette": by_status(HTTPException),
-    "HTTP status in urllib": by_status(lambda status: HTTPError("", status, "", None, None)),
+    "HTTP status in urllib": by_status(urllib_error),
     "code that is data": (os_error, lambda n: fails(coded(1_000 + n))),
     "block that did not fail": (os_error, nn.Lambda(after_a_handled_failure)),
     "outer block": (os_error, under_block),

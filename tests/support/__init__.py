@@ -1,6 +1,8 @@
 """What tests in several folders share."""
 
+import io
 import os
+from urllib.error import HTTPError
 
 import anyio
 import pytest
@@ -38,3 +40,9 @@ class Witness(mf.ForwardHooks):
 
     def balanced(self):
         return sorted(call.id for call in self.begun) == sorted(call.id for call in self.ended)
+
+
+def urllib_error(status, text=""):
+    """It is closed, since an open one warns when it is freed."""
+    with HTTPError(f"http://api/{text}", status, text, {}, io.BytesIO()) as error:
+        return error

@@ -5,7 +5,6 @@ import errno
 import json
 import pickle
 import traceback
-import urllib.error
 
 import anyio
 import httpx
@@ -15,7 +14,7 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.models import ModelError
-from tests.support import until
+from tests.support import until, urllib_error
 
 pytestmark = pytest.mark.anyio
 
@@ -81,7 +80,7 @@ FAULTS = {
     "group": lambda text: ExceptionGroup("some", [KeyError(text)]),
     "response": with_a_response,
     "request": with_a_request,
-    "urllib": lambda text: urllib.error.HTTPError(f"http://api/{text}", 429, text, {}, None),
+    "urllib": lambda text: urllib_error(429, text),
     "two built-in bases": type("Lost", (RuntimeError, ConnectionError), {}),
     "json": json.loads,
     "unicode": lambda text: (text + "é").encode("ascii"),
