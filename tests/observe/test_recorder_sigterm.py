@@ -20,7 +20,8 @@ KILLED = -signal.SIGTERM
 
 # The disk is slow enough that nearly all of 30 tapes still wait when the signal comes.
 PRELUDE = """
-import asyncio, contextlib, ctypes, multiprocessing, os, signal, sys, threading, time
+import asyncio, contextlib, ctypes, functools, multiprocessing, operator, os, signal, sys
+import threading, time
 import msgflux as mf, msgflux.nn as nn
 from msgflux.observe import FlightRecorder
 
@@ -43,6 +44,13 @@ def term():
 
 def say(*words):
     print(*words, flush=True)
+
+def hang_in_c(kind, word):
+    # It speaks from C, so that no Python runs between that and the second lock.
+    libc, mutex = kind(None), ctypes.create_string_buffer(64)
+    lock = functools.partial(libc.pthread_mutex_lock, mutex)
+    speak = functools.partial(libc.puts, word.encode())
+    list(map(operator.call, [lock, speak, functools.partial(libc.fflush, None), lock]))
 """
 NO_HANDLER = "signal.signal(signal.SIGTERM, signal.SIG_DFL)  # coverage installs one\n"
 
@@ -79,16 +87,13 @@ def ending(folder, code):
     return process.returncode, output, tapes(folder)
 
 
-IN_C = (
-    "(lock := ctypes.create_string_buffer(64)), [{}(None).pthread_mutex_lock(lock) for _ in 'ab']"
-)
-FREES_THE_GIL, HOLDS_THE_GIL = IN_C.format("ctypes.CDLL"), IN_C.format("ctypes.PyDLL")
+FREES_THE_GIL, HOLDS_THE_GIL = (f"hang_in_c(ctypes.{kind}, 'ready')" for kind in ("CDLL", "PyDLL"))
 SCRIPTS = {
     "no handler": ("start(); work(); term(); say('ran on')", KILLED, ""),
     "asleep": ("start(); work(); say('ready'); time.sleep(600)", KILLED, ""),
-    "in C": (f"start(); work(); say('ready'); {FREES_THE_GIL}", KILLED, ""),
+    "in C": (f"start(); work(); {FREES_THE_GIL}", KILLED, ""),
     "in C with no tape waiting": (
-        f"r = start(); work(); r.flush(); time.sleep(0.2); say('ready'); {HOLDS_THE_GIL}",
+        f"r = start(); work(); r.flush(); time.sleep(0.2); {HOLDS_THE_GIL}",
         KILLED,
         "",
     ),
@@ -212,8 +217,8 @@ def test_a_call_that_is_abandoned_at_exit_disturbs_nothing(tmp_path):
     ("code", "status"),
     [
         ("work(); term()", KILLED),
-        (f"work(); say('ready'); {FREES_THE_GIL}", KILLED),
-        (f"work(); say('ready'); {HOLDS_THE_GIL}", -getattr(signal, "SIGALRM", 0)),
+        (f"work(); {FREES_THE_GIL}", KILLED),
+        (f"work(); {HOLDS_THE_GIL}", -getattr(signal, "SIGALRM", 0)),
         ("signal.signal(signal.SIGTERM, lambda *_: None); work(); term(); work(); sys.exit(7)", 7),
     ],
     ids=["no handler", "in C", "in C that lets no thread run", "a handler"],
