@@ -66,8 +66,6 @@ class Check:
             self._use(value, getattr(value, "__name__", f"a {type(value).__name__}"))
         while pairs := [one for one in product(self._objects, self._names) if self._is_new(*one)]:
             for owner, name in pairs:
-                if _is_library(owner) and name not in dir(owner):
-                    continue  # NumPy warns of some names that it lacks
                 self.place = self._names[name]
                 self._use(self._attribute(owner, name), f".{name}")
         classes = [value for value in self._seen.values() if isinstance(value, type)]
@@ -154,7 +152,11 @@ class Check:
         computed = any(isinstance(one, FunctionType) and not is_built_in(one) for one in getters)
         if computed and not isinstance(static, DynamicClassAttribute):
             raise Unsafe(f"reads .{name}, which {kind.__name__} computes")
-        if not isinstance(value := getattr(owner, name, None), MethodType):
+        try:
+            value = getattr(owner, name, None)
+        except Warning:  # a filter made it an error, so code that does read it fails in its trace
+            return _MISSING
+        if not isinstance(value, MethodType):
             return self.facts.note(getattr, owner, name, _MISSING)
         for part in ("__func__", "__self__"):  # the method itself is another object each time
             self.facts.note(attrgetter(f"{name}.{part}"), owner)
@@ -231,10 +233,6 @@ class Check:
             if read.root and name in allowed.NOT_ON_VALUES:
                 raise Unsafe(f"uses {path}.{name}")
             self._names.setdefault(name, self.place)
-
-
-def _is_library(value: object) -> bool:
-    return isinstance(value, ModuleType) and not _is_users(value.__name__)
 
 
 def _is_users(module: str) -> bool:

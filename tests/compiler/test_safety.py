@@ -9,9 +9,10 @@ import math
 import os
 import threading
 import time
+import warnings
 from collections import ChainMap, OrderedDict, UserDict, deque
 from contextvars import ContextVar
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -333,6 +334,21 @@ def test_the_surroundings_are_read_on_each_call(monkeypatch):
         optimizer.lr = scale
         for compiled in (environment, clock, rate):
             assert_allclose(compiled(X).value(), X * scale)
+
+
+def test_a_name_that_a_library_does_not_list_is_checked_too(monkeypatch):
+    compiled = mf.compile(lambda x, xp=np: x * len(xp.version.version))
+    assert_allclose(compiled(X).value(), X * len(np.__version__))
+    monkeypatch.setattr(np.version, "version", "1")
+    assert_allclose(compiled(X).value(), X)
+
+
+def test_a_deprecated_name_matters_only_to_code_that_reads_it():
+    library = ModuleType("library")
+    library.__getattr__ = lambda name: warnings.warn(name, DeprecationWarning, stacklevel=2)
+    assert "is compiled" in mf.compile(lambda x, xp=library: x.sum()).explain(X)
+    with pytest.raises(DeprecationWarning, match="old"):
+        mf.compile(lambda x, xp=library: x * xp.old)(X)
 
 
 class Stateful(nn.Module):
