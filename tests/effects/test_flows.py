@@ -6,7 +6,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from http.client import IncompleteRead
-from urllib.error import HTTPError
 
 import anyio
 import httpx
@@ -18,6 +17,7 @@ import msgflux as mf
 import msgflux.nn as nn
 from msgflux.errors import DeadlineError, EffectError, UsageError
 from msgflux.http import HTTP, StatusError, TransportError
+from tests.support import urllib_error
 from tests.support.effects import App, Service
 from tests.support.steps import Flaky
 
@@ -52,7 +52,7 @@ IN_DOUBT = [
     httpx2.WriteError(""),
     requests.ReadTimeout(),
     IncompleteRead(b""),
-    HTTPError("", 502, "", {}, io.BytesIO()),
+    urllib_error(502),
     httpx.HTTPStatusError("", request=None, response=httpx.Response(200)),
     caused_by(caused_by(TimeoutError())),
     ExceptionGroup("", [ValueError(), TimeoutError()]),
@@ -65,7 +65,7 @@ FAILED = [
     httpx.ConnectError(""),
     caused_by(TimeoutError(), httpx2.ConnectTimeout("")),
     requests.ConnectTimeout(),
-    HTTPError("", 503, "", {}, io.BytesIO()),
+    urllib_error(503),
     stating(TimeoutError(), False),
 ]
 
