@@ -365,7 +365,7 @@ async def test_content_of_any_size_survives_its_layers(size):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "unit"), [("gzip", gzip.compress(b"")), ("deflate", b"\0\0\0\xff\xff")]
+    ("encoding", "unit"), [("gzip", gzip.compress(b"", mtime=0)), ("deflate", b"\0\0\0\xff\xff")]
 )
 async def test_the_deadline_holds_for_a_body_that_never_waits(encoding, unit):
     class Endless(httpx.AsyncByteStream):
