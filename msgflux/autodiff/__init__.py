@@ -5,9 +5,9 @@ NumPy hands a call on a tensor to `_dispatch`, which finds its version in `_ops`
 
 The files in layers, from the bottom. Only `Tensor.backward` and `GradNode.graph` import upwards.
 
-- What a value is: `_operator`, `_pending`, `_node`, `_tensor_base`.
+- What a value is: `_operator`, `_pending`, `_node`, `_memory`, `_tensor_base`.
 - How operations are treated in a block: `_scope`.
-- Computing: `_dispatch`, `_tensor`, `_apply`, `_families`, `_random`.
+- Computing: `_dispatch`, `_tensor`, `_apply`, `_families`, `_random`, `_sums`.
 - Differentiating: `_sweep`, `_backward`, `_derivative`, `_transforms`, `_transfer`.
 - Graphs as data: `_trace`, `_graph`, `_graph_operator`, `_recorder`.
 - Operations: `_primitive` for users' own, and `_ops` for NumPy's.

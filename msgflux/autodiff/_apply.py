@@ -12,8 +12,9 @@ from msgflux.autodiff._messages import call_location, untracked
 from msgflux.autodiff._node import UNTRACKED, Source, new_node, slot_source
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Data, Deferred, Pending, is_placeholder, resolve
-from msgflux.autodiff._scope import GradBlock, Stage, Staged, grad_scope
+from msgflux.autodiff._scope import GradBlock, Staged, grad_scope
 from msgflux.autodiff._tensor import Tensor, check_real, own_array, wrap
+from msgflux.autodiff._tensor_base import check_unspent
 from msgflux.autodiff._types import Params
 from msgflux.errors import MsgfluxError, ShapeError
 
@@ -29,13 +30,15 @@ def apply(primitive: Operator, operands: Sequence[Any], params: Params, output: 
     scope = grad_scope.get()
     stage = scope.stage
     if stage is not None:
-        operands = _admitted(operands, stage)
+        operands = [one._staged() if isinstance(one, Tensor) else one for one in operands]
     values: list[Any] = []
     sources: list[Source | None] = []
     others: tuple[int, ...] = ()  # the positions of the operands that are no tensors
     pending = False
     for operand in operands:
         if isinstance(operand, Tensor):
+            if operand._view is not None:
+                check_unspent(operand)
             values.append(value := operand._data)
             sources.append(operand._source)
             if type(value) is Pending:
@@ -90,10 +93,6 @@ def apply(primitive: Operator, operands: Sequence[Any], params: Params, output: 
     if primitive.outputs == 1:
         return wrap(output, source if source is None or output.dtype.kind == "f" else None)
     return _wrap_each(output, source)
-
-
-def _admitted(operands: Sequence[object], stage: Stage) -> list[object]:
-    return [stage.admit(one) if isinstance(one, Tensor) else one for one in operands]
 
 
 def _wrap_each(outputs: Sequence[Data], source: Source | None) -> tuple[Tensor, ...]:

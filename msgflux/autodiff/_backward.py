@@ -11,7 +11,7 @@ from msgflux.autodiff._node import UNTRACKED, Leaf, Source
 from msgflux.autodiff._pending import resolve
 from msgflux.autodiff._scope import grad_scope
 from msgflux.autodiff._sweep import Path, Profile, pull_back
-from msgflux.autodiff._tensor import Tensor, Value, as_tensor, wrap
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor, unshared, wrap
 from msgflux.autodiff._types import Shaped
 from msgflux.errors import GradientError, ShapeError, UsageError
 
@@ -26,7 +26,7 @@ def is_lifted() -> bool:
 
 def backward(target: Tensor, seed: ArrayLike | None = None) -> None:
     start = _recorded(target)
-    resolve(target._staged()._data)
+    resolve(wrap(target._data, start)._staged()._data)  # it may be spent, which does no harm here
     path = Path([start])
     profile = Profile.of(path)
     found = pull_back(path, {start._key: _seed(target, seed, lifted=False)}, profile=profile)
@@ -55,7 +55,7 @@ def gradient(
     found = pull_back(Path([start], wanted), cotangents, wanted, lifted=lifted)
     results = [None if key is None else found.get(key) for key in keys]
     if lifted:
-        return [None if result is None else as_tensor(result) for result in results]
+        return [None if result is None else unshared(as_tensor(result)) for result in results]
     # These depend on the parameters too, and nothing recorded how.
     mark = None if grad_scope.get().paused else UNTRACKED
     return [None if result is None else wrap(result, mark) for result in results]
@@ -67,11 +67,12 @@ def _source_key(source: object) -> int | None:
             f"A gradient is taken with respect to tensors, not {type(source).__name__}. Make it "
             "with mf.tensor(data, requires_grad=True), before computing with it."
         )
-    if source._source is UNTRACKED:
+    home = source._home
+    if home is UNTRACKED:
         raise untracked("A source")
-    if source._source is None:
+    if home is None:
         return None
-    recording = source._source._recording
+    recording = home._recording
     while recording is not None:
         if recording.folded:
             raise GradientError(
@@ -79,7 +80,7 @@ def _source_key(source: object) -> int | None:
                 "values. Split the checkpoint at that value, and use what the first part returns."
             )
         recording = recording.outer
-    return source._source._key
+    return home._key
 
 
 def _recorded(target: object) -> Source:

@@ -11,6 +11,7 @@ from msgflux.autodiff._apply import apply
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._pending import Pending
 from msgflux.autodiff._tensor import Tensor, Value
+from msgflux.autodiff._tensor_base import make_view
 from msgflux.autodiff._types import Array, DType, Params, Rule, Shape, ShapeAndDType, Shaped, Wanted
 
 
@@ -173,6 +174,22 @@ class Linear(Multilinear):
         self, cotangent: Value, output: Value, values: Sequence[Any], wanted: Wanted, params: Params
     ) -> Sequence[Value | None]:
         return (self._transpose(cotangent, *values, **params),)
+
+
+class Viewing(Linear):
+    """A linear operation whose result is a view in NumPy, unless it is given arrays of indices."""
+
+    @overload
+    def __call__(self, first: Tensor, /, *others: object, **params: object) -> Tensor: ...
+
+    @overload
+    def __call__(self, /, *operands: object, **params: object) -> Any: ...
+
+    def __call__(self, /, *operands: object, **params: object) -> Any:
+        result = apply(self, operands, params)
+        if len(operands) == 1 and isinstance(operands[0], Tensor):
+            make_view(result, operands[0], functools.partial(self._forward, **params))
+        return result
 
 
 class Fused(Builtin):

@@ -39,12 +39,14 @@ class Recording:
 
     Attributes:
         folded: Set once a checkpoint has put one node in the place of these operations.
+        pretended: Set in the trace of a call that records no gradients itself.
     """
 
     listeners: tuple[Listener, ...]
     outer: Recording | None
     open: bool = True
     folded: bool = False
+    pretended: bool = False
 
 
 class Source:

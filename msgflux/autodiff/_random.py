@@ -68,5 +68,4 @@ class Seed(Tensor):
     __slots__ = ()
 
     def __init__(self) -> None:
-        self._data = generator().integers(2**63)
-        self._source = None
+        self._hold(generator().integers(2**63), None)

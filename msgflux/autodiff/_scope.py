@@ -89,6 +89,12 @@ grad_scope: ContextVar[GradScope] = ContextVar(
 )
 
 
+def is_recording() -> bool:
+    """Whether gradients are recorded here or, in a compiler's trace, in the call being compiled."""
+    recording = grad_scope.get().recording
+    return recording is not None and not recording.pretended
+
+
 class GradBlock:
     """A `with` block that may add to the enclosing scope, but never takes away from it."""
 
@@ -102,6 +108,7 @@ class GradBlock:
             self.recording = Recording(
                 listeners if listener is None else (*listeners, listener), outer.recording
             )
+            self.recording.pretended = not (record or is_recording())
         if stage is None or (outer.tracing and not stage.is_trace):
             stage = outer.stage
         self._scope: GradScope | None = GradScope(

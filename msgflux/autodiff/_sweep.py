@@ -17,6 +17,7 @@ from numpy import ndarray
 from msgflux.autodiff._messages import not_linear
 from msgflux.autodiff._node import GradNode, Listener, Slot, Source, slot_source
 from msgflux.autodiff._pending import Pending, is_placeholder, resolve
+from msgflux.autodiff._sums import long_sum
 from msgflux.autodiff._tensor import Value, wrap
 from msgflux.autodiff._types import Array, Shaped, Wanted
 from msgflux.errors import ShapeError
@@ -283,7 +284,7 @@ def fit_to(cotangent: Value, value: Shaped, name: str) -> Value:
         if extra < 0 or any(n not in (1, m) for n, m in zip(shape, found[extra:], strict=True)):
             raise _misfit(name, cotangent, value)
         stretched = (extra + axis for axis, n in enumerate(shape) if n != found[extra + axis])
-        cotangent = cotangent.sum(axis=(*range(extra), *stretched))
+        cotangent = long_sum(cotangent, (*range(extra), *stretched))
         if cotangent.shape != shape:
             cotangent = cotangent.reshape(shape)
     return cotangent if cotangent.dtype == value.dtype else cotangent.astype(value.dtype)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,9 +15,10 @@ from msgflux.autodiff._dispatch import FUNCTIONS, call_function, call_ufunc
 from msgflux.autodiff._node import Leaf, Source
 from msgflux.autodiff._pending import Data, is_placeholder, resolve
 from msgflux.autodiff._scope import grad_scope
-from msgflux.autodiff._tensor_base import TensorBase, computed_data
+from msgflux.autodiff._tensor_base import TensorBase, check_unspent, computed_data, memory_view
 from msgflux.autodiff._types import Array, Axes, Params, Rule, Shaped
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
+from msgflux.runtime.internal import in_observer
 
 
 def check_real(array: Array) -> Array:
@@ -56,6 +58,44 @@ def _binary(ufunc: np.ufunc) -> tuple[_Binary, _Binary]:
     )
 
 
+def _in_place(ufunc: np.ufunc) -> _Binary:
+    """It gives a new tensor, and spends those that would have changed in NumPy."""
+
+    def update(self: Tensor, other: object) -> Tensor:
+        view = memory_view(self)
+        if view.memory.is_parameter:
+            raise parameter_in_place()
+        result: Tensor = FUNCTIONS[ufunc](self, other)
+        if self.shape:  # NumPy's scalars are replaced, so they may change their type
+            result = _fitted(result, self)
+        if not in_observer():
+            caller = sys._getframe(1)
+            view.memory.place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+            view.memory.result = id(result)
+            view.mark(changed=True)
+        return result
+
+    return update
+
+
+def _fitted(result: Tensor, target: Tensor) -> Tensor:
+    """The result of an in-place operator, as NumPy would store it in the target."""
+    fix = "Write `t = t + v`, whose result may have another shape and dtype."
+    if result.shape != target.shape:
+        raise ShapeError(f"A result of shape {result.shape} does not fit {target.shape}. {fix}")
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise UsageError(f"A {result.dtype} result does not fit a tensor of {target.dtype}. {fix}")
+    return result if result.dtype == target.dtype else result.astype(target.dtype)
+
+
+def parameter_in_place() -> UsageError:
+    return UsageError(
+        "A parameter, or a view of one, is not changed in place. For a new tensor, write "
+        "`t = t + v`. To move the parameter, write `p.assign(p.value() - step)`, or use an "
+        "optimizer from msgflux.optim."
+    )
+
+
 def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def compare(self: Tensor, other: object) -> Any:
         numeric = (Tensor, np.ndarray, np.bool_, Number, list, tuple)
@@ -87,8 +127,8 @@ class Tensor(TensorBase):
     def __init__(
         self, data: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False
     ) -> None:
-        self._data = own_array(data, dtype)
-        self._source = new_leaf(self._data) if requires_grad else None
+        array = own_array(data, dtype)
+        self._hold(array, new_leaf(array) if requires_grad else None)
 
     def value(self) -> Array:
         """The values, as a read-only array through which no gradient flows."""
@@ -118,6 +158,7 @@ class Tensor(TensorBase):
         backward(self, seed)
 
     def _staged(self) -> TensorBase:
+        check_unspent(self)
         stage = grad_scope.get().stage
         return self if stage is None else stage.admit(self)
 
@@ -185,6 +226,19 @@ class Tensor(TensorBase):
     __le__, __ge__ = _binary(np.less_equal)
     __eq__ = _equality(np.equal)
     __ne__ = _equality(np.not_equal)
+    __iadd__ = _in_place(np.add)
+    __isub__ = _in_place(np.subtract)
+    __imul__ = _in_place(np.multiply)
+    __itruediv__ = _in_place(np.divide)
+    __ifloordiv__ = _in_place(np.floor_divide)
+    __imod__ = _in_place(np.remainder)
+    __ipow__ = _in_place(np.power)
+    __imatmul__ = _in_place(np.matmul)
+    __iand__ = _in_place(np.bitwise_and)
+    __ior__ = _in_place(np.bitwise_or)
+    __ixor__ = _in_place(np.bitwise_xor)
+    __ilshift__ = _in_place(np.left_shift)
+    __irshift__ = _in_place(np.right_shift)
 
     all = _method(np.all)
     any = _method(np.any)
@@ -197,12 +251,12 @@ class Tensor(TensorBase):
     cumsum = _method(np.cumsum)
     diagonal = _method(np.diagonal)
     dot = _method(np.dot)
-    flatten = ravel = _method(np.ravel)
     max = _method(np.max)
     mean = _method(np.mean)
     min = _method(np.min)
     nonzero: Callable[..., Any] = _method(np.nonzero)
     prod = _method(np.prod)
+    ravel = _method(np.ravel)
     repeat = _method(np.repeat)
     round = _method(np.round)
     searchsorted = _method(np.searchsorted)
@@ -226,6 +280,10 @@ class Tensor(TensorBase):
     ) -> Tensor:
         """`np.clip` of this tensor."""
         return call_function(np.clip, (self, min, max), options)  # type: ignore[no-any-return]
+
+    def flatten(self, order: str = "C") -> Tensor:
+        """`np.ravel` of this tensor, as a copy and not a view."""
+        return unshared(self.ravel(order))
 
     def reshape(self, *shape: int | Sequence[int], **options: object) -> Tensor:
         """`np.reshape` of this tensor. The shape may be one tuple or several numbers."""
@@ -297,6 +355,8 @@ class Tensor(TensorBase):
         return bool(np.any(self == value))
 
     def __setitem__(self, index: object, value: object) -> None:
+        if (view := self._view) is not None and view.memory.result == id(value):
+            view.mark(changed=False)  # `t[i] += v` fails, so it must not leave `t` spent
         raise UsageError("Tensors are immutable. Write `t = t.at[index].set(value)`.")
 
     def __format__(self, spec: str) -> str:
@@ -317,7 +377,8 @@ class Tensor(TensorBase):
         if type(self) is Tensor and (
             not self.requires_grad or self.grad_node is not None or self._is_recorded()
         ):
-            return self  # immutable, and a copy would have to lose the gradient
+            return cast(Self, unshared(self))  # a copy of the values would lose the gradient
+        check_unspent(self)
         return type(self)(resolve(self._data), requires_grad=self.requires_grad)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -371,7 +432,14 @@ def wrap(data: Data, source: Source | None) -> Tensor:
     result = object.__new__(Tensor)
     result._data = data
     result._source = source
+    result._view = None
     return result
+
+
+def unshared(tensor: Tensor) -> Tensor:
+    """The same values and gradient, where NumPy would give a copy."""
+    check_unspent(tensor)
+    return wrap(tensor._data, tensor._source)
 
 
 def as_tensor(data: ArrayLike) -> Tensor:

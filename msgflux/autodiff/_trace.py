@@ -9,7 +9,7 @@ from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
 from msgflux.autodiff._pending import Data, Deferred, Pending, is_placeholder
 from msgflux.autodiff._scope import Stage, Staged
 from msgflux.autodiff._tensor import Tensor, wrap
-from msgflux.autodiff._tensor_base import TensorBase
+from msgflux.autodiff._tensor_base import TensorBase, check_unspent, is_changed
 from msgflux.autodiff._types import Params, Shaped
 
 
@@ -102,6 +102,7 @@ class Trace(Stage):
 
     def output_key(self, tensor: Tensor) -> Hashable:
         """The key of a result. Call it while the trace is the current stage."""
+        check_unspent(tensor)
         tensor = self.admit(tensor)
         if tensor._source is None and tensor.dtype.kind == "f":
             tensor = identity(tensor)  # an operation, which remembers that it was detached
@@ -113,7 +114,8 @@ class Trace(Stage):
         if operation is None:
             return tensor
         data = operation.results[0] if operation.operands is None else operation.operands[0]
-        return tensor if data is tensor._data else wrap(data, tensor._source)
+        is_same = data is tensor._data and not is_changed(tensor)
+        return tensor if is_same else wrap(data, tensor._source)
 
     def _name(self, value: Pending, key: Hashable = None) -> Hashable:
         key = next_key() if key is None else key

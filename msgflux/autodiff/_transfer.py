@@ -19,8 +19,7 @@ def is_untracked(tensor: Tensor) -> bool:
 def received(kind: type[Tensor], array: Array, *, requires_grad: bool, untracked: bool) -> Tensor:
     """The copy of a tensor that has arrived. If it needs a gradient, it is a new leaf."""
     tensor = object.__new__(kind)
-    tensor._data = array
-    tensor._source = Leaf() if requires_grad else UNTRACKED if untracked else None
+    tensor._hold(array, Leaf() if requires_grad else UNTRACKED if untracked else None)
     return tensor
 
 

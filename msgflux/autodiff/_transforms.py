@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,9 @@ from msgflux.autodiff._messages import untracked
 from msgflux.autodiff._nests import leaves_like, leaves_of, map_leaves, refill
 from msgflux.autodiff._node import Leaf
 from msgflux.autodiff._scope import GradBlock, grad_scope
-from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._sweep import Path
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor, unshared
+from msgflux.autodiff._tensor_base import check_unspent
 from msgflux.basics.internal import is_async, name_of
 from msgflux.bridge.internal import discard
 from msgflux.errors import ArgumentError, GradientError, ShapeError, UsageError
@@ -28,8 +30,10 @@ _Argnums = int | Sequence[int]
 class _Run:
     """One recorded run of a function, with some of its arguments replaced by fresh inputs."""
 
-    def __init__(self, f: _Function, args: Sequence[Any], argnums: _Argnums) -> None:
-        self._name = name_of(f)
+    def __init__(
+        self, f: _Function, args: Sequence[Any], argnums: _Argnums, has_aux: bool = False
+    ) -> None:
+        self._name, self._has_aux = name_of(f), has_aux
         single = isinstance(argnums, int)
         positions = _positions((argnums,) if isinstance(argnums, int) else argnums, len(args))
         lifted = is_lifted()
@@ -39,16 +43,12 @@ class _Run:
         chosen = tuple(self.args[position] for position in positions)
         self.primals = chosen[0] if single else chosen
         self.inputs: list[Tensor] = leaves_of(chosen)
+        self._given = leaves_of([args[position] for position in positions])
 
-    @classmethod
-    def of(
-        cls, f: _Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: _Argnums
-    ) -> _Run:
-        run = cls(f, args, argnums)
-        with run.block():
-            result = f(*run.args, **kwargs)
-            run.finish(result)
-        return run
+    def call(self, f: _Function, /, **kwargs: Any) -> Self:
+        with self.block():
+            self.finish(f(*self.args, **kwargs))
+        return self
 
     def block(self) -> GradBlock:
         """Where the function runs. Its inputs know it, even in a thread that lost the context."""
@@ -65,14 +65,44 @@ class _Run:
                 f"{self._name} returned an awaitable. Only grad and value_and_grad take an async "
                 "function, and it must be an `async def`."
             )
+        if self._has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise UsageError(f"With has_aux=True, {self._name} must return (value, aux).")
+            result, self._aux = result
         if result is None:
             raise UsageError(f"{self._name} returned None. Return the value to differentiate.")
         self.result = map_leaves(as_tensor, result)
         self.outputs: list[Tensor] = leaves_of(self.result)
         self.derivative = Derivative(self.inputs, self.outputs)
+        self._check_parameters_are_used()
+
+    def _check_parameters_are_used(self) -> None:
+        """A module reads its own parameters and not the argument, whose gradient would be zero."""
+        pairs = zip(self._given, self.inputs, strict=True)
+        parameters = [(p, x) for p, x in pairs if isinstance(p, Tensor) and p._is_parameter]
+        if not parameters:
+            return
+        path = Path(y._source for y in self.outputs if y._source is not None)
+        reached = path.keys | path.starts.keys()
+        ignores_all = reached.isdisjoint(x.grad_key for x in self.inputs)
+        for parameter, x in parameters:
+            is_read = parameter.grad_key in reached if parameter.requires_grad else ignores_all
+            if is_read and x.grad_key not in reached:
+                raise GradientError(
+                    f"{self._name} is given a parameter but does not use that argument, so its "
+                    "gradient would be zero. A module reads its own parameters: run it inside "
+                    "`with mf.Tape(grad=True) as tape:`, and call "
+                    "tape.gradient(loss, module.parameters())."
+                )
 
     def value(self) -> Any:
         return map_leaves(_export, self.result)
+
+    def aux(self) -> Any:
+        return map_leaves(lambda x: _export(x) if isinstance(x, Tensor) else x, self._aux)
+
+    def with_aux(self, value: object) -> Any:
+        return (value, self.aux()) if self._has_aux else value
 
     def pull(self, cotangents: Sequence[ArrayLike | None]) -> list[Value]:
         """The inputs' cotangents, as tensors if lifted and else as arrays."""
@@ -107,8 +137,10 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
 
 
 def _input(value: ArrayLike, lifted: bool) -> Tensor:
-    if not lifted and isinstance(value, Tensor) and value._is_recorded():
-        value._values_for("Differentiating outside its tape's context")
+    if isinstance(value, Tensor):
+        check_unspent(value)
+        if not lifted and value._is_recorded():
+            value._values_for("Differentiating outside its tape's context")
     return fresh(as_tensor(value), lifted)
 
 
@@ -116,15 +148,18 @@ def _export(value: Value) -> Value:
     """An array that the caller owns or, inside another derivative, a tensor."""
     if not is_lifted():
         return np.array(value.value() if isinstance(value, Tensor) else value)
-    return as_tensor(value).detach() if grad_scope.get().paused else as_tensor(value)
+    tensor = as_tensor(value)  # a rule may give one tensor to two inputs
+    return tensor.detach() if grad_scope.get().paused else unshared(tensor)
 
 
-def _differentiated(f: _Function, argnums: _Argnums, answer: Callable[[_Run], Any]) -> _Function:
+def _differentiated(
+    f: _Function, argnums: _Argnums, has_aux: bool, answer: Callable[[_Run], Any]
+) -> _Function:
     def plain(*args: Any, **kwargs: Any) -> Any:
-        return answer(_Run.of(f, args, kwargs, argnums))
+        return answer(_Run(f, args, argnums, has_aux).call(f, **kwargs))
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        run = _Run(f, args, argnums)
+        run = _Run(f, args, argnums, has_aux)
         with run.block():
             run.finish(await f(*run.args, **kwargs))
         return answer(run)
@@ -132,7 +167,7 @@ def _differentiated(f: _Function, argnums: _Argnums, answer: Callable[[_Run], An
     return functools.wraps(f, updated=())(awaited if is_async(f) else plain)
 
 
-def grad(f: _Function, argnums: _Argnums = 0) -> _Function:
+def grad(f: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Function:
     """Make a function that gives the gradient of `f`, which returns one number.
 
     Arguments may be arrays, or arrays inside tuples, lists and dicts. The result is nested in the
@@ -141,19 +176,26 @@ def grad(f: _Function, argnums: _Argnums = 0) -> _Function:
     Args:
         f: The function, in plain NumPy. If it is an `async def`, so is the result.
         argnums: The position of the argument to differentiate, or a tuple of several.
+        has_aux: Whether `f` returns `(value, aux)`, where `aux` is anything that is not to be
+            differentiated. The function made then gives `(gradient, aux)`.
     """
-    return _differentiated(f, argnums, _Run.gradient)
+    return _differentiated(f, argnums, has_aux, lambda run: run.with_aux(run.gradient()))
 
 
-def value_and_grad(f: _Function, argnums: _Argnums = 0) -> _Function:
-    """Like `grad`, but the function made gives `(value, gradient)`."""
-    return _differentiated(f, argnums, lambda run: (run.value(), run.gradient()))
+def value_and_grad(f: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Function:
+    """Like `grad`, but the function made gives `(value, gradient)`.
+
+    With `has_aux`, it gives `((value, aux), gradient)`.
+    """
+    return _differentiated(
+        f, argnums, has_aux, lambda run: (run.with_aux(run.value()), run.gradient())
+    )
 
 
-def jacobian(f: _Function, argnums: _Argnums = 0) -> _Function:
+def jacobian(f: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Function:
     """Make a function that gives the Jacobian of `f`, of shape `output.shape + input.shape`.
 
-    It takes one backward pass for each element of the output.
+    It takes one backward pass for each element of the output. `has_aux` is as for `grad`.
     """
 
     def blocks(run: _Run, slot: int) -> Any:
@@ -169,32 +211,38 @@ def jacobian(f: _Function, argnums: _Argnums = 0) -> _Function:
         pairs = zip(stacks, run.inputs, strict=True)
         return refill(run.primals, (_export(s.reshape(output.shape + x.shape)) for s, x in pairs))
 
-    return _differentiated(
-        f,
-        argnums,
-        lambda run: refill(run.result, (blocks(run, n) for n in range(len(run.outputs)))),
-    )
+    def answer(run: _Run) -> Any:
+        return run.with_aux(refill(run.result, (blocks(run, n) for n in range(len(run.outputs)))))
+
+    return _differentiated(f, argnums, has_aux, answer)
 
 
-def jvp(f: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    f: _Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+) -> tuple[Any, ...]:
     """Forward mode: `f(*primals)`, and its derivative in the direction of the tangents.
 
     Args:
         f: The function, in plain NumPy.
         primals: A tuple of the function's arguments.
         tangents: A tuple with a tangent for each argument, in that argument's shape.
+        has_aux: Whether `f` returns `(value, aux)`. Then `aux` is a third result.
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise UsageError("primals and tangents are tuples: write mf.jvp(f, (x,), (v,)).")
-    run, lifted = _Run.of(f, primals, {}, range(len(primals))), is_lifted()
+    run, lifted = _Run(f, primals, range(len(primals)), has_aux).call(f), is_lifted()
     pairs = zip(leaves_like(run.primals, tangents, "tangents"), run.inputs, strict=True)
     found = run.derivative.push([conform(*pair, "tangent", lifted) for pair in pairs], lifted)
-    return run.value(), refill(run.result, map(_export, or_zeros(found, run.outputs)))
+    results = run.value(), refill(run.result, map(_export, or_zeros(found, run.outputs)))
+    return (*results, run.aux()) if has_aux else results
 
 
-def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """Reverse mode: `f(*primals)`, and a function from its cotangent to a tuple of theirs."""
-    run = _Run.of(f, primals, {}, range(len(primals)))
+def vjp(f: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Reverse mode: `f(*primals)`, and a function from its cotangent to a tuple of theirs.
+
+    With `has_aux`, `f` returns `(value, aux)`, and `aux` is a third result.
+    """
+    run = _Run(f, primals, range(len(primals)), has_aux).call(f)
     cut = not (is_lifted() or grad_scope.get().paused) and any(
         isinstance(x, Tensor) and x._source is not None for x in leaves_of(primals)
     )
@@ -205,4 +253,4 @@ def vjp(f: _Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ..
         found = run.pull(leaves_like(run.result, cotangent, "cotangents"))
         return refill(run.primals, map(_export, found))
 
-    return run.value(), pull_back
+    return (run.value(), pull_back, run.aux()) if has_aux else (run.value(), pull_back)

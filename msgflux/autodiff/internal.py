@@ -8,15 +8,22 @@ from msgflux.autodiff._families import Builtin, Constant, Elementwise, Fused, su
 from msgflux.autodiff._graph_operator import GraphOperator
 from msgflux.autodiff._messages import call_location
 from msgflux.autodiff._nests import leaves_of, map_leaves
-from msgflux.autodiff._node import UNTRACKED, next_key
+from msgflux.autodiff._node import UNTRACKED, Source, next_key
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
-from msgflux.autodiff._pending import Pending, is_placeholder, resolve
+from msgflux.autodiff._pending import Data, Pending, is_placeholder, resolve
 from msgflux.autodiff._random import RandomStream, Seed, generator, own_stream
-from msgflux.autodiff._scope import GradBlock, GradScope, LazyQueue, grad_scope
+from msgflux.autodiff._scope import GradBlock, GradScope, LazyQueue, grad_scope, is_recording
+from msgflux.autodiff._sums import long_sum
 from msgflux.autodiff._sweep import AwaitedCotangents, fit_to
-from msgflux.autodiff._tensor import Value, as_tensor, new_leaf, own_array, wrap
-from msgflux.autodiff._tensor_base import computed_data, data_of, source_of
+from msgflux.autodiff._tensor import Value, as_tensor, new_leaf, own_array, parameter_in_place, wrap
+from msgflux.autodiff._tensor_base import (
+    check_unspent,
+    computed_data,
+    data_of,
+    is_changed,
+    source_of,
+)
 from msgflux.autodiff._trace import Trace, needed_for
 from msgflux.autodiff._transfer import (
     is_untracked,

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable
 
+from msgflux.autodiff.internal import is_recording
 from msgflux.compiler._facts import Facts
 from msgflux.compiler._program import Input
 from msgflux.compiler._tracing import Plan, make_plan, signature_of
@@ -25,7 +26,8 @@ class Cache:
     def find(self, args: Args, kwargs: Kwargs) -> tuple[Plan, list[Input]]:
         """The plan for a call, and the call's arrays."""
         inputs: list[Input] = []
-        signature = (signature_of((*args, *kwargs.values()), inputs, []), *kwargs)
+        shapes = signature_of((*args, *kwargs.values()), inputs, [])
+        signature = (shapes, is_recording(), *kwargs)  # dropout may depend on the recording
         for plan in self._plans.get(signature, ()):
             if plan.facts.hold():
                 return plan, inputs

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import is_changed
 from msgflux.basics.internal import is_async, is_built_in
 from msgflux.compiler import _allowed as allowed
 from msgflux.compiler._bytecode import Read, reads_of
@@ -84,6 +85,8 @@ class Check:
             self._type_test = self.place
         if value is _MISSING or not self._is_new(value):
             return
+        if type(value) is Tensor and value.shape:
+            self.facts.note(is_changed, value)
         if allowed.is_constant(value) or allowed.is_listed(value):
             return
         if isinstance(value, FunctionType):
@@ -152,6 +155,8 @@ class Check:
         computed = any(isinstance(one, FunctionType) and not is_built_in(one) for one in getters)
         if computed and not isinstance(static, DynamicClassAttribute):
             raise Unsafe(f"reads .{name}, which {kind.__name__} computes")
+        if name == "training" and isinstance(owner, Module):
+            self.facts.note(vars(owner).get, name)  # while unset, it changes under `no_grad`
         try:
             value = getattr(owner, name, None)
         except Warning:  # a filter made it an error, so code that does read it fails in its trace

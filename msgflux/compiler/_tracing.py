@@ -13,6 +13,10 @@ from msgflux.autodiff.internal import (
     RandomStream,
     Trace,
     as_tensor,
+    check_unspent,
+    is_changed,
+    is_recording,
+    leaves_of,
     map_leaves,
     next_key,
     own_stream,
@@ -57,6 +61,8 @@ def signature_of(values: Iterable[object], inputs: list[Input], fixed: list[obje
     parts: list[Hashable] = []
     for value in values:
         if is_input(value):
+            if isinstance(value, Tensor):
+                check_unspent(value)
             inputs.append(value)
             parts.append((value.shape, value.dtype, isinstance(value, Tensor)))
         elif type(value) is dict:
@@ -104,12 +110,15 @@ def _trace(step: Module, args: Args, kwargs: Kwargs, inputs: list[Input]) -> tup
         return leaf
 
     # No observer sees the trace, and it draws no numbers that a call would have got.
-    unused = RandomStream((0, ()))
-    with isolated(), setting(own_stream, unused), GradBlock(record=True, stage=trace):
+    unused, block = RandomStream((0, ())), GradBlock(record=True, stage=trace)
+    assert block.recording is not None
+    block.recording.pretended = not is_recording()
+    with isolated(), setting(own_stream, unused), block:
         given = map_leaves(enter, (args, kwargs))
         before = fingerprint(given)
         result = map_leaves(leave, step(*given[0], **given[1]))
-    if fingerprint(given) != before:
+    tensors = (leaf for leaf in leaves_of(given) if isinstance(leaf, Tensor))
+    if fingerprint(given) != before or any(map(is_changed, tensors)):
         raise Unsafe("changes an argument")
     if not outputs:
         raise Unsafe("returns no array")

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
+from msgflux.autodiff.internal import is_recording
 from msgflux.nn._hooks import NO_HOOKS, Hook, HookKind, HookSet, check_signature
 from msgflux.runtime import RemovableHandle
 from msgflux.runtime.internal import Safety
@@ -21,6 +22,11 @@ class _ClassName:
         return owner.__name__
 
 
+class _WhileRecording:
+    def __get__(self, instance: object, owner: type) -> bool:
+        return is_recording()
+
+
 class ModuleBase:
     """The base of `Module`, and of no other class.
 
@@ -31,7 +37,7 @@ class ModuleBase:
     blocking: bool = True
     external: bool = False
     idempotent: bool = False
-    training: bool = True
+    training: bool = _WhileRecording()  # type: ignore[assignment]
 
     # Methods of `Module` that users may override.
     forward: Callable[..., Any]

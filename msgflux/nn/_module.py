@@ -63,7 +63,8 @@ class Module(ModuleBase):
             tape.
         idempotent: Whether a call is safe to make twice, with all the calls inside it. An external
             call that is not is an effect, which no `Retry` or resume repeats.
-        training: Set by `train` and `eval`.
+        training: Set by `train` and `eval`. Until then, it is true only while gradients are
+            recorded, so a model that was just loaded serves without dropout.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

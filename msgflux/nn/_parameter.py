@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
-from msgflux.autodiff.internal import Array, new_leaf, own_array
-from msgflux.errors import ShapeError, UsageError
+from msgflux.autodiff.internal import Array, Data, Source, new_leaf, own_array, parameter_in_place
+from msgflux.errors import ShapeError
 
 
 class Parameter(Tensor):
@@ -18,7 +18,10 @@ class Parameter(Tensor):
         requires_grad: Whether it gets a gradient. `False` freezes it.
     """
 
-    __slots__ = ()
+    __slots__ = ("_home",)
+
+    _is_parameter = True
+    _home: Source | None
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         super().__init__(without_gradient(data), requires_grad=requires_grad)
@@ -37,19 +40,21 @@ class Parameter(Tensor):
         self._data = new
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freeze or unfreeze this parameter. Freezing drops its gradient."""
-        if requires_grad != self.requires_grad:
-            self._source = new_leaf(self._data) if requires_grad else None
+        """Freeze or unfreeze this parameter, for the operations that are recorded from now on.
+
+        Optimizers leave a frozen parameter alone. It keeps its `grad`.
+        """
+        if requires_grad and self._home is None:
+            self._home = new_leaf(self._data)
+        self._source = self._home if requires_grad else None
         return self
 
-    def _refuse_update(self, *_: object) -> NoReturn:
-        raise UsageError(
-            "A parameter is not changed in place. Write `p.assign(p.value() - step)`, "
-            "or use an optimizer from msgflux.optim."
-        )
+    def _hold(self, data: Data, source: Source | None) -> None:
+        super()._hold(data, source)
+        self._home = source
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _refuse_update
-    __imod__ = __ipow__ = __imatmul__ = __setitem__ = _refuse_update
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise parameter_in_place()
 
 
 def adopt(parameter: Parameter, array: Array) -> None:

@@ -21,7 +21,8 @@ def clip_grad_norm_(
     """Scale the gradients down, if need be, so that their joint norm is at most `max_norm`.
 
     Args:
-        parameters: The parameters whose gradients are clipped. One given twice counts once.
+        parameters: The parameters whose gradients are clipped. One given twice counts once, and
+            a frozen one not at all.
         max_norm: The largest norm that is left alone.
         norm_type: The order of the norm, above 0. `math.inf` takes the largest element.
         error_if_nonfinite: Whether an infinite or NaN norm raises `GradientError`, with nothing
@@ -41,7 +42,7 @@ def clip_grad_norm_(
                 f"clip_grad_norm_ takes parameters, not {type(one).__name__}. "
                 "Pass module.parameters()."
             )
-    holders = {id(one): one for one in given if one.grad is not None}.values()
+    holders = {id(one): one for one in given if one.requires_grad and one.grad is not None}.values()
     with np.errstate(all="ignore"):
         norm = _norm(np.array([_norm(one.grad, order) for one in holders]), order)
         if error_if_nonfinite and not math.isfinite(norm):

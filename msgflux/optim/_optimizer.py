@@ -69,10 +69,10 @@ class Optimizer:
             parameter.grad = None
 
     def step(self) -> None:
-        """Give a new array to every parameter that has a gradient."""
+        """Give a new array to every parameter that has a gradient and is not frozen."""
         small, small_grads = [], []
         for index, parameter in enumerate(self._parameters):
-            if (grad := parameter.grad) is not None:
+            if (grad := parameter.grad) is not None and parameter.requires_grad:
                 if grad.nbytes <= _PACKED_BYTES:
                     small.append(index)
                     small_grads.append(grad)

@@ -6,6 +6,7 @@ import copy
 import itertools
 import os
 import sys
+import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, Token
@@ -203,6 +204,12 @@ class TrackedCall(Call):
         finally:
             if guarded:
                 restore(guarded)
+
+
+def in_observer() -> bool:
+    """Whether an observer's method is running. It reads the stack, so that calls pay nothing."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code is TrackedCall._tell.__code__ for frame, _ in frames)
 
 
 # The current call sits in a cell, so that it can be swapped in every copy of its context at once.

@@ -48,6 +48,7 @@ from msgflux.runtime._tracked import (
     TrackedCall,
     continue_trace,
     current_call,
+    in_observer,
     network_guard,
     new_run,
     next_call_id,

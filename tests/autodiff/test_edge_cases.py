@@ -184,10 +184,8 @@ def test_round_is_numpys(digits):
     assert_same(round(mf.tensor(array), *digits), np.round(array, *digits))
 
 
-def test_augmented_assignment_and_at_leave_the_old_tensor_alone():
-    t = old = mf.tensor([1.0, 2.0])
-    t += 1
-    assert t.tolist() == [2, 3]
+def test_at_leaves_the_old_tensor_alone():
+    old = mf.tensor([1.0, 2.0])
     assert old.at[0].set(9).tolist() == [9, 2]
     assert old.at[[1, 1]].add(1).tolist() == [1, 4]
     assert old.tolist() == [1, 2]
@@ -321,3 +319,28 @@ def test_a_mistake_raises_on_its_own_line(use, error, message, lazy):
     t = mf.tensor(np.ones((2, 3)), requires_grad=True)
     with mf.Tape(grad=True, lazy=lazy), pytest.raises(error, match=message):
         eval(use, {"np": np, "t": t})
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sum",
+        "prod",
+        "max",
+        "min",
+        "ptp",
+        "any",
+        "all",
+        "count_nonzero",
+        "argmax",
+        "argmin",
+        "cumsum",
+        "squeeze",
+    ],
+)
+def test_a_scalar_has_the_axes_that_numpy_gives_it(name, axis):
+    found, expected = (getattr(np, name)(x, axis=axis) for x in (mf.tensor(2.0), np.array(2.0)))
+    np.testing.assert_array_equal(found.value(), expected, strict=True)
+    with pytest.raises(np.exceptions.AxisError):
+        getattr(np, name)(mf.tensor(2.0), axis=1)

@@ -141,3 +141,35 @@ def test_a_refusal_names_only_the_option_at_fault(use, message):
 def test_a_recorded_value_cannot_be_put_in_a_parameter(store):
     with pytest.raises(GradientError, match="in a parameter"):
         mf.grad(store)(np.ones((1, 1)))
+
+
+def test_freezing_for_a_while_keeps_the_gradient_of_an_earlier_loss():
+    x, generator, critic = np.float32([1, 2, 3]), nn.Linear(3, 3), nn.Linear(3, 1)
+    with mf.Tape(grad=True) as tape:
+        critic_loss = critic(x).sum()
+        critic.requires_grad_(False)
+        total = critic_loss + critic(generator(x)).sum()
+    assert tape.gradient(total, critic.weight).tolist() == [[1, 2, 3]]
+    total.backward()
+    assert critic.weight.grad.tolist() == [[1, 2, 3]]
+    critic.requires_grad_(True)
+    total.backward()
+    assert critic.weight.grad.tolist() == [[2, 4, 6]]
+    critic.requires_grad_(False).zero_grad()
+    assert critic.requires_grad_(True).weight.grad is None
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("transform", [mf.grad, mf.jacobian, lambda f: lambda p: mf.vjp(f, p)])
+def test_a_derivative_by_parameters_that_only_their_module_reads_is_refused(transform, frozen):
+    model = nn.Linear(3, 1).requires_grad_(not frozen)
+    with pytest.raises(GradientError, match=r"does not use that argument.*tape\.gradient"):
+        transform(lambda _: model(np.ones(3)).sum())(list(model.parameters()))
+
+
+def test_a_parameter_may_be_an_argument_and_may_have_no_part_in_the_result():
+    model = nn.Linear(2, 1)
+    weight, bias = mf.grad(lambda p: p[0].sum())(list(model.parameters()))
+    assert (weight.tolist(), bias.tolist()) == ([[1, 1]], [0])
+    with pytest.raises(GradientError, match="does not use that argument"):
+        mf.grad(lambda p: p[0].sum() + model(np.ones(2)).sum())(list(model.parameters()))

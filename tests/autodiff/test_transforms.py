@@ -119,3 +119,23 @@ async def test_the_gradient_of_an_async_function_is_async():
 def test_misuse_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_has_aux_passes_on_a_second_result_without_differentiating_it():
+    def f(x):
+        return (x * x).sum(), {"twice": 2 * x, "note": "text"}
+
+    x = np.array([1.0, 2.0])
+    slopes, from_grad = mf.grad(f, has_aux=True)(x)
+    (value, from_both), same = mf.value_and_grad(f, has_aux=True)(x)
+    rows, from_jacobian = mf.jacobian(f, has_aux=True)(x)
+    _, tangent, from_jvp = mf.jvp(f, (x,), (x,), has_aux=True)
+    _, pull, from_vjp = mf.vjp(f, x, has_aux=True)
+    assert (value, tangent) == (5, 10)
+    assert [one.tolist() for one in (slopes, same, rows, *pull(1.0))] == [[2, 4]] * 4
+    for aux in (from_grad, from_both, from_jacobian, from_jvp, from_vjp):
+        assert type(aux["twice"]) is np.ndarray
+        assert (aux["twice"].tolist(), aux["note"]) == ([2, 4], "text")
+    assert mf.grad(lambda x: mf.grad(f, has_aux=True)(x)[1]["twice"].sum())(x).tolist() == [2, 2]
+    with pytest.raises(UsageError, match=r"must return \(value, aux\)"):
+        mf.grad(np.sum, has_aux=True)(x)

@@ -200,7 +200,7 @@ def test_what_a_function_closes_over_stays_live(monkeypatch):
 
 
 def test_dropout_draws_as_eager_does_and_follows_the_mode():
-    model = mlp(0.5)
+    model = mlp(0.5).train()
 
     def f(x):
         model(x)  # unused, but it moves the stream along

@@ -48,7 +48,7 @@ CASES = {
     "EmbeddingBag, odd width": (pooled([[2, 0, 2], [1]]), (4, 3)),
     "EmbeddingBag, long bags": (pooled([np.arange(4000) % 3, [], [1]]), (3, 2)),
     "ReLU, squared": (lambda x: F.relu(x) ** 2, (2, 3)),
-    "Dropout": (seeded(nn.Dropout()), (2, 3)),
+    "Dropout": (seeded(nn.Dropout().train()), (2, 3)),
     **{
         f"{layer.name}{shape}": (layer, shape)
         for layer in (nn.ReLU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid())

@@ -87,7 +87,7 @@ def test_embedding_bag_explains_bad_bags():
 
 
 def test_dropout_is_seeded_scaled_and_off_in_eval():
-    layer, x = nn.Dropout(0.75), mf.tensor(np.ones(4000, np.float32), requires_grad=True)
+    layer, x = nn.Dropout(0.75).train(), mf.tensor(np.ones(4000, np.float32), requires_grad=True)
     mf.manual_seed(1)
     with mf.Tape(grad=True):
         first = layer(x)
@@ -98,7 +98,7 @@ def test_dropout_is_seeded_scaled_and_off_in_eval():
     mf.manual_seed(1)
     assert layer(x).tolist() == first.tolist()
     assert layer.eval()(x) is x
-    assert not nn.Dropout(1)(x).value().any()
+    assert not nn.Dropout(1).train()(x).value().any()
 
 
 @pytest.mark.parametrize(

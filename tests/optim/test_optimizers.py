@@ -210,3 +210,12 @@ def test_parameters_move_together_exactly_as_each_would_alone(make, last_dtype):
     np.testing.assert_equal(
         shared.state_dict()["state"], [one.state_dict()["state"][0] for one in own]
     )
+
+
+def test_a_frozen_parameter_is_neither_clipped_nor_moved():
+    free, frozen = nn.Parameter([1.0]), nn.Parameter([1.0])
+    free.grad, frozen.grad = [3.0], [4.0]
+    frozen.requires_grad_(False)
+    assert mf.optim.clip_grad_norm_([free, frozen], 100) == 3
+    SGD([free, frozen], lr=1).step()
+    assert (free.item(), frozen.item()) == (-2, 1)

@@ -11,7 +11,7 @@ from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Constant
 from msgflux.autodiff._ops._elementwise import ANY, PAIRS, as_element
 from msgflux.autodiff._ops._reductions import axes_of, count_of, reduced_shape
-from msgflux.autodiff._tensor import Tensor, Value, as_tensor, check_real, wrap
+from msgflux.autodiff._tensor import Tensor, Value, as_tensor, check_real, unshared, wrap
 from msgflux.autodiff._types import Array, Axes, DType, Rule, Shape
 
 _SPECIAL: tuple[Sample, ...] = (lambda f, x: f(x(4) + np.array([0, np.nan, np.inf, -np.inf])),)
@@ -115,7 +115,7 @@ def _position(function: Rule) -> None:
         lambda f, x: f(x(2, 3), axis=0, keepdims=True),
     )
     def position(a: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        if axis is None:
+        if axis is None or not axes_of(a, axis):
             flat = operation(a.ravel(), axis=(0,), keepdims=False)
             return flat.reshape((1,) * a.ndim) if keepdims else flat
         return operation(a, axis=(normalize_axis_index(axis, a.ndim),), keepdims=bool(keepdims))
@@ -161,7 +161,7 @@ def full_like(
     shape: int | Sequence[int] | None = None,
 ) -> Value:
     fill = as_tensor(as_element(fill_value, a.dtype if dtype is None else dtype))
-    return np.broadcast_to(fill, a.shape if shape is None else shape)
+    return unshared(as_tensor(np.broadcast_to(fill, a.shape if shape is None else shape)))
 
 
 def _filled(function: Rule, make: Rule) -> None:

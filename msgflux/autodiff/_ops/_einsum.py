@@ -9,6 +9,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear
 from msgflux.autodiff._ops._elementwise import as_operand
 from msgflux.autodiff._tensor import Value
+from msgflux.autodiff._tensor_base import make_view
 from msgflux.autodiff._types import Array, ShapeAndDType, Shaped
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
@@ -147,6 +149,7 @@ def _simplified(term: str, x: Value, lengths: dict[str, int]) -> tuple[str, Any]
     lambda f, x: f(",i", x(), x(3)),
     lambda f, x: f(x(2, 3), [..., 30], x(3, 2), [30, 1], [1, ...]),
     lambda f, x: f("ij,jk,k", x(2, 3), x(3, 2), x(2), optimize=True),
+    lambda f, x: f("iji->ji", x(2, 3, 2)),
 )
 def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe") -> Any:
     subscripts = arguments[0]
@@ -167,9 +170,12 @@ def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None, casting: A
 
     lengths = _lengths(terms, operands)
     simple = [_simplified(term, x, lengths) for term, x in zip(terms, operands, strict=True)]
-    return _contract(
+    output = _contract(
         *(x for _, x in simple),
         terms=tuple(term for term, _ in simple),
         result=result,
         optimize=tuple(optimize) if isinstance(optimize, list) else optimize,
     )
+    if len(operands) == 1 and set(terms[0]) == set(result):  # it only moves or picks elements
+        make_view(output, operands[0], partial(np.einsum, subscripts))
+    return output

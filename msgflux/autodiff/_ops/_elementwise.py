@@ -176,6 +176,8 @@ _astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), same, linear="
 
 @implements(np.astype, lambda f, x: f(x(3), np.float64), lambda f, x: f(x(3), np.int32))
 def astype(x: Tensor, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+    if not copy and x.dtype == dtype:
+        return x
     return _astype(x, dtype=check_real(np.empty(0, dtype)).dtype)
 
 
@@ -210,4 +212,4 @@ def real(val: Tensor) -> Tensor:
 
 @implements(np.copy, *ANY)
 def copy(a: Tensor) -> Value:
-    return np.positive(a) if a.dtype.kind == "f" else a  # a parameter's copy keeps today's values
+    return np.positive(a) if a.dtype.kind == "f" else a.detach()

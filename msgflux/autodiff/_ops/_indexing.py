@@ -16,11 +16,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import Sample, implements
-from msgflux.autodiff._families import Constant, Linear, stand_in
+from msgflux.autodiff._families import Constant, Linear, Viewing, stand_in
 from msgflux.autodiff._ops._elementwise import as_element
 from msgflux.autodiff._pending import Pending
+from msgflux.autodiff._sums import SHORT, sum_dtype
 from msgflux.autodiff._tensor import Tensor, Value, as_tensor
-from msgflux.autodiff._types import Array, Shape
+from msgflux.autodiff._types import Array, DType, Shape
 from msgflux.errors import ArgumentError, ShapeError, UsageError
 
 
@@ -79,44 +80,54 @@ def _gather(x: Array, *arrays: Array, template: Template) -> Array:
     return x[join_index(template, arrays)]
 
 
+def _zero_rows(shape: Shape, dtype: DType, targets: Array) -> Array:
+    """Zeros, in a dtype that is wide enough for the row that is named most often."""
+    terms = targets.size
+    if terms > SHORT:
+        terms = np.bincount(targets.astype(np.intp) % shape[0]).max()
+    return np.zeros(shape, sum_dtype(dtype, terms))
+
+
 def _add_rows_at(result: Array, targets: Array, rows_of: Callable[[slice], Any]) -> None:
     """`np.add.at` for the rows of a new matrix, a few at a time so that they stay in the cache."""
+    dtype = result.dtype
     if result.shape[1] % 2 == 0:
-        result = result.view(_PAIRS.get(result.dtype, result.dtype))
+        result = result.view(_PAIRS.get(dtype, dtype))
     width = result.shape[1]
     flat, columns = result.reshape(-1), np.arange(width)  # add.at is fast only on a flat array
     starts, step = targets.astype(np.intp)[:, None] * width, _BLOCK // (width or 1) + 1
     for start in range(0, len(targets), step):
         part = slice(start, start + step)
-        rows = np.ascontiguousarray(rows_of(part)).reshape(-1).view(flat.dtype)
+        rows = np.ascontiguousarray(rows_of(part), dtype).reshape(-1).view(flat.dtype)
         np.add.at(flat, (starts[part] + columns).reshape(-1), rows)
 
 
 def _sum_rows(x: Array, sources: Array, targets: Array, size: int) -> Array:
-    result = np.zeros((size, x.shape[1]), x.dtype)
+    result = _zero_rows((size, x.shape[1]), x.dtype, targets)
     if sources.size * x.shape[1] > size * _LONG_RUN and (targets[:-1] <= targets[1:]).all():
         edges = np.searchsorted(targets, np.arange(size + 1)).tolist()
         for row, (start, stop) in zip(result, pairwise(edges), strict=True):
-            np.add.reduce(x.take(sources[start:stop], 0), out=row)
+            np.add.reduce(x.take(sources[start:stop], 0), 0, row.dtype, row)
     else:
         _add_rows_at(result, targets, lambda part: x.take(sources[part], 0))
-    return result
+    return result.astype(x.dtype, copy=False)
 
 
 def _scatter_add(values: Array, *arrays: Array, template: Template, shape: Shape) -> Array:
-    result = np.zeros(shape, values.dtype)
     if not arrays:
+        result = np.zeros(shape, values.dtype)
         result[template] = values
     elif template == (ARRAY,) and arrays[0].dtype.kind == "i" and len(shape) > 1:
         indices, width = arrays[0].reshape(-1), math.prod(shape[1:])
-        rows = values.reshape(indices.size, width)
+        rows, result = values.reshape(indices.size, width), _zero_rows(shape, values.dtype, indices)
         _add_rows_at(result.reshape(shape[0], width), indices, rows.__getitem__)
     else:
-        np.add.at(result, join_index(template, arrays), values)
-    return result
+        result = np.zeros(shape, sum_dtype(values.dtype, values.size))
+        np.add.at(result, join_index(template, arrays), values.astype(result.dtype, copy=False))
+    return result.astype(values.dtype, copy=False)
 
 
-gather: Linear = Linear(
+gather: Viewing = Viewing(
     "getitem",
     _gather,
     lambda x, *arrays, template: (selected_shape(x.shape, template, arrays), x.dtype),
@@ -174,9 +185,9 @@ def read_flat(index: object, *sources: Value) -> Tensor:
     lambda f, x: f(x(3), [-1, 7], mode="clip"),
 )
 def take(a: Tensor, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Tensor:
-    if axis is None:
-        a, axis = a.ravel(), 0
-    axis = normalize_axis_index(axis, a.ndim)
+    if axis is None or not a.ndim:
+        a = a.ravel()
+    axis = normalize_axis_index(axis or 0, a.ndim)
     indices = _index_array(indices)
     if indices.dtype.kind in "bu":
         indices = indices.astype(np.intp)

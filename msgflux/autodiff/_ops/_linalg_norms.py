@@ -4,11 +4,12 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from msgflux.autodiff._dispatch import Sample, implements
 from msgflux.autodiff._families import Elementwise
 from msgflux.autodiff._ops._linalg_spectra import spaced, svdvals
-from msgflux.autodiff._ops._reductions import axes_of, kept_shape
+from msgflux.autodiff._ops._reductions import kept_shape
 from msgflux.autodiff._tensor import Tensor, Value
 from msgflux.autodiff._types import Axes, Rule
 from msgflux.errors import ArgumentError, ShapeError
@@ -68,7 +69,7 @@ def _matrix_norm(x: Any, order: float | str | None, axes: tuple[int, ...]) -> An
 def _measure(
     kind: Rule, x: Tensor, order: float | str | None, axis: Axes | None, keepdims: bool
 ) -> Any:
-    axes = axes_of(x, axis)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     result = kind(x if x.dtype.kind == "f" else x.astype(np.float64), order, axes)
     return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
 

@@ -186,7 +186,7 @@ def nan_to_num(
     if not copy:
         raise unsupported("np.nan_to_num with copy=False, which writes in place,")
     if x.dtype.kind != "f":
-        return x
+        return x.copy()
     limits = np.finfo(x.dtype)
     fills = (
         nan,

@@ -3,6 +3,7 @@
 Most run NumPy's own function on the elements' positions, and then read from those positions.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from msgflux.autodiff._ops._elementwise import as_element
 from msgflux.autodiff._ops._indexing import ARRAY, positions, read_flat, scatter_add
 from msgflux.autodiff._ops._reductions import axes_of
 from msgflux.autodiff._tensor import Tensor, Value, as_tensor
+from msgflux.autodiff._tensor_base import make_view
 from msgflux.autodiff._types import Axes, Rule
 from msgflux.errors import ShapeError
 
@@ -41,7 +43,9 @@ def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Tensor:
 
 @implements(np.rot90, lambda f, x: f(x(2, 3)), lambda f, x: f(x(2, 1, 3), -1, (2, 0)))
 def rot90(m: ArrayLike, k: int = 1, axes: Any = (0, 1)) -> Tensor:
-    return _rearranged(np.rot90, m, k, axes)
+    result = _rearranged(np.rot90, m, k, axes)
+    make_view(result, as_tensor(m), partial(np.rot90, k=k, axes=axes))
+    return result
 
 
 @implements(np.delete, lambda f, x: f(x(2, 3), 1), lambda f, x: f(x(2, 3), [0, -1], axis=1))
@@ -112,7 +116,9 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     axes = normalize_axis_tuple((axis1, axis2), a.ndim)
     if axes != (a.ndim - 2, a.ndim - 1):
         a = np.moveaxis(a, axes, (-2, -1))
-    return a[(..., *_diagonal_index(a.shape[-2], a.shape[-1], offset))]
+    result = a[(..., *_diagonal_index(a.shape[-2], a.shape[-1], offset))]
+    make_view(result, a, partial(np.diagonal, offset=offset, axis1=-2, axis2=-1))
+    return result
 
 
 @implements(np.diagflat, lambda f, x: f(x(2, 2)), lambda f, x: f(x(2), -1))

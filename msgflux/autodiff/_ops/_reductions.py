@@ -29,7 +29,9 @@ _SPREADS: tuple[Sample, ...] = (
 
 
 def axes_of(a: Shaped, axis: Axes | None) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if axis is None or (not a.ndim and axis in (0, -1)):  # NumPy lets a scalar have these two
+        return tuple(range(a.ndim))
+    return normalize_axis_tuple(axis, a.ndim)
 
 
 def kept_shape(shape: Shape, axis: tuple[int, ...]) -> Shape:

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from msgflux.autodiff._dispatch import implements, unsupported
-from msgflux.autodiff._families import Linear, stand_in
-from msgflux.autodiff._tensor import Tensor, as_tensor
+from msgflux.autodiff._families import Viewing, stand_in
+from msgflux.autodiff._tensor import Tensor, as_tensor, unshared
 from msgflux.autodiff._types import Array, Axes, Rule, Shape, ShapeAndDType, Shaped
 
 
@@ -22,11 +22,11 @@ def as_shape(shape: Any) -> Shape:
         return tuple(map(operator.index, shape))
 
 
-def _view(name: str, forward: Rule, transpose: Rule) -> Linear:
+def _view(name: str, forward: Rule, transpose: Rule) -> Viewing:
     def shape(x: Shaped, /, **params: object) -> ShapeAndDType:
         return forward(stand_in(x), **params).shape, x.dtype  # a view of a stand-in costs nothing
 
-    return Linear(name, forward, shape, transpose)
+    return Viewing(name, forward, shape, transpose)
 
 
 _reshape = _view(
@@ -136,4 +136,5 @@ def meshgrid(
     tensors = [as_tensor(a) for a in xi]
     lines = np.meshgrid(*map(stand_in, tensors), sparse=True, indexing=indexing)
     grids = tuple(reshape(a, line.shape) for a, line in zip(tensors, lines, strict=True))
-    return grids if sparse else broadcast_arrays(*grids)
+    grids = grids if sparse else broadcast_arrays(*grids)
+    return tuple(map(unshared, grids)) if copy else grids

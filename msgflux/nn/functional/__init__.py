@@ -6,12 +6,14 @@ pass, and `_cross_entropy` is the usual case of that loss as one operation.
 
 from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
 from msgflux.nn.functional._attention import scaled_dot_product_attention
+from msgflux.nn.functional._dropout import dropout
 from msgflux.nn.functional._losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from msgflux.nn.functional._softmax import log_softmax, softmax
 
 __all__ = [
     "binary_cross_entropy_with_logits",
     "cross_entropy",
+    "dropout",
     "log_softmax",
     "mse_loss",
     "relu",

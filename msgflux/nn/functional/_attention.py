@@ -10,7 +10,7 @@ from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import Shape, Value, as_tensor, call_location
 from msgflux.basics.internal import number
 from msgflux.errors import ShapeError, UsageError
-from msgflux.nn.functional._dropout import drop
+from msgflux.nn.functional._dropout import dropout
 from msgflux.nn.functional._operands import as_float, check_broadcasts, in_dtype_of
 from msgflux.nn.functional._softmax import masked_softmax
 
@@ -34,7 +34,7 @@ def scaled_dot_product_attention(
         value: The values, of shape `(..., keys, value_width)`.
         attn_mask: Bools, true where a query may see a key, or floats to add to the scores. It
             broadcasts to `(..., queries, keys)`.
-        dropout_p: The share of attention weights to drop. Pass 0 when not training.
+        dropout_p: The share of attention weights to drop. Pass 0 unless `self.training`.
         is_causal: Whether query `i` sees only keys 0 to `i`, of those that the mask allows.
         scale: The factor for the scores. By default, `1 / sqrt(width)`.
     """
@@ -53,7 +53,7 @@ def scaled_dot_product_attention(
     if is_causal:
         scores = np.where(np.tri(q.shape[-2], k.shape[-2], dtype=bool), scores, -np.inf)
     weights: Tensor = masked_softmax(scores, axis=scores.ndim - 1)
-    return (drop(weights, dropout_p) if dropout_p else weights) @ v
+    return dropout(weights, dropout_p, training=True) @ v
 
 
 def _fit(q: Shape, k: Shape, v: Shape) -> bool:

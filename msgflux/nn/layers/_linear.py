@@ -18,6 +18,7 @@ from msgflux.autodiff.internal import (
     Wanted,
     call_location,
     generator,
+    long_sum,
     sum_present,
 )
 from msgflux.basics.internal import count
@@ -58,7 +59,7 @@ class _Affine(Builtin):
         return (
             cotangent @ weight if wanted[0] else None,
             rows.T @ x if wanted[1] else None,
-            rows.sum(0) if wanted[2] else None,
+            long_sum(rows, (0,)) if wanted[2] else None,
         )
 
 

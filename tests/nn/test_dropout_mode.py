@@ -1,0 +1,68 @@
+"""Until `train()` or `eval()`, dropout acts only while gradients are recorded."""
+
+import numpy as np
+import pytest
+
+import msgflux as mf
+import msgflux.nn as nn
+from msgflux.nn.functional import dropout
+
+ONES = np.ones(64, np.float32)
+
+
+class ByFunction(nn.Module):
+    def forward(self, x):
+        return dropout(x, 0.5, self.training)
+
+
+def drops(step):
+    return not step(ONES).value().all()
+
+
+def test_a_loaded_model_serves_what_the_trained_one_did(tmp_path):
+    def build():
+        return nn.Sequential(nn.Linear(64, 64), nn.Dropout(0.5), nn.Linear(64, 3))
+
+    trained, served = build().eval(), build()
+    trained.save(tmp_path / "model.safetensors")
+    served.load(tmp_path / "model.safetensors")
+    assert served(ONES).tolist() == trained(ONES).tolist()
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, mf.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("kind", [nn.Dropout, ByFunction])
+def test_the_mode_follows_the_recording_until_it_is_set(kind, wrap):
+    module = kind()
+    step = wrap(module)
+    paused = wrap(without_grad(module))
+
+    def modes():
+        with mf.Tape():
+            watched = drops(step)
+        with mf.Tape(grad=True):
+            return [watched, drops(step), drops(paused)]
+
+    assert [drops(step), *modes()] == [False, False, True, False]
+    module.train()
+    assert [drops(step), *modes()] == [True] * 4
+    module.eval()
+    assert [drops(step), *modes()] == [False] * 4
+    if wrap is mf.compile:
+        assert "is compiled" in step.explain(ONES)
+        assert "is compiled" in paused.explain(ONES)
+
+
+def without_grad(module):
+    def run(x):
+        with mf.no_grad():
+            return module(x)
+
+    return run
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, mf.compile, mf.checkpoint], ids=range(3))
+def test_the_function_follows_the_recording_by_default(wrap):
+    step = wrap(lambda x: dropout(x))
+    assert not drops(step)
+    assert set(mf.grad(lambda x: step(x).sum())(ONES)) == {0, 2}
+    assert not drops(step)
