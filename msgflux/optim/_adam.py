@@ -2,15 +2,14 @@
 
 import functools
 import math
-from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from msgflux.autodiff.internal import Array, DType
 from msgflux.errors import ArgumentError
-from msgflux.nn import Parameter
-from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
+from msgflux.optim._group import Settings
+from msgflux.optim._optimizer import Optimizer, Params, Setting, blocks, finite, flag
 from msgflux.optim._pack import State
 
 _FLUSH_EVERY = 64  # steps
@@ -34,15 +33,15 @@ def _shares(beta1: float, beta2: float, dtype: DType) -> tuple[Array, ...]:
 
 def _flush(mean: Array) -> None:
     """With no gradient, a mean decays into the denormals, which are slow, and sticks there."""
-    if mean.itemsize >= 4:  # those of float16 are large enough to matter
-        mean *= np.abs(mean) >= np.finfo(mean.dtype).tiny
+    mean *= np.abs(mean) >= np.finfo(mean.dtype).tiny
 
 
 class Adam(Optimizer):
     """Steps along the running mean of the gradient, scaled by the root of its running square.
 
     Args:
-        params: The parameters to update.
+        params: The parameters to update, or a list of groups of them. A group is a dict of
+            `"params"` and the settings in which it differs.
         lr: The learning rate.
         betas: The shares of the running mean and square that are kept at each step.
         eps: A small number added to the root of the running square, so that it is never zero.
@@ -50,10 +49,10 @@ class Adam(Optimizer):
         amsgrad: Whether to scale by the largest running square so far.
     """
 
-    betas: tuple[float, float]
-    eps: float
-    weight_decay: float
-    amsgrad: bool
+    betas = Setting[tuple[float, float]]()
+    eps = Setting[float]()
+    weight_decay = Setting[float]()
+    amsgrad = Setting[bool]()
 
     _kind = "Adam"
     _decoupled: ClassVar = False  # whether the decay shrinks the parameter itself
@@ -71,7 +70,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Parameter],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -80,31 +79,31 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
 
-    def _update(self, value: Array, grad: Array, state: State) -> Array:
+    @classmethod
+    def _update(cls, value: Array, grad: Array, state: State, settings: Settings) -> Array:
+        lr, (beta1, beta2), eps, decay, amsgrad = settings.values()
         result = np.empty(grad.shape, grad.dtype)
         if not state:
             state.update(step=0, exp_avg=np.zeros_like(result), exp_avg_sq=np.zeros_like(result))
-        if self.amsgrad and "max_exp_avg_sq" not in state:
+        if amsgrad and "max_exp_avg_sq" not in state:
             state["max_exp_avg_sq"] = np.zeros_like(result)
         step = state["step"] = state["step"] + 1
         means, squares = state["exp_avg"], state["exp_avg_sq"]
-        peaks = state["max_exp_avg_sq"] if self.amsgrad else squares
-        beta1, beta2 = self.betas
+        peaks = state["max_exp_avg_sq"] if amsgrad else squares
         keep1, add1, keep2, add2 = _shares(beta1, beta2, grad.dtype)
         # Both bias corrections are folded in, which saves passes over the arrays.
         correction = math.sqrt(1 - beta2**step)
-        eps, rate = self.eps * correction, self._lr * correction / (1 - beta1**step)
-        decay = self.weight_decay
+        eps, rate = eps * correction, lr * correction / (1 - beta1**step)
         for work, old, g, mean, square, peak in blocks(result, value, grad, means, squares, peaks):
-            if decay and self._decoupled:
-                old = old * (1 - self._lr * decay)
+            if decay and cls._decoupled:
+                old = old * (1 - lr * decay)
             elif decay:
                 g = np.multiply(old, decay, work) + g
             mean *= keep1
             mean += np.multiply(g, add1, work)
             square *= keep2
             square += np.multiply(np.multiply(g, add2, work), g, work)
-            if self.amsgrad:
+            if amsgrad:
                 np.maximum(peak, square, out=peak)
             np.sqrt(peak, work)
             work += eps
@@ -124,7 +123,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Parameter],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,

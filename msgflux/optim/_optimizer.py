@@ -1,21 +1,23 @@
 """What all optimizers share."""
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any, ClassVar
+from itertools import islice
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from msgflux.autodiff.internal import Array, data_of
+from msgflux.autodiff.internal import Array
 from msgflux.basics.internal import count, number
 from msgflux.errors import ArgumentError, StateError, UsageError
 from msgflux.nn import Parameter
-from msgflux.nn.internal import adopt
-from msgflux.optim._pack import Pack, State
+from msgflux.optim._group import ParameterGroup, Settings, state_dtype
+from msgflux.optim._pack import State
 
 _BLOCK_BYTES = 2**18
-_PACKED_BYTES = 2**14  # for a larger parameter, the copy into a pack costs more than it saves
+_T = TypeVar("_T")
+
+Params = Iterable[Parameter] | Iterable[Mapping[str, Any]]
 
 
 def finite(name: str, value: object) -> float:
@@ -39,59 +41,91 @@ def blocks(*arrays: Array) -> Iterable[Sequence[Array]]:
     return ([one[start : start + rows] for one in arrays] for start in range(0, len(first), rows))
 
 
+class Setting(Generic[_T]):
+    """An attribute of an optimizer that stands for one setting of all its groups."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, optimizer: "Optimizer | None", owner: type | None = None) -> _T:
+        if optimizer is None:
+            return self  # type: ignore[return-value]
+        values: set[_T] = {group[self._name] for group in optimizer.param_groups}
+        if len(values) > 1:
+            raise UsageError(
+                f"The groups differ in {self._name}. Use group[{self._name!r}] of each group in "
+                "optimizer.param_groups."
+            )
+        return values.pop()
+
+    def __set__(self, optimizer: "Optimizer", value: _T) -> None:
+        self.__get__(optimizer)  # a difference between the groups must not be lost
+        for group in optimizer.param_groups:
+            group[self._name] = value
+
+
 class Optimizer:
     """Holds parameters, settings, and what it remembers of each parameter's gradients."""
+
+    lr = Setting[float]()
+    """The learning rate, if the groups share one. Assign to it to follow a schedule."""
 
     _kind: ClassVar[str]
     _checks: ClassVar[Mapping[str, Callable[[str, object], object]]]  # one for each setting
     _layouts: ClassVar[tuple[Set[str], ...]]  # the keys that a parameter's state may have
 
-    def __init__(self, params: Iterable[Parameter], *settings: object) -> None:
+    def __init__(self, params: Params, *settings: object) -> None:
         """The settings come in the order of `_checks`."""
-        self._parameters = _distinct(params)
-        self._states: list[State] = [{} for _ in self._parameters]
-        self._pack: Pack | None = None
-        self._small: list[int] = []  # the small parameters that had a gradient in the last step
-        self._configure(self._checked(dict(zip(self._checks, settings, strict=True))))
+        self._defaults = self._checked(dict(zip(self._checks, settings, strict=True)))
+        self._groups: list[ParameterGroup] = []
+        given = _in_order(params)
+        has_groups = any(isinstance(one, Mapping) for one in given)
+        for group in given if has_groups else [{"params": given}]:
+            self.add_param_group(group)
+        if not self._parameters():
+            raise ArgumentError(
+                "There are no parameters to optimize. module.parameters() can be read only once, "
+                "so call it again for each use."
+            )
 
     @property
-    def lr(self) -> float:
-        """The learning rate. Assign to it between steps to follow a schedule."""
-        return self._lr
+    def param_groups(self) -> tuple[ParameterGroup, ...]:
+        """For each group, a mapping of `"params"` and its settings, which you may assign to."""
+        return tuple(self._groups)
 
-    @lr.setter
-    def lr(self, value: float) -> None:
-        self._lr = finite("lr", value)
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Add `{"params": ...}`, with the settings in which it differs from the constructor's."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise UsageError('Write each group as a dict: {"params": module.parameters(), ...}.')
+        settings = {**self._defaults, **param_group}
+        given = settings.pop("params")
+        parameters = _distinct([given] if isinstance(given, Parameter) else _in_order(given))
+        if not set(map(id, parameters)).isdisjoint(map(id, self._parameters())):
+            raise ArgumentError("A parameter is in two groups. Leave it out of one.")
+        self._groups.append(ParameterGroup(parameters, settings, self._checked, self._update))
 
     def zero_grad(self) -> None:
         """Set the gradient of every parameter to `None`."""
-        for parameter in self._parameters:
-            parameter.grad = None
+        for group in self._groups:
+            for parameter in group.parameters:
+                parameter.grad = None
 
     def step(self) -> None:
         """Give a new array to every parameter that has a gradient and is not frozen."""
-        small, small_grads = [], []
-        for index, parameter in enumerate(self._parameters):
-            if (grad := parameter.grad) is not None and parameter.requires_grad:
-                if grad.nbytes <= _PACKED_BYTES:
-                    small.append(index)
-                    small_grads.append(grad)
-                else:
-                    self._step_alone(index, grad)
-        if small != self._small:
-            self._repack(small)
-        if self._pack is not None:
-            self._pack.step(self._update, small_grads)
-        else:
-            for index, grad in zip(small, small_grads, strict=True):
-                self._step_alone(index, grad)
+        for group in self._groups:
+            group.step()
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the settings, and of what is remembered of each parameter, in order."""
-        if self._pack is not None:
-            self._pack.unpack()
-        states = copy.deepcopy(self._states)
-        return {"optimizer": self._kind, "settings": self._settings(), "state": states}
+        """A snapshot of the settings, and of what is remembered of each parameter, in order.
+
+        With several groups, the settings are a list.
+        """
+        settings = [dict(group.settings) for group in self._groups]
+        return {
+            "optimizer": self._kind,
+            "settings": settings if len(settings) > 1 else settings[0],
+            "state": [state for group in self._groups for state in group.snapshot()],
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take all of a snapshot, settings included, or raise `StateError` and take none of it."""
@@ -99,54 +133,55 @@ class Optimizer:
             _check_keys("the state", state_dict, {"optimizer", "settings", "state"})
             if state_dict["optimizer"] != self._kind:
                 raise ValueError(f"it comes from {state_dict['optimizer']}")
-            _check_keys("settings", state_dict["settings"], self._checks.keys())
-            settings = self._checked(state_dict["settings"])
-            given, expected = state_dict["state"], len(self._parameters)
-            if len(given) != expected:
-                raise ValueError(f"it is for {len(given)} parameters, but there are {expected}")
-            states = [self._restored(index, state) for index, state in enumerate(given)]
+            settings = self._restored_settings(state_dict["settings"])
+            states = iter(self._restored_states(state_dict["state"]))
         except (TypeError, ValueError) as error:
             raise StateError(
                 f"The state does not fit this {self._kind}, which is unchanged: "
                 f"{str(error).rstrip('.')}. Pass what state_dict() returned, from the same kind "
                 "of optimizer over the same parameters."
             ) from None
-        self._configure(settings)
-        self._states, self._pack, self._small = states, None, []
+        for group, own in zip(self._groups, settings, strict=True):
+            group.restore(own, list(islice(states, len(group.parameters))))
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value}" for name, value in self._settings().items())
-        return f"{type(self).__name__}({settings})"
+        return f"{type(self).__name__}({'; '.join(map(repr, self._groups))})"
 
-    def _update(self, value: Array, grad: Array, state: State) -> Array:
+    @classmethod
+    def _update(cls, value: Array, grad: Array, state: State, settings: Settings) -> Array:
         """The parameter's next array. Only the arrays in `state` may be written into."""
         raise NotImplementedError
 
-    def _step_alone(self, index: int, grad: Array) -> None:
-        parameter = self._parameters[index]
-        adopt(parameter, self._update(data_of(parameter), grad, self._states[index]))
+    @classmethod
+    def _checked(cls, settings: Settings) -> Settings:
+        if unknown := [name for name in settings if name not in cls._checks]:
+            raise ArgumentError(
+                f"{cls._kind} has no setting {unknown[0]!r}. It has {', '.join(cls._checks)}."
+            )
+        return {name: check(name, settings[name]) for name, check in cls._checks.items()}
 
-    def _repack(self, small: list[int]) -> None:
-        if self._pack is not None:
-            self._pack.unpack()
-        members = [self._parameters[i] for i in small], [self._states[i] for i in small]
-        self._pack, self._small = Pack(*members) if Pack.fits(*members) else None, small
+    def _parameters(self) -> list[Parameter]:
+        return [parameter for group in self._groups for parameter in group.parameters]
 
-    def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._checks}
+    def _restored_settings(self, given: Any) -> list[Settings]:
+        groups = given if isinstance(given, list) else [given]
+        if len(groups) != len(self._groups):
+            raise ValueError(f"its number of groups is {len(groups)}, not {len(self._groups)}")
+        for settings in groups:
+            _check_keys("settings", settings, self._checks.keys())
+        return list(map(self._checked, groups))
 
-    def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: check(name, settings[name]) for name, check in self._checks.items()}
+    def _restored_states(self, given: Any) -> list[State]:
+        parameters = self._parameters()
+        if len(given) != len(parameters):
+            raise ValueError(f"it is for {len(given)} parameters, but there are {len(parameters)}")
+        return [self._restored(f"parameter {n}", p, given[n]) for n, p in enumerate(parameters)]
 
-    def _configure(self, settings: Mapping[str, Any]) -> None:
-        for name, value in settings.items():
-            setattr(self, name, value)
-
-    def _restored(self, index: int, state: Any) -> State:
-        _check_keys(f"parameter {index}", state, *self._layouts, set())
-        parameter, restored = self._parameters[index], State()
+    def _restored(self, label: str, parameter: Parameter, state: Any) -> State:
+        _check_keys(label, state, *self._layouts, set())
+        restored = State()
         for name, value in state.items():
-            what = f"{name} of parameter {index}"
+            what = f"{name} of {label}"
             if name == "step":
                 restored[name] = count(what, value)
                 continue
@@ -156,7 +191,7 @@ class Optimizer:
                     f"{what} is {array.dtype} of shape {array.shape}, "
                     f"but the parameter is {parameter.dtype} of shape {parameter.shape}"
                 )
-            restored[name] = array.astype(parameter.dtype)
+            restored[name] = array.astype(state_dtype(parameter.dtype))
         return restored
 
 
@@ -167,26 +202,21 @@ def _check_keys(what: str, given: object, *layouts: Set[str]) -> None:
         raise ValueError(f"{what} has the keys {list(given)}, not {sorted(layouts[0])}")
 
 
-def _distinct(params: Iterable[Parameter]) -> list[Parameter]:
+def _in_order(params: object) -> list[Any]:
     if isinstance(params, Parameter | Mapping) or not isinstance(params, Iterable):
-        raise UsageError("An optimizer takes several parameters: pass module.parameters().")
+        raise UsageError(
+            "An optimizer takes several parameters, or a list of groups: pass module.parameters()."
+        )
     if isinstance(params, set | frozenset):
         raise UsageError("A set has no order for state_dict() to keep. Pass a list of parameters.")
-    parameters = list({id(parameter): parameter for parameter in params}.values())
-    if not parameters:
-        raise ArgumentError(
-            "There are no parameters to optimize. module.parameters() can be read only once, "
-            "so call it again for each use."
-        )
+    return list(params)
+
+
+def _distinct(parameters: list[Any]) -> list[Parameter]:
     for parameter in parameters:
-        if isinstance(parameter, Mapping):
-            raise UsageError(
-                "There are no parameter groups. Make one optimizer for each group, with its own "
-                "settings, and call step() on each."
-            )
         if not isinstance(parameter, Parameter):
             raise UsageError(
                 f"An optimizer updates nn.Parameter, not {type(parameter).__name__}. "
                 "Pass module.parameters()."
             )
-    return parameters
+    return list({id(parameter): parameter for parameter in parameters}.values())

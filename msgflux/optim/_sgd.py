@@ -1,14 +1,13 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from msgflux.autodiff.internal import Array
 from msgflux.errors import ArgumentError
-from msgflux.nn import Parameter
-from msgflux.optim._optimizer import Optimizer, blocks, finite, flag
+from msgflux.optim._group import Settings
+from msgflux.optim._optimizer import Optimizer, Params, Setting, blocks, finite, flag
 from msgflux.optim._pack import State
 
 
@@ -16,7 +15,8 @@ class SGD(Optimizer):
     """Steps against the gradient, or against a running sum of gradients.
 
     Args:
-        params: The parameters to update.
+        params: The parameters to update, or a list of groups of them. A group is a dict of
+            `"params"` and the settings in which it differs.
         lr: The learning rate.
         momentum: The share of the running sum that is kept at each step.
         dampening: The share of each gradient, after the first, left out of the running sum.
@@ -24,10 +24,10 @@ class SGD(Optimizer):
         nesterov: Whether to look one step ahead. It needs momentum, and no dampening.
     """
 
-    momentum: float
-    dampening: float
-    weight_decay: float
-    nesterov: bool
+    momentum = Setting[float]()
+    dampening = Setting[float]()
+    weight_decay = Setting[float]()
+    nesterov = Setting[bool]()
 
     _kind = "SGD"
     _checks: ClassVar = {
@@ -41,7 +41,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Parameter],
+        params: Params,
         lr: float = 1e-3,
         momentum: float = 0.0,
         dampening: float = 0.0,
@@ -50,27 +50,30 @@ class SGD(Optimizer):
     ) -> None:
         super().__init__(params, lr, momentum, dampening, weight_decay, nesterov)
 
-    def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def _checked(cls, settings: Settings) -> Settings:
         checked = super()._checked(settings)
         if checked["nesterov"] and (checked["dampening"] or not checked["momentum"]):
             raise ArgumentError("nesterov=True needs a momentum above 0, and a dampening of 0.")
         return checked
 
-    def _update(self, value: Array, grad: Array, state: State) -> Array:
+    @classmethod
+    def _update(cls, value: Array, grad: Array, state: State, settings: Settings) -> Array:
+        lr, momentum, dampening, weight_decay, nesterov = settings.values()
         result = np.empty_like(value)
-        first = self.momentum and not state
+        first = momentum and not state
         if first:
             state["momentum_buffer"] = np.empty_like(value)
         velocities = state.get("momentum_buffer", result)  # unused without momentum
         for work, old, g, velocity in blocks(result, value, grad, velocities):
-            if self.weight_decay:
-                g = np.add(g, np.multiply(old, self.weight_decay, work), work)
+            if weight_decay:
+                g = np.add(g, np.multiply(old, weight_decay, work), work)
             if first:
                 velocity[...] = g
-            elif self.momentum:
-                velocity *= self.momentum
-                velocity += np.multiply(g, 1 - self.dampening, work) if self.dampening else g
-            if self.momentum:
-                g = np.add(g, velocity * self.momentum, work) if self.nesterov else velocity
-            np.subtract(old, np.multiply(g, self._lr, work), work)
+            elif momentum:
+                velocity *= momentum
+                velocity += np.multiply(g, 1 - dampening, work) if dampening else g
+            if momentum:
+                g = np.add(g, velocity * momentum, work) if nesterov else velocity
+            np.subtract(old, np.multiply(g, lr, work), work)
         return result

@@ -328,6 +328,12 @@ def test_a_hook_added_later_runs():
     assert len(tape.entries) == 1
 
 
+def test_a_hook_leaves_the_result_a_tensor():
+    step = nn.Lambda(np.negative)
+    with step.register_forward_hook(lambda *_: None):
+        assert type(mf.compile(step)(X)) is mf.Tensor
+
+
 def test_an_external_module_is_really_called():
     calls = []
     outside = nn.Lambda(lambda x: calls.append(x.value()) or x, external=True)

@@ -31,8 +31,6 @@ def test_bad_parameters_are_refused():
         mf.optim.Adam(nn.Linear(1, 1))
     with pytest.raises(UsageError, match="not Tensor"):
         mf.optim.Adam([mf.tensor(1.0)])
-    with pytest.raises(UsageError, match="one optimizer for each group"):
-        SGD([{"params": nn.Linear(1, 1).parameters(), "lr": 0.1}])
     with pytest.raises(UsageError, match="no order"):
         SGD(set(nn.Linear(1, 1).parameters()))
 
@@ -219,3 +217,15 @@ def test_a_frozen_parameter_is_neither_clipped_nor_moved():
     assert mf.optim.clip_grad_norm_([free, frozen], 100) == 3
     SGD([free, frozen], lr=1).step()
     assert (free.item(), frozen.item()) == (-2, 1)
+
+
+@pytest.mark.parametrize("make", [Adam, AdamW, partial(Adam, amsgrad=True)])
+def test_float16_steps_as_float32_does_with_zero_and_tiny_gradients(make):
+    half, single = (nn.Parameter(np.zeros(4, dtype)) for dtype in (np.float16, np.float32))
+    for p in half, single:
+        optimizer, p.grad = make([p]), np.float16([0, 1e-4, -1e-6, 1000])
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        optimizer.step()
+    assert half.dtype == np.float16
+    np.testing.assert_allclose(half.value(), single.value(), rtol=2e-3)
