@@ -16,6 +16,7 @@ from msgflux.basics.internal import count
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive
 from msgflux.errors import UsageError
 from msgflux.models import Message, Reply, Usage
+from msgflux.models.internal import usage_attributes
 from msgflux.nn import Module
 from msgflux.nn.internal import as_module, call_step
 from msgflux.runtime import annotate
@@ -223,12 +224,7 @@ class Agent(Module, Generic[T]):
 
     def _spend(self, used: Usage, messages: list[Message]) -> Usage:
         if used.total_tokens:
-            annotate(
-                **{
-                    "gen_ai.usage.input_tokens": used.input_tokens,
-                    "gen_ai.usage.output_tokens": used.output_tokens,
-                }
-            )
+            annotate(**usage_attributes(used))
         if self.max_total_tokens is not None and used.total_tokens > self.max_total_tokens:
             raise BudgetError(
                 f"{self.name} used {used.total_tokens:,} tokens, which is more than "

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from msgflux.errors import TapeError, UsageError
 from msgflux.models import Usage
+from msgflux.models.internal import USAGE_ATTRIBUTES
 from msgflux.tape import Tape
 
 _COUNTED = ("chat", "embeddings", "invoke_agent")
@@ -38,7 +39,7 @@ def usage(tape: Tape) -> Usage:
         if (entry.replayed or entry.id in answered) and operation != "invoke_agent":
             answered.add(entry.parent_id)
         if operation in _COUNTED and entry.id not in answered:
-            own.update({key: facts.get(f"gen_ai.usage.{key}") or 0 for key in Usage.model_fields})
+            own.update({key: facts.get(name) or 0 for key, name in USAGE_ATTRIBUTES.items()})
         inside, others = covered.pop(entry.id, Counter()), besides.pop(entry.id, Counter())
         total = (own | inside) + others if operation == "invoke_agent" else own | inside + others
         (covered if "flow.turn" in facts else besides)[entry.parent_id].update(total)

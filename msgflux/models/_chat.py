@@ -1,38 +1,32 @@
 """The module that calls a chat model."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import anyio
 import httpx
 from pydantic import SecretStr
 
 from msgflux.basics.internal import Json, count, number
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.http import RequestTimeoutError, TransportError
-from msgflux.http.internal import Exchange, Headers
-from msgflux.models._errors import (
-    LARGEST_REPORT,
-    Malformed,
-    ModelConnectionError,
-    ModelError,
-    Reported,
-)
+from msgflux.http.internal import Headers
+from msgflux.models._attempt import Attempt
+from msgflux.models._attributes import request_attributes
 from msgflux.models._messages import Reply, ToolSpec
-from msgflux.models._reply_builder import ReplyBuilder
-from msgflux.models._service import ServedModel, Service, checked_key, client_for, request_fields
-from msgflux.models._sse import ErrorData, EventReader
-from msgflux.models._wire import Messages, decode, encode, write_format, write_messages, write_tool
-from msgflux.runtime import aemit, annotate
+from msgflux.models._service import (
+    API,
+    ServedModel,
+    Service,
+    checked_key,
+    client_for,
+    request_fields,
+)
+from msgflux.models._wire import Messages, encode, write_format, write_messages, write_tool
+from msgflux.runtime import annotate
 from msgflux.runtime.internal import is_listening
 
 _WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # refused in a request that has no tools
-_IN_SPANS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "max_tokens")
-_CLOSE_WAIT = 0.25  # seconds to wait for a finished stream to close, so as to keep its connection
 
 
 class ChatModel(ServedModel):
@@ -120,9 +114,7 @@ class ChatModel(ServedModel):
         self._with_tools = _pop_fields(fields, *_WITH_TOOLS)
         self._fields = fields
         sent = {"max_tokens": fields.get("max_completion_tokens"), **fields}
-        self._attributes = self._span_attributes("chat") | {
-            f"gen_ai.request.{name}": sent[name] for name in _IN_SPANS if sent.get(name) is not None
-        }
+        self._attributes = request_attributes("chat", API, model, sent)
 
     def settings(self) -> dict[str, Any]:
         """The model's name, and all else that goes in its requests besides a call's inputs."""
@@ -148,7 +140,10 @@ class ChatModel(ServedModel):
             ModelError: If no whole reply arrives.
         """
         annotate(**self._attributes)
-        body: dict[str, object] = {**self._fields, "messages": write_messages(messages)}
+        body: dict[str, object] = {
+            **self._fields,
+            "messages": write_messages(messages, self._service.source),
+        }
         if tools:
             body.update(self._with_tools, tools=[write_tool(one, self._strict) for one in tools])
         if output_schema is not None:
@@ -156,7 +151,9 @@ class ChatModel(ServedModel):
         if streaming := is_listening():
             body.update(self._with_stream)
         content = encode(body)
-        return await self._service.retrying(lambda: _Attempt(self._service).run(content, streaming))
+        return await self._service.retries.run(
+            lambda: Attempt(self._service).run(content, streaming)
+        )
 
 
 def _checked(check: Callable[[str, Any], float], **settings: float | None) -> dict[str, float]:
@@ -165,87 +162,3 @@ def _checked(check: Callable[[str, Any], float], **settings: float | None) -> di
 
 def _pop_fields(fields: dict[str, Json], *names: str) -> dict[str, Json]:
     return {name: fields.pop(name) for name in names if name in fields}
-
-
-class _Attempt:
-    """One request and its answer."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._builder = ReplyBuilder()
-        self._emitted_text = False
-
-    async def run(self, content: bytes, streaming: bool) -> Reply:
-        service, builder = self._service, self._builder
-        try:
-            if streaming:
-                async with service.post(content) as exchange:
-                    await self._stream(exchange)
-            else:
-                builder.add(await service.fetch_json(content), whole=True)
-        except Service.FAILURES as error:
-            raise self._failed(service.model_error(error)) from None
-        if not builder.finish_reason:
-            message = (
-                f"{service} ended its stream without a finish reason. Check the server's log and "
-                "any proxy's timeout. What had arrived is in error.partial."
-            )
-            raise self._failed(ModelConnectionError(message, retryable=True))
-        reply = builder.reply(builder.finish_reason)
-        self._annotate(reply.finish_reason)
-        return reply
-
-    def _failed(self, error: ModelError) -> ModelError:
-        error.partial = self._builder.partial()
-        error.retryable &= not self._emitted_text
-        if not error.retryable and error.partial is not None:
-            self._annotate("error")
-        return error
-
-    def _annotate(self, reason: str) -> None:
-        builder = self._builder
-        attributes: dict[str, Json] = {"gen_ai.response.finish_reasons": [reason]}
-        if isinstance(builder.id, str):
-            attributes["gen_ai.response.id"] = builder.id
-        if isinstance(builder.model, str):
-            attributes["gen_ai.response.model"] = builder.model
-        if builder.usage is not None:
-            attributes["gen_ai.usage.input_tokens"] = builder.usage.input_tokens
-            attributes["gen_ai.usage.output_tokens"] = builder.usage.output_tokens
-        annotate(**attributes)
-
-    async def _stream(self, exchange: Exchange) -> None:
-        self._service.refuse_redirect(exchange.response)
-        kind = exchange.response.headers.get("content-type", "")
-        if "json" in kind or "html" in kind:  # it does not stream
-            await self._add_event((await exchange.aread()).content, whole=True)
-            return
-        try:
-            await self._read_events(exchange)
-        except (TransportError, RequestTimeoutError):
-            if not self._builder.finish_reason:  # after that, only the usage can be lost
-                raise
-
-    async def _read_events(self, exchange: Exchange) -> None:
-        reader = EventReader()
-        async for chunk in exchange:
-            for data in reader.feed(chunk):
-                if data == b"[DONE]":
-                    with anyio.move_on_after(_CLOSE_WAIT):
-                        await anext(exchange, None)
-                    return
-                await self._add_event(data)
-        for data in reader.finish():
-            with suppress(Malformed):  # cut short, which the missing finish reason will show
-                await self._add_event(data)
-
-    async def _add_event(self, data: bytes, *, whole: bool = False) -> None:
-        if isinstance(data, ErrorData):
-            text = data[:LARGEST_REPORT].decode(errors="replace")
-            report: Json = text
-            with suppress(ValueError, RecursionError):
-                report = json.loads(text)
-            raise Reported(report)
-        if text := self._builder.add(decode(data), whole=whole):
-            self._emitted_text = True
-            await aemit(text, type="delta")

@@ -13,8 +13,16 @@ from pydantic import SecretStr
 from msgflux.basics.internal import Json, count
 from msgflux.errors import UsageError
 from msgflux.http.internal import Headers
+from msgflux.models._attributes import request_attributes
 from msgflux.models._errors import Malformed
-from msgflux.models._service import ServedModel, Service, checked_key, client_for, request_fields
+from msgflux.models._service import (
+    API,
+    ServedModel,
+    Service,
+    checked_key,
+    client_for,
+    request_fields,
+)
 from msgflux.models._wire import encode, token_count, typed
 from msgflux.runtime import annotate
 
@@ -70,7 +78,7 @@ class EmbeddingModel(ServedModel):
             ContextOverflowError: If a text is too long for the model.
             ModelError: If the server does not give a vector for each text.
         """
-        annotate(**self._span_attributes("embeddings"))
+        annotate(**request_attributes("embeddings", API, self.model, {}))
         inputs = _text_list(texts)
         if not inputs:
             width = self._fields.get("dimensions")
@@ -79,7 +87,7 @@ class EmbeddingModel(ServedModel):
         input_tokens = 0
         for start in range(0, len(inputs), self._batch_size):
             batch = inputs[start : start + self._batch_size]
-            body = await self._service.retrying(partial(self._embed_batch, rows, batch))
+            body = await self._service.retries.run(partial(self._embed_batch, rows, batch))
             if isinstance(body.get("model"), str):
                 annotate(**{"gen_ai.response.model": body["model"]})
             if isinstance(usage := body.get("usage"), dict):

@@ -20,7 +20,7 @@ class ToolCall(_Frozen):
         id: What the tool's result refers to.
         name: The tool's name.
         arguments: JSON, exactly as the model wrote it.
-        extra: Fields that the provider added. They are sent back unchanged.
+        extra: Fields that the provider added. They go where those of its message go.
     """
 
     id: str
@@ -38,7 +38,8 @@ class Message(_Frozen):
             text part, and `image_part` makes one of an image.
         tool_calls: The tools that an assistant asks for.
         tool_call_id: The request that a tool's result answers.
-        extra: Fields that the provider added. They are sent back unchanged.
+        extra: Fields that the provider added, such as its reasoning. `"msgflux_source"` names that
+            provider, and no other is sent them. Without that key, every `ChatModel` sends them.
     """
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -77,10 +78,19 @@ class ToolSpec(_Frozen):
 
 
 class Usage(_Frozen):
-    """Counts of tokens. They can be added."""
+    """Counts of tokens. They can be added.
+
+    Attributes:
+        input_tokens: All that the model read.
+        output_tokens: All that it wrote.
+        cached_tokens: The part of the input that the provider read from its cache.
+        reasoning_tokens: The part of the output that was reasoning.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -88,10 +98,7 @@ class Usage(_Frozen):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-        )
+        return Usage(**{name: tokens + getattr(other, name) for name, tokens in self})
 
 
 class Reply(_Frozen):

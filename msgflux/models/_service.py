@@ -1,16 +1,13 @@
-"""An OpenAI-compatible server: its address and key, its failures, and the retries."""
+"""An OpenAI-compatible server: its address and key, and how its requests fail."""
 
 import json
 import os
-import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
 
 import httpx
 from pydantic import SecretStr
 
-from msgflux.basics.internal import Json, count, number
-from msgflux.bridge.internal import ASYNC
+from msgflux.basics.internal import Json
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http import (
     DecodingError,
@@ -21,7 +18,6 @@ from msgflux.http import (
 )
 from msgflux.http.internal import RETRY_ADVICE, Client, ClientModule, Exchange, Headers
 from msgflux.models._errors import (
-    ContextOverflowError,
     ErrorReport,
     Malformed,
     ModelConnectionError,
@@ -30,18 +26,16 @@ from msgflux.models._errors import (
     Reported,
     TooLarge,
 )
+from msgflux.models._refusals import Refusals
+from msgflux.models._retries import Retries
 from msgflux.models._wire import decode, encode
-from msgflux.nn.internal import Backoff, retry
-from msgflux.runtime import annotate
-from msgflux.values.internal import Secret, without_secrets
+from msgflux.values.internal import REDACTED, Secret
 
-T = TypeVar("T")
-
+API = "openai"  # as spans name it; `server.address` tells the servers apart
 _OPENAI = "api.openai.com"
 _LARGEST_ANSWER = 256 * 2**20
-_LONGEST_BACKOFF = 8.0
-_LONGEST_QUOTE = 500
 _CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
+_CHECK_KEY = "Check that api_key or OPENAI_API_KEY is a key for this server and model."
 _GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
 
 
@@ -59,10 +53,17 @@ class Service:
         if not isinstance(model, str) or not model:
             raise ArgumentError("model must be the name by which the server knows the model.")
         self.model, self.client = model, client
-        self._path, self._key = path, key
-        self._max_retries = count("max_retries", max_retries, 0)
-        self._backoff = number("backoff", backoff)
+        # It goes into replies, where a replay would take the mark for a lost value.
+        self.source = str(client.endpoint).replace(REDACTED, "*").rstrip("/")
+        self.retries = Retries(model, max_retries, backoff)
+        self._path = path
         self._keyless = not client.endpoint.sends_header("Authorization")
+        self._refusals = Refusals(
+            str(self),
+            key,
+            if_unauthorised=f"No API key was sent. {_GIVE_KEY}" if self._keyless else _CHECK_KEY,
+            if_not_found=f"{_CHECK_URL}, and the model's name.",
+        )
 
     def __str__(self) -> str:
         return f"The model {self.model!r} at {self.client.endpoint}"
@@ -89,44 +90,16 @@ class Service:
                 status=response.status_code,
             )
 
-    async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Repeat `attempt` while it raises a retryable `ModelError`, within the bounds."""
-        made = 0
-
-        def numbered(number: int) -> Awaitable[T]:
-            nonlocal made
-            made = number
-            if number > 1:
-                annotate(**{"http.request.resend_count": number - 1})
-            return attempt()
-
-        def pause_after(number: int, error: Exception) -> float | None:
-            backoff = Backoff(self._backoff, _LONGEST_BACKOFF)
-            return backoff.pause(number, error) if isinstance(error, ModelError) else None
-
-        try:
-            attempts = self._max_retries + 1
-            return await retry(
-                numbered, ASYNC, name=self.model, attempts=attempts, pause_after=pause_after
-            )
-        except ModelError as error:
-            if error.retryable and self._max_retries:
-                error.retryable = False  # or an outer Retry would multiply the attempts
-                asked = error.retry_after or 0
-                wait = f" The server asks for a wait of {asked:.0f} s." if asked >= 1 else ""
-                error.args = (f"{error}{wait} Gave up after attempt {made}.",)
-            raise
-
     def model_error(self, error: Exception) -> ModelError:
         """One of `FAILURES`, as the caller should see it."""
         if isinstance(error, StatusError):
             report = ErrorReport.from_body(error.response.content)
-            reported = self._reported_error(report, error.response.status_code)
+            reported = self._refusals.error(report, error.response.status_code)
             reported.retry_after = error.retry_after
             return reported
         if isinstance(error, Reported):
             report = ErrorReport.from_json(error.args[0])
-            return self._reported_error(report, report.status)
+            return self._refusals.error(report, report.status)
         if isinstance(error, TransportError | RequestTimeoutError):
             kind = ModelConnectionError if isinstance(error, TransportError) else ModelTimeoutError
             text = str(error).replace(RETRY_ADVICE, "Check the server's log and any proxy.")
@@ -140,49 +113,6 @@ class Service:
         return ModelError(
             f"{self} gave an answer that is not the OpenAI API's: {error}. {_CHECK_URL}."
         )
-
-    def _reported_error(self, report: ErrorReport, status: int | None) -> ModelError:
-        code = report.code and self._quote(report.code)
-        # With a 401, servers quote the key in part, which no search for the whole would find.
-        reason = "" if status == 401 else self._quote(report.text)
-        reason = f": {reason.rstrip('.')}." if reason else "."
-        if report.is_overflow(status):
-            return ContextOverflowError(
-                f"{self} cannot fit the input in its context{reason} Send less text, ask for fewer "
-                "output tokens, or use a model with a larger context.",
-                status=status,
-                code=code,
-            )
-        transient = report.is_transient(status)
-        title = f"{status} {httpx.codes.get_reason_phrase(status)}" if status else "an error"
-        return ModelError(
-            f"{self} answered with {title.strip()}{reason} {self._advice(status, transient)}",
-            status=status,
-            code=code,
-            retryable=transient,
-        )
-
-    def _advice(self, status: int | None, transient: bool) -> str:
-        if status in (401, 403):
-            if self._keyless:
-                return f"No API key was sent. {_GIVE_KEY}"
-            return "Check that api_key or OPENAI_API_KEY is a key for this server and model."
-        if status in (404, 405):
-            return f"{_CHECK_URL}, and the model's name."
-        if status == 429:
-            return "Check your quota, or send less with nn.Limit."
-        if transient or status is None:
-            return "Try later, or add another model with nn.Fallback."
-        return "Check the input and the model's settings."
-
-    def _quote(self, text: str) -> str:
-        """The server's words, on one short line and without the key."""
-        text = without_secrets(text)
-        if self._key.text:  # a short key is not redacted above
-            text = re.sub(rf"(?<!\w){re.escape(self._key.text)}(?!\w)", "[redacted]", text)
-        text = " ".join(text.split(maxsplit=_LONGEST_QUOTE))
-        shown = "".join(filter(str.isprintable, text[:_LONGEST_QUOTE]))
-        return f"{shown}…" if len(text) > _LONGEST_QUOTE else shown
 
 
 def client_for(
@@ -246,15 +176,6 @@ class ServedModel(ClientModule):
     def model(self) -> str:
         """The name by which the server knows the model."""
         return self._service.model
-
-    def _span_attributes(self, operation: str) -> dict[str, Json]:
-        return {
-            "otel.name": f"{operation} {self.model}",
-            "otel.kind": "client",
-            "gen_ai.operation.name": operation,
-            "gen_ai.provider.name": "openai",  # the API spoken; server.address tells the host
-            "gen_ai.request.model": self.model,
-        }
 
     def extra_repr(self) -> str:
         return f"{self.model!r}, base_url={str(self._client.endpoint)!r}"

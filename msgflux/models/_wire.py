@@ -9,6 +9,7 @@ from msgflux.basics.internal import Json
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.models._errors import Malformed, Reported, TooLarge
 from msgflux.models._messages import Message, ToolCall, ToolSpec
+from msgflux.models._sources import for_source
 from msgflux.models._strict import strict_schema
 
 T = TypeVar("T")
@@ -78,9 +79,9 @@ def message_list(messages: Messages) -> list[Message | Mapping[str, Any]]:
     return found
 
 
-def write_messages(messages: Messages) -> list[dict[str, Json]]:
+def write_messages(messages: Messages, source: str) -> list[dict[str, Json]]:
     return [
-        _write_message(one) if isinstance(one, Message) else dict(one)
+        _write_message(for_source(one, source)) if isinstance(one, Message) else dict(one)
         for one in message_list(messages)
     ]
 

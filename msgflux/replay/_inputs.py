@@ -13,6 +13,7 @@ Inputs = dict[str, Any]  # the snapshots of a call's `args` and `kwargs`, made c
 # What version 1 did not keep of HTTP values, and of values that are stored as their text.
 _ADDED = ("elapsed", "history", "encoding", "reason_phrase", "http_version", "library", "type")
 _OF_MOMENTS = ("fold", "zone_name")
+_OF_USAGE = ("cached_tokens", "reasoning_tokens")
 
 
 class _Hidden(str):
@@ -31,7 +32,9 @@ def comparable(data: Json) -> Json:
     match data:
         case {"$": "redacted"}:
             return comparable(data.get("value", _Hidden(REDACTED)))
-        case {"$": "object", "type": str(name), "fields": fields}:
+        case {"$": "object", "type": str(name), "fields": dict(fields)}:
+            if stable_name(name) == "msgflux:Usage":
+                fields = {key: item for key, item in fields.items() if key not in _OF_USAGE}
             # By name alone: the module that one process calls `app` is another's `__main__`.
             return {
                 "$": "object",

@@ -11,7 +11,7 @@ from msgflux.basics.internal import is_async
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive, guard
 from msgflux.errors import CheckError, UsageError
 from msgflux.models import Message, Reply, ToolCall, ToolSpec, Usage
-from msgflux.models.internal import Messages, message_list
+from msgflux.models.internal import Messages, message_list, usage_attributes
 from msgflux.nn import Module
 from msgflux.runtime import annotate
 from msgflux.runtime.internal import emit_in
@@ -95,7 +95,7 @@ class ScriptedModel(Module):
         reply = given if isinstance(given, Reply) else _as_reply(given, messages)
         for word in re.findall(r"\s*\S+|\s+", reply.message.text):
             await emit_in(mode, word, "delta")
-        annotate(**{f"gen_ai.usage.{key}": tokens for key, tokens in reply.usage})
+        annotate(**usage_attributes(reply.usage))
         return reply
 
     def _next(self, request: dict[str, Any]) -> Any:

@@ -30,7 +30,11 @@ async def test_any_framing(provider, newline, bytewise):
     deltas, reply = await listen(provider.model(), "Hi")
     assert deltas == ["a😀", "\u2028b\x85", "c"]
     assert reply.message.text == "".join(deltas)
-    assert reply.message.extra == {"reasoning": "haha", "channel": "final"}
+    assert reply.message.extra == {
+        "reasoning": "haha",
+        "channel": "final",
+        "msgflux_source": provider.base_url,
+    }
     assert reply.usage == Usage(input_tokens=3, output_tokens=4)
 
 
@@ -130,7 +134,7 @@ async def test_a_providers_own_fields_are_put_together_by_their_kind(provider):
     provider.script(streams(chunk(**first), chunk("stop", **second), DONE))
     _, reply = await listen(provider.model(), "Hi")
     whole = {"notes": [1, 2], "audio": {"id": "a", "data": "xy"}, "step": 2, "mixed": 0}
-    assert reply.message.extra == whole
+    assert reply.message.extra == {**whole, "msgflux_source": provider.base_url}
 
 
 async def test_content_may_come_as_parts(provider):
