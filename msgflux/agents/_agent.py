@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from msgflux.agents._conversation import Conversation, claimed
 from msgflux.agents._errors import BudgetError, OutputError
+from msgflux.agents._review import Addition, Review
 from msgflux.agents._signatures import body_of, receiver
 from msgflux.agents._tools import Tools, as_tools
 from msgflux.agents._turn import Turn
@@ -18,7 +19,7 @@ from msgflux.errors import UsageError
 from msgflux.models import Message, Reply, Usage
 from msgflux.models.internal import usage_attributes
 from msgflux.nn import Module
-from msgflux.nn.internal import as_module, call_step
+from msgflux.nn.internal import HookSet, as_module, call_step
 from msgflux.runtime import annotate
 from msgflux.runtime.internal import Commitment, Position, attempting, emit_in, inner_deltas
 
@@ -26,6 +27,16 @@ T = TypeVar("T")
 
 Prompt = str | Message | Sequence[str | dict[str, Any]]
 _Step = Callable[..., Any]
+
+
+class _Options(TypedDict, total=False):
+    instructions: str | _Step | None
+    tools: Tools
+    max_turns: int
+    max_total_tokens: int | None
+    max_repairs: int
+    name: str | None
+    description: str | None
 
 
 class Agent(Module, Generic[T]):
@@ -56,31 +67,14 @@ class Agent(Module, Generic[T]):
     _uncopied = ("_output",)
 
     @overload
-    def __init__(
-        self: Agent[str],
-        model: _Step,
-        *,
-        instructions: str | _Step | None = ...,
-        tools: Tools = ...,
-        max_turns: int = ...,
-        max_total_tokens: int | None = ...,
-        max_repairs: int = ...,
-        name: str | None = ...,
-        description: str | None = ...,
-    ) -> None: ...
+    def __init__(self: Agent[str], model: _Step, **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(
-        self,
-        model: _Step,
-        *,
-        instructions: str | _Step | None = ...,
-        tools: Tools = ...,
-        output_type: type[T] | Any,
-        max_turns: int = ...,
-        max_total_tokens: int | None = ...,
-        max_repairs: int = ...,
-        name: str | None = ...,
-        description: str | None = ...,
+        self, model: _Step, *, output_type: type[T], **options: Unpack[_Options]
+    ) -> None: ...
+    @overload  # a union, a Literal or the like: annotate the variable
+    def __init__(
+        self: Agent[Any], model: _Step, *, output_type: object, **options: Unpack[_Options]
     ) -> None: ...
     def __init__(
         self,
@@ -122,11 +116,12 @@ class Agent(Module, Generic[T]):
 
         Args:
             prompt: Text, a `Message`, or a list of texts and content parts.
-            conversation: The history to go on from. It gains this run's messages on success.
+            conversation: The history to go on from. It gains this run's messages on success, once
+                the agent's hooks have accepted the output.
 
         Raises:
             BudgetError: If the run needs too many turns or tokens.
-            OutputError: If the model gives no valid output.
+            OutputError: If the model gives no whole, valid output.
             ConversationError: If another run is using the conversation.
         """
         return drive(self._run(SYNC, prompt, conversation))
@@ -159,7 +154,8 @@ class Agent(Module, Generic[T]):
             known = len(messages) - 1
             output = await self._loop(mode, messages)
             await mode.checkpoint()  # a thread that was abandoned must not write
-            conversation.messages.extend(messages[known:])
+            conversation.messages.extend(added := messages[known:])
+            Review.note(self, Addition(conversation, added, output, self._write))
             return output
 
     async def _loop(self, mode: Mode, messages: list[Message]) -> T:
@@ -176,19 +172,15 @@ class Agent(Module, Generic[T]):
             messages.append(turn.message)
             used = self._spend(used + reply.usage, messages)
             text, wanted = reply.message.text, len(reply.message.tool_calls)
-            refusal = reply.message.extra.get("refusal")
-            if not (text or wanted) and (refusal or reply.finish_reason == "content_filter"):
+            if not wanted and (failure := _failure(reply)):
                 raise OutputError(
-                    f"The model of {self.name} declined to answer ({refusal or 'content filter'}). "
-                    "Change the prompt, or the model.",
-                    messages=messages,
-                    usage=used,
+                    f"The model of {self.name} {failure}", messages=messages, usage=used
                 )
             try:
                 output: Any = text if reader is None or wanted else reader.read(text)
             except Invalid as fault:
                 repairs += 1
-                messages.append(self._repair(str(fault), reply, repairs, messages, used))
+                messages.append(self._repair(str(fault), repairs, messages, used))
                 continue
             if wanted and number == self.max_turns:
                 break  # no model would see the results
@@ -234,11 +226,7 @@ class Agent(Module, Generic[T]):
             )
         return used
 
-    def _repair(
-        self, fault: str, reply: Reply, repairs: int, messages: list[Message], used: Usage
-    ) -> Message:
-        if reply.finish_reason == "length":
-            fault = "it was cut off at the model's limit on tokens"
+    def _repair(self, fault: str, repairs: int, messages: list[Message], used: Usage) -> Message:
         if repairs > self.max_repairs:
             raise OutputError(
                 f"{self.name} got no valid output, with max_repairs={self.max_repairs}: {fault}. "
@@ -263,12 +251,35 @@ class Agent(Module, Generic[T]):
             )
         return [Message(role="system", content=text)] if text else []
 
+    def _with_own_hooks(self, hooks: HookSet) -> HookSet:
+        return Review(self).around(hooks) if hooks.post else hooks
+
+    def _write(self, output: object) -> str | None:
+        if (reader := self._reader()) is not None:
+            return reader.write(output)
+        return output if isinstance(output, str) else None
+
     def _reader(self) -> Output | None:
         if self.output_type is str:
             return None
         if self._output is None or self._output.kind is not self.output_type:
             self._output = Output(self.output_type)
         return self._output
+
+
+def _failure(reply: Reply) -> str | None:
+    """Why a reply without tool calls is no answer, and the fix."""
+    is_empty, refusal = not reply.message.text.strip(), reply.message.extra.get("refusal")
+    if reply.finish_reason == "length":
+        return (
+            "was cut off at its limit on tokens. Raise its max_tokens, which reasoning counts "
+            "towards too, or ask for less. What it wrote is in error.partial."
+        )
+    if (is_empty and refusal) or reply.finish_reason == "content_filter":
+        return (
+            f"declined to answer ({refusal or 'content filter'}). Change the prompt, or the model."
+        )
+    return "gave an empty answer. Say in the instructions what to answer." if is_empty else None
 
 
 def _needs_argument(step: Module) -> bool:

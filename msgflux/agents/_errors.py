@@ -27,4 +27,12 @@ class BudgetError(AgentError):
 
 
 class OutputError(AgentError):
-    """The model declined to answer, or gave no valid output after `max_repairs` repairs."""
+    """The model gave no answer to use.
+
+    It declined, said nothing, was cut off, or stayed invalid after `max_repairs` repairs.
+    """
+
+    @property
+    def partial(self) -> str:
+        """The text that the model wrote last."""
+        return self.messages[-1].text if self.messages else ""

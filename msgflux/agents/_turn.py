@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from msgflux.agents._tools import Tool, as_text
@@ -38,22 +37,17 @@ class Turn:
         """The results, in order. Calls are numbered from `first`, so no two in a run are alike."""
         for call, _ in self._requests:
             await emit_in(mode, call, "tool_call")
-        if len(self._requests) == 1:
-            return [await self._answer(mode, first, self._requests[0])]
-        answer, numbers = partial(self._answer, ASYNC), itertools.count(first)
-        together = fan_out("tool call", answer, self._requests, labels=numbers)
-        return await mode.settle(together, "An agent with several tools to run")
+        together = fan_out("tool call", self._answer, self._requests, labels=itertools.count(first))
+        return await mode.settle(together, "An agent with tools to run")
 
-    async def _answer(self, mode: Mode, number: Label, request: _Request) -> Message:
+    async def _answer(self, number: Label, request: _Request) -> Message:
         with inner_deltas():
-            text = await self._result(mode, number, *request)
+            text = await self._result(number, *request)
         message = Message(role="tool", content=text, tool_call_id=request[0].id)
-        await emit_in(mode, message, "tool_result")
+        await emit_in(ASYNC, message, "tool_result")
         return message
 
-    async def _result(
-        self, mode: Mode, number: Label, call: ToolCall, data: dict[str, Any] | Invalid
-    ) -> str:
+    async def _result(self, number: Label, call: ToolCall, data: dict[str, Any] | Invalid) -> str:
         tool = self._tools.get(call.name)
         if tool is None:
             known = ", ".join(self._tools) or "none"
@@ -73,7 +67,7 @@ class Turn:
         }
         position = Position("tool", number, attributes)
         try:
-            return as_text(await call_step(tool, mode, args, kwargs, position), call.name)
+            return as_text(await call_step(tool, ASYNC, args, kwargs, position), call.name)
         except ToolDenied as denial:
             return f"Error: this call of {call.name} was denied. {denial}".strip()
         except ToolError as error:

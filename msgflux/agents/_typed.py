@@ -1,18 +1,17 @@
 """From a Python type to the schema that a model is shown, and from its JSON back to a value."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError
 
 from msgflux.errors import UsageError
+from msgflux.models.internal import json_in
 
 Schema = dict[str, Any]
-
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class Invalid(Exception):
@@ -55,8 +54,8 @@ class Typed:
 
     def __init__(self, kind: Any, what: str) -> None:
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            schema = self._adapter.json_schema(schema_generator=_Untitled)
+            self.adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            schema = self.adapter.json_schema(schema_generator=_Untitled)
         except PydanticUserError as error:
             raise no_schema(what, error) from error
         # A recursive model comes as a bare reference, and servers want an object at the root.
@@ -67,7 +66,7 @@ class Typed:
         try:
             drop_nulls(data, self.schema, self.schema)
             # As JSON, so that a strict model still takes a date as text and a tuple as a list.
-            return self._adapter.validate_json(json.dumps(data))
+            return self.adapter.validate_json(json.dumps(data))
         except ValidationError as error:
             raise Invalid(faults(error)) from None
         except RecursionError:
@@ -88,16 +87,23 @@ class Output:
     def __init__(self, kind: Any) -> None:
         self.kind = kind
         self._typed = Typed(kind, "output_type")
+        self._writer = self._typed.adapter
         self._wrapped = "properties" not in self._typed.schema
         if self._wrapped:
             self._typed = Typed(create_model("Output", value=(kind, ...)), "output_type")
         self.schema = self._typed.schema
 
     def read(self, text: str) -> Any:
-        fenced = _FENCED.fullmatch(text.strip())
-        data = parse(fenced[1] if fenced else text)
-        value = self._typed.validate(data)
+        value = self._typed.validate(parse(json_in(text)))
         return value.value if self._wrapped else value
+
+    def write(self, value: object) -> str | None:
+        """The JSON of a value, or `None` if it is not of this type."""
+        try:
+            data = self._writer.dump_json(value, by_alias=True, warnings="error").decode()
+        except PydanticSerializationError:
+            return None
+        return f'{{"value":{data}}}' if self._wrapped else data
 
 
 def drop_nulls(data: Any, schema: Any, root: Schema) -> None:

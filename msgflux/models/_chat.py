@@ -11,6 +11,7 @@ from pydantic import SecretStr
 from msgflux.basics.internal import Json, count, number
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.http.internal import Headers
+from msgflux.models._answers import Request, answer
 from msgflux.models._attempt import Attempt
 from msgflux.models._attributes import request_attributes
 from msgflux.models._messages import Reply, ToolSpec
@@ -110,6 +111,7 @@ class ChatModel(ServedModel):
         if fields.get("n", 1) != 1:
             raise ArgumentError("A call gives one reply. In place of n, call the model with Map.")
         self._strict = strict
+        self._sends_format = (extra_body or {}).get("response_format", True) is not None
         self._with_stream = {"stream": True, **_pop_fields(fields, "stream_options")}
         self._with_tools = _pop_fields(fields, *_WITH_TOOLS)
         self._fields = fields
@@ -140,20 +142,24 @@ class ChatModel(ServedModel):
             ModelError: If no whole reply arrives.
         """
         annotate(**self._attributes)
+        return await answer(self._send, messages, tools, output_schema)
+
+    async def _send(self, request: Request) -> Reply:
+        service, strict = self._service, self._strict
         body: dict[str, object] = {
             **self._fields,
-            "messages": write_messages(messages, self._service.source),
+            "messages": write_messages(request.messages, service.source),
         }
-        if tools:
-            body.update(self._with_tools, tools=[write_tool(one, self._strict) for one in tools])
-        if output_schema is not None:
-            body["response_format"] = write_format(output_schema, self._strict)
+        if request.tools:
+            body.update(self._with_tools, tools=[write_tool(one, strict) for one in request.tools])
+        if request.must_call:
+            body["tool_choice"] = "required"
+        if request.schema is not None and self._sends_format:
+            body["response_format"] = write_format(request.schema, strict)
         if streaming := is_listening():
             body.update(self._with_stream)
         content = encode(body)
-        return await self._service.retries.run(
-            lambda: Attempt(self._service).run(content, streaming)
-        )
+        return await service.retries.run(lambda: Attempt(service).run(content, streaming))
 
 
 def _checked(check: Callable[[str, Any], float], **settings: float | None) -> dict[str, float]:

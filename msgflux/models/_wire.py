@@ -103,11 +103,6 @@ def _write_call(call: ToolCall) -> dict[str, Json]:
 
 
 def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Json]:
-    if not isinstance(tool, ToolSpec):
-        raise UsageError(
-            f"A model's tools are ToolSpecs, not {type(tool).__name__}. To have functions run, "
-            "give them to an Agent."
-        )
     function = {"name": tool.name, **_write_schema("parameters", tool.parameters, strict)}
     if tool.description:
         function["description"] = tool.description
@@ -115,11 +110,6 @@ def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Json]:
 
 
 def write_format(schema: dict[str, Any], strict: bool) -> dict[str, Json]:
-    if not isinstance(schema, dict):
-        raise UsageError(
-            f"output_schema is a JSON schema as a dict, not {type(schema).__name__}. For a "
-            "pydantic model, pass its model_json_schema()."
-        )
     name = _NOT_IN_NAMES.sub("_", str(schema.get("title") or "output"))[:64]
     described = {"name": name, **_write_schema("schema", schema, strict)}
     return {"type": "json_schema", "json_schema": described}

@@ -64,6 +64,10 @@ class ModuleBase:
         """Whether `acall` runs its body in a thread, which no cancellation stops."""
         return self.blocking and not self._runs_aforward
 
+    def _with_own_hooks(self, hooks: HookSet) -> HookSet:
+        """The hooks of one call that has any, with those that the module needs around them."""
+        return hooks
+
     def _safety(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Safety:
         """Whether this call of an external module is safe to make twice."""
         return "idempotent" if self.idempotent else "effect"

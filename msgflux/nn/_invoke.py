@@ -62,7 +62,7 @@ async def _enclosed(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) 
 async def _with_hooks(
     module: ModuleBase, hooks: HookSet | None, args: Args, kwargs: Kwargs, mode: Mode
 ) -> Any:
-    pre, post, on_error = hooks or NO_HOOKS
+    pre, post, on_error = module._with_own_hooks(hooks) if hooks else NO_HOOKS
     try:
         for hook in pre:
             result = hook.function(module, args, kwargs)

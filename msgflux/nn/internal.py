@@ -13,6 +13,7 @@ from msgflux.nn._external import (
     safety_of,
     settings_of,
 )
+from msgflux.nn._hooks import Hook, HookSet
 from msgflux.nn._invoke import Args, Kwargs
 from msgflux.nn._members import members_of
 from msgflux.nn._module import is_async_only, overrides_its_call

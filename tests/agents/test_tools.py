@@ -234,10 +234,6 @@ async def test_one_turns_tools_run_at_once_and_answer_in_order():
     assert await anyio.to_thread.run_sync(told, [meet], *calls) == ["first", "second"]
 
 
-def test_a_lone_tool_of_a_plain_call_stays_on_its_thread():
-    assert told({"id": lambda: threading.get_ident()}, call("id")) == [str(threading.get_ident())]
-
-
 @pytest.mark.anyio
 async def test_a_tools_exception_cancels_the_others_and_comes_out_as_itself():
     async def wait():

@@ -140,11 +140,12 @@ class Order(BaseModel):
 
 
 def sent_schema(provider, schema, **options):
-    provider.script("{}")
+    provider.script("{}", "{}")
     with provider.model(**options) as model:
-        model("Go", tools=[ToolSpec(name="f", parameters=schema)], output_schema=schema)
-    body = provider.bodies[-1]
-    sent, tool = body["response_format"]["json_schema"], body["tools"][0]["function"]
+        model("Go", output_schema=schema)
+        model("Go", tools=[ToolSpec(name="f", parameters=schema)])
+    typed, with_tool = provider.bodies[-2:]
+    sent, tool = typed["response_format"]["json_schema"], with_tool["tools"][0]["function"]
     assert (tool["parameters"], tool.get("strict")) == (sent["schema"], sent.get("strict"))
     return sent["schema"], sent.get("strict", False)
 
