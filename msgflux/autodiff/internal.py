@@ -32,4 +32,4 @@ from msgflux.autodiff._transfer import (
     received,
     record_outputs,
 )
-from msgflux.autodiff._types import Array, DType, Params, Shape, ShapeAndDType, Shaped, Wanted
+from msgflux.autodiff._types import Array, DType, Params, Rule, Shape, ShapeAndDType, Shaped, Wanted

@@ -18,7 +18,7 @@ from msgflux.nn.flow._parallel import Map, Parallel
 from msgflux.nn.flow._race import Race
 from msgflux.nn.flow._sequential import Sequential
 from msgflux.nn.flow._timeout import Timeout
-from msgflux.nn.layers._activations import ReLU, Sigmoid, SiLU, Tanh
+from msgflux.nn.layers._activations import GELU, ReLU, Sigmoid, SiLU, Tanh
 from msgflux.nn.layers._dropout import Dropout
 from msgflux.nn.layers._embedding import Embedding, EmbeddingBag
 from msgflux.nn.layers._linear import Linear
@@ -26,6 +26,7 @@ from msgflux.nn.layers._ngrams import HashedNGrams
 from msgflux.nn.layers._normalization import LayerNorm
 
 __all__ = [
+    "GELU",
     "Batch",
     "Dropout",
     "Embedding",

@@ -80,6 +80,7 @@ LAYERS = [
     ("LayerNorm", (4,), {"elementwise_affine": False}, [x(2, 4)]),
     *[("Dropout", (p,), {}, [x(3)]) for p in (0, 1)],
     *[(name, (), {}, [WIDE]) for name in ("ReLU", "SiLU", "Tanh", "Sigmoid")],
+    *[("GELU", (form,), {}, [x(9, 7) + WIDE]) for form in ("none", "tanh")],
 ]
 
 

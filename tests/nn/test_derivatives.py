@@ -51,9 +51,10 @@ CASES = {
     "Dropout": (seeded(nn.Dropout().train()), (2, 3)),
     **{
         f"{layer.name}{shape}": (layer, shape)
-        for layer in (nn.ReLU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid())
+        for layer in (nn.ReLU(), nn.GELU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid())
         for shape in [(), (2, 3)]
     },
+    "GELU, tanh": (nn.GELU("tanh"), (2, 3)),
     "softmax": (F.softmax, (2, 3)),
     "softmax, first axis": (lambda x: F.softmax(x, 0), (3, 2, 2)),
     "log_softmax": (F.log_softmax, (2, 3)),

@@ -1,12 +1,13 @@
 """Activations and losses as plain functions. They take arrays or tensors, and return tensors.
 
 Each file holds one family, with its derivative rules. `_operands` converts and checks what users
-pass, and `_cross_entropy` is the usual case of that loss as one operation.
+pass, `_cross_entropy` is the usual case of that loss as one operation, and `_normal` serves GELU.
 """
 
 from msgflux.nn.functional._activations import relu, sigmoid, silu, tanh
 from msgflux.nn.functional._attention import scaled_dot_product_attention
 from msgflux.nn.functional._dropout import dropout
+from msgflux.nn.functional._gelu import gelu
 from msgflux.nn.functional._losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from msgflux.nn.functional._softmax import log_softmax, softmax
 
@@ -14,6 +15,7 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "dropout",
+    "gelu",
     "log_softmax",
     "mse_loss",
     "relu",

@@ -10,14 +10,14 @@ from msgflux.autodiff.internal import Array, Elementwise, Value, as_tensor
 from msgflux.nn.functional._operands import as_float
 
 
-def _logistic(x: Array) -> Any:
+def logistic(x: Array) -> Any:
     with np.errstate(over="ignore"):  # 1 / inf is the right answer
         return 1 / (1 + np.exp(-x))
 
 
 def _silu_partial(g: Value, out: Value, x: Value) -> Any:
-    logistic = _sigmoid(x)
-    return g * (logistic + np.minimum(out, np.finfo(x.dtype).max) * (1 - logistic))
+    gate = _sigmoid(x)
+    return g * (gate + np.minimum(out, np.finfo(x.dtype).max) * (1 - gate))
 
 
 def _zero_where_off(g: Array, out: Array) -> Any:
@@ -33,10 +33,10 @@ _relu_slope: Elementwise = Elementwise(
     "relu_slope", _zero_where_off, lambda d, _, g, out: _relu_slope(d, out), None, linear="first"
 )
 _relu = Elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: _relu_slope(g, out))
-_sigmoid = Elementwise("sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)))
+_sigmoid = Elementwise("sigmoid", logistic, lambda g, out, x: g * (out * (1 - out)))
 # Here and in the partial, an infinity is made finite before it meets a zero.
 _silu = Elementwise(
-    "silu", lambda x: np.maximum(x, np.finfo(x.dtype).min) * _logistic(x), _silu_partial
+    "silu", lambda x: np.maximum(x, np.finfo(x.dtype).min) * logistic(x), _silu_partial
 )
 # log(1 + exp(x)) as one operation: built from its parts, it would have a false kink at 0.
 softplus = Elementwise(
