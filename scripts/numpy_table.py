@@ -44,10 +44,12 @@ def tables():
             ufuncs[gradient].append(f"`{name}`")
         else:
             rows.append(f"| `{name}` | `{arguments(function)}` | {gradient} |")
+    special = sorted(f"`{name}`" for name in map(numpy_name, FUNCTIONS) if "scipy." in name)
     lines = [
         "| Ufuncs | Gradient |",
         "|---|---|",
         *(f"| {', '.join(members)} | {gradient} |" for gradient, members in ufuncs.items()),
+        f"| {', '.join(special)} | yes |",
         "",
         "| Function | Arguments | Gradient |",
         "|---|---|---|",

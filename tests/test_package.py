@@ -62,6 +62,10 @@ def test_importing_loads_neither_httpx_nor_pydantic(fresh_import):
     assert not {"httpx", "pydantic", "pydantic_core"} & set(fresh_import["modules"])
 
 
+def test_importing_does_not_load_scipy(fresh_import):
+    assert "scipy" not in fresh_import["modules"]
+
+
 def test_importing_starts_no_thread_and_changes_no_setting(fresh_import):
     assert fresh_import["changed"] == []
 

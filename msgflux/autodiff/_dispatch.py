@@ -1,6 +1,8 @@
 """The table through which NumPy's functions reach their versions for tensors."""
 
+import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ Sample = Callable[[Rule, Rule], Any]
 
 FUNCTIONS: dict[Rule, Rule] = {}
 SAMPLES: dict[Rule, tuple[Sample, ...]] = {}
+_SCIPY: dict[str, Rule] = {}
 
 _TORCH_NAMES = {"dim": "axis", "keepdim": "keepdims"}
 
@@ -31,6 +34,25 @@ def implements(function: Rule, *samples: Sample) -> Callable[[F], F]:
         return implementation
 
     return register
+
+
+def scipy_function(name: str) -> Rule:
+    """What stands for a function of `scipy.special` in the table. Only a call imports SciPy."""
+
+    def function(*args: object) -> Any:
+        return getattr(importlib.import_module("scipy.special"), name)(*args)
+
+    function.__name__, function.__module__ = name, "scipy.special"
+    return _SCIPY.setdefault(name, function)
+
+
+def ufunc_version(ufunc: np.ufunc) -> Rule | None:
+    """The version for tensors of one of NumPy's or SciPy's ufuncs, if there is one."""
+    found = FUNCTIONS.get(ufunc)
+    if found is None and (name := ufunc.__name__) in _SCIPY:
+        is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+        return FUNCTIONS.get(_SCIPY[name]) if is_scipys else None
+    return found
 
 
 def numpy_name(function: Rule) -> str:
@@ -91,7 +113,7 @@ def _refused(function: Rule, args: tuple[object, ...], kwargs: Params) -> list[s
 def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    implementation = FUNCTIONS.get(ufunc)
+    implementation = ufunc_version(ufunc)
     if implementation is None or method != "__call__":
         raise unsupported(numpy_name(ufunc) + ("" if method == "__call__" else f".{method}"))
     if not kwargs:

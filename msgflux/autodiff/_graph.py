@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from msgflux.autodiff._apply import apply, infer
 from msgflux.autodiff._derivative import Derivative, fresh, or_zeros, transpose_map
-from msgflux.autodiff._dispatch import FUNCTIONS
+from msgflux.autodiff._dispatch import ufunc_version
 from msgflux.autodiff._families import is_nonzero
 from msgflux.autodiff._nests import leaves_of
 from msgflux.autodiff._node import next_key
@@ -316,7 +316,7 @@ class RecordedGraph:
 
 
 def _operator(primitive: object) -> Operator:
-    found = FUNCTIONS.get(primitive) if isinstance(primitive, np.ufunc) else primitive
+    found = ufunc_version(primitive) if isinstance(primitive, np.ufunc) else primitive
     if not isinstance(found, Operator):
         raise UsageError(
             f"{primitive!r} is no primitive. Give a Primitive or a simple ufunc, or trace it with "

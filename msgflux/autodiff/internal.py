@@ -3,8 +3,15 @@
 from msgflux.autodiff._apply import apply
 from msgflux.autodiff._backward import backward, gradient
 from msgflux.autodiff._derivative import Derivative, any_tensor, identity
-from msgflux.autodiff._dispatch import FUNCTIONS
-from msgflux.autodiff._families import Builtin, Constant, Elementwise, Fused, sum_present
+from msgflux.autodiff._dispatch import FUNCTIONS, ufunc_version
+from msgflux.autodiff._families import (
+    Builtin,
+    Constant,
+    Elementwise,
+    Fused,
+    Multilinear,
+    sum_present,
+)
 from msgflux.autodiff._graph_operator import GraphOperator
 from msgflux.autodiff._messages import call_location
 from msgflux.autodiff._nests import leaves_of, map_leaves

@@ -12,7 +12,7 @@ from types import FunctionType, GeneratorType, MethodType
 import numpy as np
 
 from msgflux import autodiff, nn
-from msgflux.autodiff.internal import FUNCTIONS, Operator
+from msgflux.autodiff.internal import FUNCTIONS, Operator, ufunc_version
 
 INSTRUCTIONS = re.compile(
     "(LOAD|STORE|DELETE)_(FAST|DEREF)|LOAD_(CONST|COMMON_CONSTANT|SMALL_INT|ASSERTION|CLOSURE)"
@@ -95,7 +95,9 @@ def is_named_tuple(kind: type) -> bool:
 
 def is_listed(value: object) -> bool:
     """Whether it may be called. A user's primitive may, since each call runs its code."""
-    return id(value) in _LISTED or isinstance(value, Operator)
+    if id(value) in _LISTED or isinstance(value, Operator):
+        return True
+    return isinstance(value, np.ufunc) and ufunc_version(value) is not None  # one of SciPy's
 
 
 def has_attributes(value: object) -> bool:

@@ -38,7 +38,7 @@ float_cases = over([case for case in CASES if case.floats(*case.inputs())])
 
 def is_reordered(function):
     """Whether it may add its terms in another order than NumPy. The rest must match exactly."""
-    homes = ("_products", "_einsum", "_linalg")
+    homes = ("_products", "_einsum", "_linalg", "_covariance")
     return function is operator.iadd or any(h in FUNCTIONS[function].__module__ for h in homes)
 
 

@@ -234,7 +234,7 @@ def test_results_are_numpys_named_tuples(f, a):
         (lambda a: linalg.solve(a[:, :2], 1.0), ShapeError, "2 rows"),
         (lambda a: linalg.eigh(a[:, :2], "both"), ArgumentError, "UPLO"),
         (lambda a: linalg.svd(a.astype(np.float16)), TypeError, "float16"),
-        (linalg.qr, UnsupportedError, "np.linalg.qr"),
+        (linalg.eig, UnsupportedError, "np.linalg.eig"),
     ],
 )
 def test_mistakes_are_refused_at_once(f, error, words, lazy):

@@ -2,12 +2,16 @@
 
 from msgflux.autodiff._ops import (  # noqa: F401
     _constants,
+    _covariance,
     _einsum,
     _elementwise,
     _indexing,
+    _interpolation,
     _joining,
     _linalg,
+    _linalg_least_squares,
     _linalg_norms,
+    _linalg_qr,
     _linalg_spectra,
     _piecewise,
     _products,
@@ -16,6 +20,8 @@ from msgflux.autodiff._ops import (  # noqa: F401
     _scans,
     _shapes,
     _sorting,
+    _special,
+    _windows,
 )
 
 __all__: list[str] = []

@@ -171,6 +171,9 @@ def sinc(x: Tensor) -> Tensor:
     return _sinc(x)
 
 
+# The second operand, with the derivative of the first, which equals it but for rounding.
+with_value = Elementwise("with_value", lambda x, value: value, same, None)
+
 _astype = Elementwise("astype", lambda x, dtype: x.astype(dtype), same, linear="jointly")
 
 

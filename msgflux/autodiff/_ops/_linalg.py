@@ -1,5 +1,6 @@
-"""Linear systems, determinants and the Cholesky factor, of matrices in the last two axes."""
+"""Linear systems, determinants, powers and the Cholesky factor, of matrices in the last axes."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,14 @@ def linalg_dtype(*operands: Shaped) -> DType:
     return np.dtype(np.float32 if single else np.float64)
 
 
+def matrix_shape(a: Shaped) -> Shape:
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(
+            f"A matrix needs at least two axes, but the shape is {a.shape}."
+        )
+    return a.shape
+
+
 def square_shape(a: Shaped) -> Shape:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(
@@ -35,7 +44,7 @@ def square_shape(a: Shaped) -> Shape:
 
 def mirrored(a: Value, upper: bool) -> Value:
     """The symmetric matrix that a function sees when it reads one triangle."""
-    lower = np.tri(a.shape[-1], dtype=bool)
+    lower = np.tri(square_shape(a)[-1], dtype=bool)
     return np.where(lower.T if upper else lower, a, a.mT)
 
 
@@ -222,3 +231,21 @@ _cholesky = Primitive("cholesky", np.linalg.cholesky, shape=_same_shape, jvp=_ch
 )
 def cholesky(a: Tensor, /, *, upper: bool = False) -> Any:
     return _cholesky(a, upper=bool(upper))
+
+
+@implements(
+    np.linalg.matrix_power,
+    lambda f, x: f(x(2, 2), 0),
+    lambda f, x: f(x(2, 2), 1),
+    lambda f, x: f(x(2, 3, 3, low=-1, high=1), 6),
+    lambda f, x: f(_invertible(x, 3, 3), -3),
+    lambda f, x: f((x(2, 2) * 3).astype(int), 2),
+)
+def matrix_power(a: Tensor, n: int) -> Tensor:
+    size, n = square_shape(a)[-1], operator.index(n)
+    if n == 0:
+        return Tensor(np.broadcast_to(np.eye(size, dtype=a.dtype), a.shape))
+    result = base = inv(a) if n < 0 else a
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result

@@ -11,7 +11,7 @@ import numpy as np
 
 from msgflux.autodiff._dispatch import implements
 from msgflux.autodiff._families import Constant, Linear
-from msgflux.autodiff._ops._linalg import linalg_dtype, mirrored, square_shape
+from msgflux.autodiff._ops._linalg import linalg_dtype, matrix_shape, mirrored, square_shape
 from msgflux.autodiff._primitive import Primitive
 from msgflux.autodiff._tensor import Tensor, Value, Values
 from msgflux.autodiff._types import Array, Rule, Shape, ShapeAndDType, Shaped
@@ -28,14 +28,14 @@ def _rounding_error(values: Array) -> Any:
     return float(relative) * abs(values).max(-1, keepdims=True, initial=0)[..., None]
 
 
-_resolution = Constant(
+resolution = Constant(
     "resolution", _rounding_error, lambda values: ((*values.shape[:-1], 1, 1), values.dtype)
 )
 
 
 def _reciprocal(divisors: Value, values: Value) -> Value:
     """NaN for a divisor that is only rounding error, which would give a finite, wrong result."""
-    return 1 / np.where(abs(divisors) > _resolution(values), divisors, np.nan)
+    return 1 / np.where(abs(divisors) > resolution(values), divisors, np.nan)
 
 
 def _pair_reciprocals(values: Value, combine: Rule) -> Value:
@@ -114,10 +114,13 @@ _unknown: Linear = Linear(
 )
 
 
+def unknown_where(mask: Value, cause: Value, change: Value) -> Value:
+    """`change`, but NaN for each matrix that is marked, unless its tangent `cause` is zero."""
+    return np.where(mask, _unknown(cause, shape=change.shape), change)
+
+
 def _svd_shape(a: Shaped, full_matrices: bool) -> Sequence[ShapeAndDType]:
-    if a.ndim < 2:
-        raise np.linalg.LinAlgError(f"An SVD needs at least two axes, but the shape is {a.shape}.")
-    *batch, m, n = a.shape
+    *batch, m, n = matrix_shape(a)
     k = min(m, n)
     u, vh = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
     return [((*batch, *shape), linalg_dtype(a)) for shape in (u, (k,), vh)]

@@ -95,6 +95,33 @@ def mean(
     return cast(sum_(a, axis, dtype, keepdims=keepdims) / count_of(a, axis), dtype)
 
 
+_GAPS: tuple[Sample, ...] = (
+    *_TYPED,
+    lambda f, x: f(np.where(np.eye(2, 3), np.nan, x(2, 3)), axis=0),
+)
+
+
+@implements(np.nansum, *_GAPS)
+def nansum(
+    a: Tensor, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    present = np.where(np.isnan(a), 0, a) if a.dtype.kind == "f" else a
+    return sum_(present, axis, dtype, keepdims=keepdims)
+
+
+@implements(np.nanmean, *_GAPS)
+def nanmean(
+    a: Tensor, axis: Axes | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    if a.dtype.kind != "f":
+        return mean(a, axis, dtype, keepdims=keepdims)
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise ArgumentError(f"np.nanmean of floats needs a float dtype, not {np.dtype(dtype)}.")
+    total = nansum(a, axis, dtype, keepdims=keepdims)
+    count = sum_(~np.isnan(a), axis, keepdims=keepdims)
+    return cast(total / np.where(count == 0, np.nan, count), total.dtype)
+
+
 def _share_ties(out: Array, x: Array, axis: tuple[int, ...]) -> Any:
     chosen = (x == out.reshape(kept_shape(x.shape, axis))) | np.isnan(x)
     return np.divide(chosen, chosen.sum(axis=axis, keepdims=True), dtype=x.dtype)

@@ -22,23 +22,23 @@ def as_shape(shape: Any) -> Shape:
         return tuple(map(operator.index, shape))
 
 
-def _view(name: str, forward: Rule, transpose: Rule) -> Viewing:
+def view_operation(name: str, forward: Rule, transpose: Rule) -> Viewing:
     def shape(x: Shaped, /, **params: object) -> ShapeAndDType:
         return forward(stand_in(x), **params).shape, x.dtype  # a view of a stand-in costs nothing
 
     return Viewing(name, forward, shape, transpose)
 
 
-_reshape = _view(
+_reshape = view_operation(
     "reshape", lambda x, shape: x.reshape(shape), lambda g, x, shape: g.reshape(x.shape)
 )
-_transpose = _view(
+_transpose = view_operation(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda g, x, axes: g.transpose(sorted(range(len(axes)), key=axes.__getitem__)),
 )
 # The sweep sums a cotangent over the axes that were broadcast.
-_broadcast_to = _view("broadcast_to", np.broadcast_to, lambda g, x, shape: g)
+_broadcast_to = view_operation("broadcast_to", np.broadcast_to, lambda g, x, shape: g)
 
 
 @implements(np.reshape, lambda f, x: f(x(2, 3), (3, -1)), lambda f, x: f(x(2, 3), 6, order="F"))

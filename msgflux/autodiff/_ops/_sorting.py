@@ -36,11 +36,16 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: bool | None
     return np.take_along_axis(a, argsort(a, axis, stable=True), axis)
 
 
+def sorted_rows(a: Any, axes: tuple[int, ...]) -> Any:
+    """The elements along these axes, in order along one last axis."""
+    moved = np.moveaxis(a, axes, range(-len(axes), 0))
+    return sort(moved.reshape((*moved.shape[: a.ndim - len(axes)], count_of(a, axes))))
+
+
 @implements(np.median, *AXES)
 def median(a: Any, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     axes, count = axes_of(a, axis), count_of(a, axis)
-    moved = np.moveaxis(a, axes, range(-len(axes), 0))
-    rows = sort(moved.reshape((*moved.shape[: a.ndim - len(axes)], count)))
+    rows = sorted_rows(a, axes)
     middle = rows[..., (count - 1) // 2 : count // 2 + 1].mean(-1)
     if count and a.dtype.kind == "f":
         last = rows[..., -1]  # where NaNs are sorted to
