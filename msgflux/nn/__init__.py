@@ -19,6 +19,7 @@ from msgflux.nn.flow._race import Race
 from msgflux.nn.flow._sequential import Sequential
 from msgflux.nn.flow._timeout import Timeout
 from msgflux.nn.layers._activations import GELU, ReLU, Sigmoid, SiLU, Tanh
+from msgflux.nn.layers._convolution import Conv1d
 from msgflux.nn.layers._dropout import Dropout
 from msgflux.nn.layers._embedding import Embedding, EmbeddingBag
 from msgflux.nn.layers._linear import Linear
@@ -28,6 +29,7 @@ from msgflux.nn.layers._normalization import LayerNorm
 __all__ = [
     "GELU",
     "Batch",
+    "Conv1d",
     "Dropout",
     "Embedding",
     "EmbeddingBag",

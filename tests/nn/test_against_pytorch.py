@@ -74,6 +74,13 @@ LAYERS = [
     *[("EmbeddingBag", (5, 2), {"mode": mode}, [BAGS]) for mode in ("mean", "sum", "max")],
     ("EmbeddingBag", (5, 2), {"padding_idx": 2}, [BAGS.ravel(), np.array([0, 0, 4])]),
     ("EmbeddingBag", (5, 2), {"mode": "sum"}, [BAGS.ravel(), np.array([0, 4]), x(6)]),
+    ("Conv1d", (2, 3, 2), {}, [x(2, 2, 5)]),
+    ("Conv1d", (2, 3, (3,), (2,), (4,)), {"bias": False}, [x(2, 6)]),
+    ("Conv1d", (4, 6, 3, 3, 1, 2, 2), {}, [x(3, 4, 12)]),
+    ("Conv1d", (3, 6, 3), {"padding": "same", "dilation": 2, "groups": 3}, [x(2, 3, 4)]),
+    ("Conv1d", (2, 2, 4), {"padding": "valid"}, [x(1, 2, 4)]),
+    ("Conv1d", (2, 2, 2), {}, [x(0, 2, 4)]),
+    ("Conv1d", (8, 2, 64), {"stride": 2}, [x(2, 8, 9000)]),  # more than one block of windows
     ("LayerNorm", (4,), {}, [x(2, 3, 4)]),
     ("LayerNorm", (4,), {}, [np.ones(4)]),
     ("LayerNorm", ((3, 4), 0.1), {"bias": False}, [x(2, 3, 4)]),
@@ -144,11 +151,18 @@ def test_function(torch, name, inputs, options):
     compare(torch, getattr(F, name), getattr(torch.nn.functional, name), inputs, options)
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+def test_an_odd_amount_of_padding_has_its_larger_half_at_the_end(torch):
+    inputs = [x(2, 2, 6), x(3, 2, 4), x(3)]
+    compare(torch, F.conv1d, torch.nn.functional.conv1d, inputs, {"padding": "same"})
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_softmax(torch, name, axis):
     ours, theirs = getattr(F, name), getattr(torch, name)
     compare(torch, lambda a: ours(a, axis), lambda a: theirs(a, axis), [x(7, 7) + WIDE], {})
+    compare(torch, ours, theirs, [x(2, 3)], {"dim": axis})
 
 
 def network(nn, **dtype):

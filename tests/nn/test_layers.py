@@ -268,3 +268,12 @@ def test_a_gradient_is_the_same_to_the_last_bit_inside_and_outside_its_tape(widt
             inside = tape.gradient(y, layer.parameters(), seed)
         outside = tape.gradient(y, layer.parameters(), seed)
         assert [grad.tolist() for grad in inside] == [grad.tolist() for grad in outside]
+
+
+@pytest.mark.parametrize("function", [F.softmax, F.log_softmax])
+def test_dim_is_another_name_for_axis(function):
+    x = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(function(x, dim=0), function(x, axis=0))
+    for axis in (0, -1):
+        with pytest.raises(ArgumentError, match="axis and dim are two names"):
+            function(x, axis, dim=axis)

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import Array, Fused, ShapeAndDType, Shaped, Value
+from msgflux.errors import ArgumentError
 from msgflux.nn.functional._operands import as_float
 
 
@@ -55,16 +56,33 @@ _log_softmax = Fused(
 )
 
 
-def softmax(input: ArrayLike, axis: int = -1) -> Tensor:
+class _Default(int):
+    """A number that can be told from the same number given by the caller."""
+
+
+_LAST = _Default(-1)
+
+
+def _axis(x: Tensor, axis: int, dim: int | None) -> int:
+    if dim is not None and axis is not _LAST:
+        raise ArgumentError("axis and dim are two names for one option. Give only one.")
+    return normalize_axis_index(axis if dim is None else dim, x.ndim)
+
+
+def softmax(input: ArrayLike, axis: int = _LAST, *, dim: int | None = None) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along an axis, without overflow.
 
-    A score of `-inf` gets 0. A row with `inf`, or with nothing but `-inf`, gives NaN.
+    A score of `-inf` gets 0. A row with `inf`, or with nothing but `-inf`, gives NaN. `dim` is
+    another name for `axis`.
     """
     x = as_float(input)
-    return fused_softmax(x, axis=normalize_axis_index(axis, x.ndim))
+    return fused_softmax(x, axis=_axis(x, axis, dim))
 
 
-def log_softmax(input: ArrayLike, axis: int = -1) -> Tensor:
-    """The logarithm of the softmax along an axis, which does not overflow."""
+def log_softmax(input: ArrayLike, axis: int = _LAST, *, dim: int | None = None) -> Tensor:
+    """The logarithm of the softmax along an axis, which does not overflow.
+
+    `dim` is another name for `axis`.
+    """
     x = as_float(input)
-    return _log_softmax(x, axis=normalize_axis_index(axis, x.ndim))
+    return _log_softmax(x, axis=_axis(x, axis, dim))

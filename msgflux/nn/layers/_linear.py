@@ -1,6 +1,5 @@
 """The affine layer."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,14 +16,12 @@ from msgflux.autodiff.internal import (
     Value,
     Wanted,
     call_location,
-    generator,
     long_sum,
     sum_present,
 )
 from msgflux.basics.internal import count
 from msgflux.errors import ShapeError
-from msgflux.nn._parameter import Parameter
-from msgflux.nn.layers._base import Layer
+from msgflux.nn.layers._base import Layer, uniform_parameter
 
 _ARRAYS = (Tensor, np.ndarray)
 
@@ -86,13 +83,8 @@ class Linear(Layer):
     ) -> None:
         self.in_features = count("in_features", in_features)
         self.out_features = count("out_features", out_features)
-        bound = 1 / math.sqrt(in_features)
-
-        def uniform(*shape: int) -> Parameter:
-            return Parameter(generator().uniform(-bound, bound, shape).astype(dtype))
-
-        self.weight = uniform(out_features, in_features)
-        self.bias = uniform(out_features) if bias else None
+        self.weight = uniform_parameter((out_features, in_features), in_features, dtype)
+        self.bias = uniform_parameter((out_features,), in_features, dtype) if bias else None
 
     def forward(self, input: ArrayLike) -> Tensor:
         """Take shape `(..., in_features)` to `(..., out_features)`."""
