@@ -3,8 +3,15 @@
 from msgflux.autodiff._apply import apply
 from msgflux.autodiff._backward import backward, gradient
 from msgflux.autodiff._derivative import Derivative, any_tensor, identity
-from msgflux.autodiff._dispatch import FUNCTIONS
-from msgflux.autodiff._families import Builtin, Constant, Elementwise, Fused, sum_present
+from msgflux.autodiff._dispatch import FUNCTIONS, ufunc_version
+from msgflux.autodiff._families import (
+    Builtin,
+    Constant,
+    Elementwise,
+    Fused,
+    Multilinear,
+    sum_present,
+)
 from msgflux.autodiff._graph_operator import GraphOperator
 from msgflux.autodiff._messages import call_location
 from msgflux.autodiff._nests import leaves_of, map_leaves
@@ -32,4 +39,4 @@ from msgflux.autodiff._transfer import (
     received,
     record_outputs,
 )
-from msgflux.autodiff._types import Array, DType, Params, Shape, ShapeAndDType, Shaped, Wanted
+from msgflux.autodiff._types import Array, DType, Params, Rule, Shape, ShapeAndDType, Shaped, Wanted
