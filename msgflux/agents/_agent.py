@@ -18,7 +18,7 @@ from msgflux.errors import UsageError
 from msgflux.models import Message, Reply, Usage
 from msgflux.models.internal import usage_attributes
 from msgflux.nn import Module
-from msgflux.nn.internal import as_module, call_step
+from msgflux.nn.internal import Args, Kwargs, as_module, call_step
 from msgflux.runtime import annotate
 from msgflux.runtime.internal import Commitment, Position, attempting, emit_in, inner_deltas
 
@@ -135,6 +135,14 @@ class Agent(Module, Generic[T]):
         """`forward`, for `acall`."""
         return await self._run(ASYNC, prompt, conversation)
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """The operation, and the agent's name."""
+        return {
+            "otel.name": f"invoke_agent {self.name}",
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": self.name,
+        }
+
     @staticmethod
     def _as_tool(prompt: str) -> None:
         """Hands a task to another agent, and returns its answer.
@@ -144,13 +152,6 @@ class Agent(Module, Generic[T]):
         """
 
     async def _run(self, mode: Mode, prompt: Prompt, conversation: Conversation | None) -> T:
-        annotate(
-            **{
-                "otel.name": f"invoke_agent {self.name}",
-                "gen_ai.operation.name": "invoke_agent",
-                "gen_ai.agent.name": self.name,
-            }
-        )
         question = _as_message(prompt)
         if conversation is None:
             return await self._loop(mode, [*await self._system(mode, prompt), question])

@@ -12,6 +12,7 @@ from msgflux.http._endpoint import Endpoint, Headers
 from msgflux.http._exchange import Exchange
 from msgflux.http._pool import Pool
 from msgflux.nn import Module
+from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime import annotate
 
 
@@ -44,8 +45,7 @@ class Client:
     def exchange(self, method: str, url: str | httpx.URL, **options: Any) -> Exchange:
         """A request that is ready to be sent. It takes the arguments of `HTTP.aforward`."""
         request = self.endpoint.request(method, url, **options)
-        server = {"server.address": self.endpoint.host, "server.port": self.endpoint.port}
-        annotate(**{"http.request.method": request.method}, **server)
+        annotate(**{"http.request.method": request.method})
         return Exchange(self._pool, request, self.timeout, self.max_response_bytes)
 
     async def aclose(self) -> None:
@@ -63,6 +63,11 @@ class ClientModule(Module):
 
     def __init__(self, client: Client) -> None:
         self._client = client
+
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """That it is a client, and of which server."""
+        server = self._client.endpoint
+        return {"otel.kind": "client", "server.address": server.host, "server.port": server.port}
 
     async def aclose(self) -> None:
         """Close the connections of every loop, and the `transport` if one was given.

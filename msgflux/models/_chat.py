@@ -23,7 +23,7 @@ from msgflux.models._service import (
     request_fields,
 )
 from msgflux.models._wire import Messages, encode, write_format, write_messages, write_tool
-from msgflux.runtime import annotate
+from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime.internal import is_listening
 
 _WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # refused in a request that has no tools
@@ -120,6 +120,10 @@ class ChatModel(ServedModel):
         """The model's name, and all else that goes in its requests besides a call's inputs."""
         return {**self._fields, **self._with_tools, "strict": self._strict}
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """The operation, the server, the model and its sampling settings."""
+        return super().call_attributes(args, kwargs) | self._attributes
+
     async def aforward(
         self,
         messages: Messages,
@@ -139,7 +143,6 @@ class ChatModel(ServedModel):
             ContextOverflowError: If the messages are too long for the model.
             ModelError: If no whole reply arrives.
         """
-        annotate(**self._attributes)
         body: dict[str, object] = {
             **self._fields,
             "messages": write_messages(messages, self._service.source),

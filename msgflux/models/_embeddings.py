@@ -24,6 +24,7 @@ from msgflux.models._service import (
     request_fields,
 )
 from msgflux.models._wire import encode, token_count, typed
+from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime import annotate
 
 _Vectors = NDArray[np.float32]
@@ -71,6 +72,11 @@ class EmbeddingModel(ServedModel):
         """The model's name, and all else that goes in its requests besides the texts."""
         return {name: value for name, value in self._fields.items() if name != "encoding_format"}
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """The operation, the server and the model."""
+        request = request_attributes("embeddings", API, self.model, {})
+        return super().call_attributes(args, kwargs) | request
+
     async def aforward(self, texts: str | Iterable[str]) -> _Vectors:
         """A float32 array with a row for each text, or one vector for a single string.
 
@@ -78,7 +84,6 @@ class EmbeddingModel(ServedModel):
             ContextOverflowError: If a text is too long for the model.
             ModelError: If the server does not give a vector for each text.
         """
-        annotate(**request_attributes("embeddings", API, self.model, {}))
         inputs = _text_list(texts)
         if not inputs:
             width = self._fields.get("dimensions")

@@ -41,6 +41,7 @@ class ModuleBase:
 
     # Methods of `Module` that users may override.
     forward: Callable[..., Any]
+    call_attributes: Callable[..., Mapping[str, Any]]
     extra_repr: Callable[..., str]
     load_state_dict: Callable[..., Any]
 

@@ -43,7 +43,9 @@ async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> 
     else:
         proceed = partial(_with_hooks, module, module._forward_hooks, args, kwargs, mode)
     try:
-        call.begin(scope.all_observers())
+        if (observers := scope.all_observers()) and (stated := _stated(module, args, kwargs)):
+            call.attributes = stated | call.attributes
+        call.begin(observers)
         output = await run_through(scope.all_interceptors(), call, proceed, mode)
     except BaseException as error:
         call.end(error)
@@ -52,6 +54,17 @@ async def invoke(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> 
     call.output = output
     call.end()
     return output
+
+
+def _stated(module: ModuleBase, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+    """The attributes that the module gives this call. Nothing here may change the call."""
+    try:
+        # From the class, since a module may have an attribute of its own by this name.
+        stated = type(module).call_attributes(module, args, kwargs.copy())
+        return dict(**stated) if stated else {}  # `**` refuses a key that is not text
+    except Exception:
+        log_failure(f"{module.name}.call_attributes failed")
+        return {}
 
 
 async def _enclosed(module: ModuleBase, args: Args, kwargs: Kwargs, mode: Mode) -> Any:

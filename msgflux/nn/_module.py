@@ -120,6 +120,19 @@ class Module(ModuleBase):
         """
         return None
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """The attributes that a call starts with. Override it; `mf.annotate` adds more later.
+
+        A span's sampler sees these, and `otel.name` and `otel.kind` among them set the span's name
+        and kind. It runs only for observers, also when a tape answers the call, so it should be
+        quick and change nothing. If it raises, that is logged and the call goes on.
+
+        Args:
+            args: The positional arguments as the caller passed them, unchecked and before any hook.
+            kwargs: The keyword arguments, likewise.
+        """
+        return {}
+
     # Hooks
 
     def register_forward_pre_hook(

@@ -77,7 +77,14 @@ class OpenTelemetryHooks(ForwardHooks):
         """Start the span, and make it current."""
         show = self._show
         name, path = place = show.label(call.name), show.label(call.path)
-        span = self._tracer.start_span(name, attributes=_place(name, path))
+        stated = dict(call.attributes)
+        title, kind = stated.pop("otel.name", name), stated.pop("otel.kind", "")
+        kinds = self._trace.SpanKind
+        span = self._tracer.start_span(
+            show.label(title),
+            kind=kinds.__members__.get(str(getattr(kind, "name", kind)).upper(), kinds.INTERNAL),
+            attributes=_flat(show.facts(stated)) | _place(name, path),
+        )
         context = self._trace.set_span_in_context(span)
         self._open[call.id] = span, context, self._context.attach(context), place
         if span.is_recording():
@@ -121,10 +128,7 @@ class OpenTelemetryHooks(ForwardHooks):
         show, attributes = self._show, dict(call.attributes)
         if (name := attributes.pop("otel.name", None)) is not None:
             span.update_name(show.label(name))
-        given = attributes.pop("otel.kind", "")
-        kind = self._trace.SpanKind.__members__.get(str(getattr(given, "name", given)).upper())
-        if kind is not None and hasattr(span, "_kind"):
-            span._kind = kind  # the API fixes the kind at the start, before the call can state it
+        attributes.pop("otel.kind", None)
         _set(span, show.facts(attributes))
         span.set_attribute("msgflux.status", call.status)
         if show.values and call.status == "ok":
@@ -145,8 +149,14 @@ def _exception(error: ErrorSummary) -> dict[str, str]:
 
 
 def _set(span: Span, facts: dict[str, Any], prefix: str = "") -> None:
+    span.set_attributes(_flat(facts, prefix))
+
+
+def _flat(facts: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Every backend takes a scalar, or a list of one type. Anything else goes as JSON text."""
+    flat = {}
     for key, value in facts.items():
         kinds = set(map(type, value)) if isinstance(value, list) else {type(value)}
         fits = len(kinds) <= 1 and kinds <= {str, bool, int, float}
-        span.set_attribute(prefix + key, value if fits else as_json(value))
+        flat[prefix + key] = value if fits else as_json(value)
+    return flat

@@ -13,6 +13,7 @@ from msgflux.errors import CheckError, UsageError
 from msgflux.models import Message, Reply, ToolCall, ToolSpec, Usage
 from msgflux.models.internal import Messages, message_list, usage_attributes
 from msgflux.nn import Module
+from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime import annotate
 from msgflux.runtime.internal import emit_in
 
@@ -54,6 +55,14 @@ class ScriptedModel(Module):
         """A request to run a tool. It gets its id when it is sent."""
         return ToolCall(id="", name=name, arguments=pydantic_core.to_json(arguments).decode())
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """Those of a chat model called `scripted`."""
+        return {
+            "otel.name": "chat scripted",
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": "scripted",
+        }
+
     def forward(
         self,
         messages: Messages,
@@ -77,13 +86,6 @@ class ScriptedModel(Module):
     async def _answer(
         self, mode: Mode, messages: list[Message], tools: Sequence[ToolSpec], schema: object
     ) -> Reply:
-        annotate(
-            **{
-                "otel.name": "chat scripted",
-                "gen_ai.operation.name": "chat",
-                "gen_ai.request.model": "scripted",
-            }
-        )
         given = self._next({"messages": messages, "tools": tuple(tools), "output_schema": schema})
         if callable(given):
             script = given

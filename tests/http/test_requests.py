@@ -133,6 +133,7 @@ async def test_the_call_is_annotated_and_carries_trace_headers(server):
     assert api.external
     assert server.requests[0][2]["traceparent"] == "00-parent"
     assert tape.entries[0].attributes == {
+        "otel.kind": "client",
         "http.request.method": "GET",
         "server.address": "127.0.0.1",
         "server.port": server.server_port,

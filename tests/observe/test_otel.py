@@ -95,8 +95,15 @@ async def test_http_requests_carry_their_span(provider, exporter, server):
 
 @pytest.mark.parametrize("kind", ["client", "CLIENT", trace.SpanKind.CLIENT])
 def test_attributes_set_the_name_and_kind(provider, received, kind):
-    with observed(provider), mf.traced("step"):
-        mf.annotate(**{"otel.name": "chat small", "otel.kind": kind, "tokens": 7})
+    class Step(nn.Module):
+        def call_attributes(self, args, kwargs):
+            return {"otel.name": "chat", "otel.kind": kind}
+
+        def forward(self):
+            mf.annotate(**{"otel.name": "chat small", "tokens": 7})
+
+    with observed(provider):
+        Step()()
     [span] = received()
     assert (span.name, span.kind) == ("chat small", span.SPAN_KIND_CLIENT)
     attributes = {pair.key: pair.value for pair in span.attributes}
