@@ -24,7 +24,7 @@ from msgflux.models._service import (
     request_fields,
 )
 from msgflux.models._wire import Messages, encode, write_format, write_messages, write_tool
-from msgflux.runtime import annotate
+from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime.internal import is_listening
 
 _WITH_TOOLS = ("tool_choice", "parallel_tool_calls")  # refused in a request that has no tools
@@ -122,6 +122,10 @@ class ChatModel(ServedModel):
         """The model's name, and all else that goes in its requests besides a call's inputs."""
         return {**self._fields, **self._with_tools, "strict": self._strict}
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """The operation, the server, the model and its sampling settings."""
+        return super().call_attributes(args, kwargs) | self._attributes
+
     async def aforward(
         self,
         messages: Messages,
@@ -141,7 +145,6 @@ class ChatModel(ServedModel):
             ContextOverflowError: If the messages are too long for the model.
             ModelError: If no whole reply arrives.
         """
-        annotate(**self._attributes)
         return await answer(self._send, messages, tools, output_schema)
 
     async def _send(self, request: Request) -> Reply:
