@@ -1,19 +1,17 @@
-"""Read labelled support tickets from CSV files, in the forms that people really save."""
+"""Read labelled support tickets from CSV files in UTF-8."""
 
-import codecs
 import csv
-import io
 import logging
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 log = logging.getLogger("tickets")
 
 DELIMITERS = ",;\t|"
-TITLE_LINES = 50  # how far down the header may be
 PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
@@ -68,39 +66,23 @@ def read_labels(path: Path) -> dict[str, str]:
 def _read(path: Path, key: str) -> list[tuple[str, str]]:
     """Each row's cell in the column `key`, and its category."""
     try:
-        lines = io.StringIO(_read_text(path), newline=None).readlines()
-        rows = list(_parse(lines, key))
-        if not rows:
-            raise TicketFileError("there are no tickets below the header")
-    except TicketFileError as error:
-        raise TicketFileError(f"{path}: {error}") from None
-    return rows
-
-
-def _read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
+        with path.open(encoding="utf-8-sig") as file:
+            if rows := list(_parse(file.readlines(), key)):
+                return rows
+        fault = "there are no tickets below the header"
     except OSError as error:
-        raise TicketFileError(f"cannot read it: {error.strerror}") from None
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8")
+        fault = f"cannot read it: {error.strerror}"
     except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Western Windows
-        if "\0" not in text:
-            log.warning(f"{path}: not UTF-8, so it is read as Windows-1252")
-    if "\0" in text:
-        raise TicketFileError('it holds NUL bytes, as a workbook does; save it as "CSV UTF-8"')
-    # Byte-order marks also turn up in the middle, where two files were joined.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    return text.rstrip().removesuffix("```") if text.startswith("```") else text  # from a chat
+        fault = 'it is not UTF-8 text; save it as "CSV UTF-8"'
+    except TicketFileError as error:
+        fault = str(error)
+    raise TicketFileError(f"{path}: {fault}")
 
 
 def _parse(lines: list[str], key: str) -> Iterator[tuple[str, str]]:
-    columns = key, "category"
-    start, delimiter, header = _find_header(lines, columns)
+    start, delimiter, header = _find_header(lines, key)
     for number, row in _rows(lines, start, delimiter):
-        if not any(row) or [_column(cell) for cell in row[: len(header)]] == header:
+        if not any(row) or _names(row) == header:  # joined files repeat their header
             continue
         if any(row[len(header) :]):
             raise TicketFileError(
@@ -108,37 +90,27 @@ def _parse(lines: list[str], key: str) -> Iterator[tuple[str, str]]:
                 f"put double quotes around a text that contains {delimiter!r}"
             )
         cells = dict(zip(header, row, strict=False))
-        values = cells.get(key, ""), _fold(cells.get("category", ""))
-        for column, value in zip(columns, values, strict=True):
-            if not value:
+        for column in (key, "category"):
+            if not cells.get(column):
                 raise TicketFileError(f"line {number} has no {column}; add it or delete the row")
-        yield values
+        yield cells[key], " ".join(cells["category"].lower().split()).rstrip(".")
 
 
-def _find_header(lines: list[str], columns: tuple[str, str]) -> tuple[int, str, list[str]]:
-    """Return the header's line number, its delimiter and its column names."""
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if not filled:
-        raise TicketFileError("the file is empty")
-    first = filled[0][1].strip()
-    declared = re.match(r'"?sep=([^"\s])', first, re.IGNORECASE)  # Excel's hint
-    delimiters = DELIMITERS + (declared[1] if declared else "")
-    for number, line in filled[:TITLE_LINES]:
-        for delimiter in delimiters:
-            # One line at a time, so that a stray quote in a title cannot hide the header.
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            header = [_column(cell) for cell in cells]
-            if not set(columns) <= set(header):
-                continue
-            for column in columns:
-                if header.count(column) > 1:
-                    raise TicketFileError(f"line {number} names {column!r} twice; rename one")
-            while not header[-1]:  # spreadsheets pad rows with empty cells
-                header.pop()
+def _find_header(lines: list[str], key: str) -> tuple[int, str, list[str]]:
+    """The first line that names both columns: its number, its delimiter and all its names."""
+    for (number, line), delimiter in product(enumerate(lines[:50], 1), DELIMITERS):
+        # One line at a time, so that a stray quote in a title cannot hide the header.
+        [cells] = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
+        header = _names(cells)
+        if key in header and "category" in header:
+            if twice := [name for name in (key, "category") if header.count(name) > 1]:
+                raise TicketFileError(f"line {number} names {twice[0]!r} twice; rename one")
             return number, delimiter, header
+    if not (first := next(filter(None, map(str.strip, lines)), "")):
+        raise TicketFileError("the file is empty")
     raise TicketFileError(
-        f"no header names both a {columns[0]!r} and a {columns[1]!r} column; "
-        f"the file begins {first[:80]!r}"
+        f"no header names both a {key!r} and a 'category' column; add one, with commas "
+        f'between the names, and save it as "CSV UTF-8". The file begins {first[:80]!r}'
     )
 
 
@@ -163,9 +135,9 @@ def _tidy(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).translate(PLAIN_PUNCTUATION).strip()
 
 
-def _fold(name: str) -> str:
-    return " ".join(_tidy(name).lower().split()).rstrip(".")
-
-
-def _column(name: str) -> str:
-    return re.sub("[ -]", "_", _fold(name))  # so "Request ID" is request_id
+def _names(cells: list[str]) -> list[str]:
+    """Column names, so that "Request ID" is request_id, without the empty cells that pad a row."""
+    names = ["_".join(re.findall(r"\w+", cell.lower())) for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names

@@ -115,9 +115,7 @@ def test_a_tape_that_cannot_be_replayed_is_left_out(past, tmp_path, caplog):
     "content",
     [
         b"request_id,category\nAb1,login\n007,billing\n",
-        "Corrections\r\nCategory;Request ID;by\r\nLogin; Ab1 ;x\r\nBilling;007;\r\n".encode(
-            "utf-16"
-        ),
+        b"Corrections\r\nCategory;Request ID;by\r\nLogin; Ab1 ;x\r\nBilling;007;\r\n",
         b"\xef\xbb\xbfrequest-id\tcategory\nAb1\tbilling\n\n007\tbilling\nAb1\tlogin",
     ],
 )

@@ -18,17 +18,13 @@ def table(row, header="text,category"):
 FORMS = {
     "plain": PLAIN,
     "byte-order mark": PLAIN.encode("utf-8-sig"),
-    "utf-16 le": ("\ufeff" + PLAIN).encode("utf-16-le"),
-    "utf-16 be": ("\ufeff" + PLAIN).encode("utf-16-be"),
-    "windows-1252": PLAIN.encode("cp1252"),
+    "excel's csv utf-8": table("{};{}", "Text;Category").replace("\n", "\r\n").encode("utf-8-sig"),
     "crlf": PLAIN.replace("\n", "\r\n"),
     "cr": PLAIN.replace("\n", "\r"),
-    "dos end mark": PLAIN + "\x1a",
     "semicolons": table("{};{}", "text;category"),
     "tabs": table("{}\t{}", "text\tcategory"),
     "bars": table("{}|{}", "text|category"),
     "sep line": "sep=;\n" + table("{};{}", "text;category"),
-    "sep line, odd delimiter": "sep=~\n" + table("{}~{}", "text~category"),
     "header case and spaces": table("{},{}", " TEXT , Category"),
     "quoted header": table("{},{}", '"text","category"'),
     "category spelling": PLAIN.replace("delivery", " Delivery.").replace("billing", "\uff22illing"),
@@ -37,7 +33,6 @@ FORMS = {
     "empty rows": "\n,\n" + table("{},{}\n\n , \n"),
     "title rows": 'Tickets; by category\n"Exported, unclosed\n\n' + PLAIN,
     "joined files": table("{},{}\n\ufeffText,Category"),
-    "code fence": f"```csv\n{PLAIN}```\n",
     "word processor": PLAIN.replace("'s ", "\u2019s\xa0").replace("é", "e\u0301"),
 }
 
@@ -66,6 +61,12 @@ FAULTS = {
         "line 2 .* unbalanced quote",
     ),
     "workbook": (workbook(), 'save it as "CSV UTF-8"'),
+    "excel's plain csv": (PLAIN.encode("cp1252"), 'not UTF-8 text; save it as "CSV UTF-8"'),
+    "excel's unicode text": (PLAIN.encode("utf-16"), 'not UTF-8 text; save it as "CSV UTF-8"'),
+    "utf-16 with no mark": ("text,category\na,b".encode("utf-16-le"), 'save it as "CSV UTF-8"'),
+    "odd delimiter": (table("{}~{}", "text~category"), "no header.*commas.*'text~category"),
+    "dos end mark": (PLAIN + "\x1a", "line 5 has no category"),
+    "code fence": (f"```csv\n{PLAIN}```\n", "line 6 has no category"),
 }
 
 
@@ -80,9 +81,8 @@ def save(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_tickets(save, form, caplog):
+def test_every_form_gives_the_same_tickets(save, form):
     assert read_tickets(save(FORMS[form])) == TICKETS
-    assert ("read as Windows-1252" in caplog.text) == (form == "windows-1252")
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -58,7 +58,7 @@ def test_the_sample_runs_end_to_end():
 
 def test_own_files_run_on_a_console_that_cannot_show_them(tmp_path):
     path = tmp_path / "tickets.csv"
-    path.write_text("Export\nText;Category\n包裹在哪里;配送\n忘记密码;登录\n", "utf-16")
+    path.write_text("Export\nText;Category\n包裹在哪里;配送\n忘记密码;登录\n", "utf-8-sig")
     assert accuracy(run("--train", path, "--test", path, PYTHONIOENCODING="ascii")) == 1
 
 
