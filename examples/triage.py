@@ -2,12 +2,12 @@
 
 python examples/triage.py                                     # the bundled sample
 python examples/triage.py --train train.csv --test test.csv   # columns: text, category
+python examples/triage.py --embedder Xenova/all-MiniLM-L6-v2  # with a pretrained encoder
 """
 
 import argparse
 import io
 import logging
-import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-import numpy as np
-from tqdm import tqdm
 
 import msgflux as mf
 import msgflux.nn as nn
 from accounts import AccountLookup, account_server
-from msgflux.optim import Adam
+from embedder import Embedder, EmbedderError
+from hybrid import HybridRouter, add_embedder
 from tickets import Ticket, TicketFileError, read_splits
+from training import fit
 
 SAMPLE = Path(__file__).parent / "data"
 log = logging.getLogger("triage")
@@ -64,9 +64,7 @@ def train(
     tickets: Sequence[Ticket],
     *,
     epochs: int = 12,
-    batch_size: int = 128,
     lr: float = 0.01,
-    label_smoothing: float = 0.05,
     seed: int = 0,
     progress: bool = True,
 ) -> None:
@@ -76,29 +74,16 @@ def train(
     if unknown := {ticket.category for ticket in tickets} - set(router.categories):
         raise ValueError(f"the router lacks the categories {sorted(unknown)}; build it with them")
     features = router.ngrams([ticket.text for ticket in tickets])  # once, not in every epoch
-    labels = np.array([router.categories.index(ticket.category) for ticket in tickets])
-    # A small set is cut into smaller batches, or it would get too few steps to learn from.
-    per_epoch = min(max(math.ceil(len(tickets) / batch_size), 10), len(tickets))
-    rng = np.random.default_rng(seed)
-    batches = [
-        batch
-        for _ in range(epochs)
-        for batch in np.array_split(rng.permutation(len(tickets)), per_epoch)
-    ]
-
-    optimizer = Adam(router.parameters(), lr=lr)
-    router.train()
-    bar = tqdm(batches, "training", unit="batch", disable=not progress)
-    for batch in bar:
-        with mf.Tape(grad=True) as tape:
-            logits = router.classifier([features[i] for i in batch])
-            loss = nn.functional.cross_entropy(
-                logits, labels[batch], label_smoothing=label_smoothing
-            )
-        optimizer.zero_grad()
-        tape.backward(loss)
-        optimizer.step()
-        bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+    labels = [router.categories.index(ticket.category) for ticket in tickets]
+    fit(
+        router.classifier,
+        lambda rows: [features[i] for i in rows],
+        labels,
+        epochs=epochs,
+        lr=lr,
+        seed=seed,
+        progress=progress,
+    )
     router.eval()
 
 
@@ -113,7 +98,7 @@ class Decision:
 class Triage(nn.Module):
     """The pipeline: an HTTP call and a trained model, called in the same way."""
 
-    def __init__(self, router: Router, lookup: AccountLookup) -> None:
+    def __init__(self, router: Router | HybridRouter, lookup: AccountLookup) -> None:
         super().__init__()
         self.router = router
         self.lookup = lookup
@@ -156,7 +141,7 @@ async def serve(triage: Triage, texts: Sequence[str], *, workers: int = 32) -> l
     return [decisions[i] for i in range(len(texts))]
 
 
-async def demonstrate(router: Router, tickets: Sequence[Ticket]) -> None:
+async def demonstrate(router: Router | HybridRouter, tickets: Sequence[Ticket]) -> None:
     """Serve the tickets, show one request in full, and print the accuracy."""
     with account_server() as url:
         async with AccountLookup(url) as lookup:
@@ -179,6 +164,12 @@ def main() -> None:
     parser.add_argument("--train", type=Path, metavar="CSV", help="columns: text, category")
     parser.add_argument("--test", type=Path, metavar="CSV", help="the same columns")
     parser.add_argument("--seed", type=int, default=0, help="for the weights and the batches")
+    parser.add_argument(
+        "--embedder",
+        type=Embedder,
+        metavar="NAME_OR_FOLDER",
+        help="an ONNX sentence encoder, from Hugging Face or a folder",
+    )
     args = parser.parse_args()
     if (args.train is None) != (args.test is None):
         parser.error("give both --train and --test, or neither for the bundled sample")
@@ -193,13 +184,17 @@ def main() -> None:
         train_set, test_set = read_splits(
             args.train or SAMPLE / "train.csv", args.test or SAMPLE / "test.csv"
         )
-    except TicketFileError as error:
+        if args.embedder is not None:
+            args.embedder([train_set[0].text])  # so that a wrong name fails before the training
+    except (TicketFileError, EmbedderError) as error:
         sys.exit(f"error: {error}")
 
     mf.manual_seed(args.seed)
     router = Router(ticket.category for ticket in train_set)
     print(f"{len(train_set)} training tickets in {len(router.categories)} categories", flush=True)
     train(router, train_set, seed=args.seed)
+    if args.embedder is not None:
+        router = add_embedder(router, args.embedder, train_set, seed=args.seed)
     anyio.run(demonstrate, router, test_set)
 
 
