@@ -36,7 +36,10 @@ class Embedder(nn.Module):
         return {"model": self.model}
 
     def forward(self, texts: list[str]) -> NDArray[np.float32]:
-        return self._encoder.encode(texts)
+        try:
+            return self._encoder.encode(texts)
+        except ValueError as error:
+            raise EmbedderError(f"cannot use the embedder {self.model!r}: {error}") from error
 
     @cached_property
     def _encoder(self) -> "OnnxEncoder":
@@ -47,7 +50,4 @@ class Embedder(nn.Module):
                 f"the embedder's packages are missing or too old ({error}); use scripts/demo, or "
                 "run `pip install --group embedder` in the checkout"
             ) from None
-        try:
-            return OnnxEncoder(self.model)
-        except ValueError as error:
-            raise EmbedderError(f"cannot use the embedder {self.model!r}: {error}") from error
+        return OnnxEncoder(self.model)

@@ -61,7 +61,7 @@ def add_embedder(
     vectors = embed_all(embedder, [ticket.text for ticket in tickets], progress=progress)
     labels = [router.categories.index(ticket.category) for ticket in tickets]
     hybrid = HybridRouter(router, embedder, vectors.shape[1])
-    # It learns alone: the router already gets these tickets right, which would leave it no errors.
+    # The head learns alone: beside the router, which knows these tickets, it would see no errors.
     fit(
         hybrid.head,
         lambda rows: vectors[rows],

@@ -1,14 +1,14 @@
 """Find a sentence encoder's files, and run it on ONNX Runtime."""
 
-import json
 import os
 from pathlib import Path
 
-# ONNX Runtime reports to Microsoft by default, and only this stops the event sent as it starts.
+# Both libraries report on their use by default, and read these as they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
@@ -16,7 +16,8 @@ from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 onnxruntime.disable_telemetry_events()  # for the Windows builds that ignore the variable
 
 EXAMPLE = "such as Xenova/all-MiniLM-L6-v2"
-FILES = ["tokenizer.json", "tokenizer_config.json", "onnx/model.onnx*", "model.onnx*"]
+FILES = ["tokenizer.json", "onnx/model.onnx*", "model.onnx*"]
+MAX_TOKENS = 256  # attention takes memory by the square of this, for each text in a batch
 # The field of a tokenizer's output that feeds each input of a model.
 FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
@@ -31,7 +32,7 @@ class OnnxEncoder:
     def __init__(self, model: str) -> None:
         folder = Path(model) if model and Path(model).is_dir() else _download(model)
         self.session = _open_network(_find(folder, "onnx/model.onnx", "model.onnx"))
-        self.tokenizer = _open_tokenizer(folder)
+        self.tokenizer = _open_tokenizer(_find(folder, "tokenizer.json"))
         self.inputs = {
             declared.name: np.int32 if declared.type == "tensor(int32)" else np.int64
             for declared in self.session.get_inputs()
@@ -46,15 +47,23 @@ class OnnxEncoder:
         self.output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
 
     def encode(self, texts: list[str]) -> NDArray[np.float32]:
+        """One row of length 1 for each text."""
         tokens = self.tokenizer.encode_batch(texts)
         feed = {
             name: np.array([getattr(text, FIELDS[name]) for text in tokens], dtype)
             for name, dtype in self.inputs.items()
         }
-        vectors = self.session.run([self.output], feed)[0].astype(np.float32)
-        if vectors.ndim == 3:  # one for each token; once scaled, their sum is their mean
+        try:
+            vectors = self.session.run([self.output], feed)[0]
+        except Exception as error:  # ONNX Runtime's errors have no common class
+            raise ValueError(
+                f"it does not run ({error}); use its own tokenizer.json, and an export "
+                "that takes any number of texts and tokens"
+            ) from error
+        if vectors.ndim == 3:  # one for each token; their sum points the same way as their mean
             vectors = vectors.sum(axis=1, where=feed["attention_mask"][..., None] == 1)
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return np.asarray(vectors / lengths, np.float32)
 
 
 def _download(name: str) -> Path:
@@ -83,30 +92,17 @@ def _open_network(path: Path) -> onnxruntime.InferenceSession:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # nor have ONNX Runtime's
+    except Exception as error:
         raise ValueError(f"{path.name} does not load ({error}); download it again") from error
 
 
-def _open_tokenizer(folder: Path) -> CompiledTokenizer:
-    """It cuts a text to the model's limit, and pads a batch only to its longest text."""
-    path = _find(folder, "tokenizer.json")
+def _open_tokenizer(path: Path) -> CompiledTokenizer:
+    """A tokenizer that cuts long texts, and pads a batch only to its longest text."""
     try:
         tokenizer = Tokenizer.from_file(path)
     except (OSError, ValueError) as error:
         raise ValueError(f"{path.name} does not load ({error}); download it again") from error
-    tokenizer.truncation = tokenizer.truncation or Truncation(_token_limit(folder))
-    tokenizer.padding = Padding()  # with which token is of no account, since it is masked
+    own_limit = tokenizer.truncation.max_length if tokenizer.truncation else MAX_TOKENS
+    tokenizer.truncation = Truncation(min(own_limit, MAX_TOKENS))
+    tokenizer.padding = Padding()  # any token will do, since padding is masked
     return tokenizer.compile()
-
-
-def _token_limit(folder: Path) -> int:
-    try:
-        limit = json.loads((folder / "tokenizer_config.json").read_bytes())["model_max_length"]
-    except (OSError, ValueError, KeyError):
-        limit = None
-    if not isinstance(limit, int) or not 0 < limit < 10**9:  # exports write 1e30 for "unknown"
-        raise ValueError(
-            "it does not say how many tokens it takes; "
-            "set model_max_length in its tokenizer_config.json"
-        )
-    return limit

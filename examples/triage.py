@@ -193,9 +193,11 @@ def main() -> None:
     router = Router(ticket.category for ticket in train_set)
     print(f"{len(train_set)} training tickets in {len(router.categories)} categories", flush=True)
     train(router, train_set, seed=args.seed)
-    if args.embedder is not None:
-        router = add_embedder(router, args.embedder, train_set, seed=args.seed)
-    anyio.run(demonstrate, router, test_set)
+    if args.embedder is None:
+        anyio.run(demonstrate, router, test_set)
+    else:
+        hybrid = add_embedder(router, args.embedder, train_set, seed=args.seed)
+        anyio.run(demonstrate, hybrid, test_set)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import msgflux.nn as nn
 from embedder import Embedder, EmbedderError
 from hybrid import HybridRouter, embed_all
 from msgflux.errors import ReplayMismatch
+from tests.examples.command import accuracy, banking77, run_triage
 from tests.support import require
 from triage import Router
 
@@ -52,10 +53,14 @@ def write_network(path, inputs, dtype, pooled):
 
 
 @pytest.fixture
-def export(tmp_path):
-    """Writes a tiny encoder that takes four tokens, and gives its folder."""
+def packages():
     for name in ("huggingface_hub", "onnx", "onnxruntime", "tokenizers"):
         require(find_spec(name), f"install the `slow` group, for {name}")
+
+
+@pytest.fixture
+def export(packages, tmp_path):
+    """Writes a tiny encoder, and gives its folder."""
     from tokenizers import Tokenizer, Truncation, models, pre_tokenizers
 
     def export(file="onnx/model.onnx", inputs=INPUTS, dtype="int64", pooled=False, cut=None):
@@ -67,7 +72,6 @@ def export(tmp_path):
         tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
         tokenizer.truncation = cut and Truncation(cut)
         tokenizer.save(folder / "tokenizer.json")
-        (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 4}))
         return str(folder)
 
     return export
@@ -92,9 +96,10 @@ def test_a_model_that_pools_for_itself_is_believed(export):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("cut", "kept"), [(None, "lost card late late"), (2, "lost card")])
+@pytest.mark.parametrize(("cut", "kept"), [(None, 256), (8192, 256), (2, 2)])
 def test_a_long_text_is_cut_to_the_limit(export, cut, kept):
-    assert Embedder(export(cut=cut))(["lost card late late" + " refund" * 9999]) == expected(kept)
+    words = ["lost", "card"] * 100 + ["refund"] * 9999
+    assert Embedder(export(cut=cut))([" ".join(words)]) == expected(" ".join(words[:kept]))
 
 
 @pytest.mark.slow
@@ -139,8 +144,6 @@ def test_a_request_replays_without_the_encoder_but_not_with_another(export, tmp_
         ("onnx/model.onnx", "a Git LFS pointer", "model.onnx does not load .*download it again"),
         ("tokenizer.json", None, "no tokenizer.json; add the file"),
         ("tokenizer.json", "{", "tokenizer.json does not load .*download it again"),
-        ("tokenizer_config.json", None, "set model_max_length"),
-        ("tokenizer_config.json", json.dumps({"model_max_length": 10**30}), "set model_max_length"),
     ],
 )
 def test_a_missing_or_broken_file_is_named(export, file, content, message):
@@ -160,8 +163,42 @@ def test_a_model_with_other_inputs_is_refused(export, inputs):
 
 
 @pytest.mark.slow
+def test_the_tokenizer_of_another_model_is_refused(export):
+    path = Path(export(), "tokenizer.json")
+    spec = json.loads(path.read_text())
+    spec["model"]["vocab"]["stolen"] = len(WORDS)
+    path.write_text(json.dumps(spec))
+    with pytest.raises(EmbedderError, match=r"(?s)it does not run .*its own tokenizer\.json"):
+        Embedder(str(path.parent))(["stolen card"])
+
+
+@pytest.mark.slow
+def test_the_command_trains_and_serves_with_a_folder(export, tmp_path):
+    path = tmp_path / "tickets.csv"
+    path.write_text("text,category\nlost card,cards\nlate refund,refunds\n")
+    result = run_triage("--train", path, "--test", path, "--embedder", export())
+    assert accuracy(result) == 1
+    assert "Batch(str) → float32[6]" in result.stdout
+
+
+@pytest.mark.slow
+def test_the_command_reports_a_bad_folder_before_it_trains(packages, tmp_path):
+    result = run_triage("--embedder", tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith(f"error: cannot use the embedder '{tmp_path}': it has no onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_banking77_accuracy_with_minilm(packages):
+    result = run_triage(*banking77(), "--embedder", "Xenova/all-MiniLM-L6-v2")
+    assert accuracy(result) >= 0.937
+    assert "served 3080 tickets" in result.stdout
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["someone/absent", "./absent/folder", ""])
-def test_a_wrong_name_or_folder_is_refused(export, name, monkeypatch):
+def test_a_wrong_name_or_folder_is_refused(packages, name, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(EmbedderError, match=r"not a folder, and Hugging Face .* give a folder"):
         Embedder(name)(TEXTS)
@@ -174,10 +211,15 @@ def test_a_missing_package_is_named_with_the_fix(monkeypatch):
         Embedder("any")(TEXTS)
 
 
-def test_telemetry_is_off_before_onnx_runtime_is_imported(tmp_path):
-    spy = "import os\nprint(os.environ.get('ORT_DISABLE_TELEMETRY'))\nraise SystemExit"
-    (tmp_path / "onnxruntime.py").write_text(spy)
-    env = os.environ | {"ORT_DISABLE_TELEMETRY": "0", "PYTHONPATH": str(ROOT / "examples")}
+@pytest.mark.parametrize(
+    ("package", "variable"),
+    [("onnxruntime", "ORT_DISABLE_TELEMETRY"), ("huggingface_hub", "HF_HUB_DISABLE_TELEMETRY")],
+)
+def test_telemetry_is_off_before_the_import(tmp_path, package, variable):
+    (tmp_path / "onnxruntime.py").touch()
+    spy = f"import os\nprint(os.environ[{variable!r}])\nraise SystemExit"
+    (tmp_path / f"{package}.py").write_text(spy)
+    env = os.environ | {variable: "0", "PYTHONPATH": str(ROOT / "examples")}
     command = [sys.executable, "-c", "import onnx_encoder"]
     assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True) == "1\n"
 

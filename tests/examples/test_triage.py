@@ -1,33 +1,12 @@
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import httpx
 import numpy as np
 import pytest
 
 import msgflux as mf
-import triage
 from accounts import AccountLookup, account_server
-from tests.support import require
+from tests.examples.command import accuracy, banking77, run_triage
 from tickets import Ticket, read_tickets
 from triage import SAMPLE, Router, Triage, flag_urgent, serve, train
-
-
-def run(*args, **env):
-    return subprocess.run(
-        [sys.executable, "-W", "error", triage.__file__, *args],
-        env=os.environ | {"PYTHONIOENCODING": "utf-8"} | env,
-        capture_output=True,
-        encoding="utf-8",
-    )
-
-
-def accuracy(result):
-    assert result.returncode == 0, result.stderr
-    return float(re.fullmatch(r"accuracy: (\d\.\d{3})", result.stdout.splitlines()[-1])[1])
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +25,7 @@ def url():
 
 
 def test_the_sample_runs_end_to_end():
-    result = run()
+    result = run_triage()
     assert accuracy(result) >= 0.8
     assert "training: 100%" in result.stderr
     for step in ("lookup", "router", "triage"):
@@ -59,7 +38,7 @@ def test_the_sample_runs_end_to_end():
 def test_own_files_run_on_a_console_that_cannot_show_them(tmp_path):
     path = tmp_path / "tickets.csv"
     path.write_text("Export\nText;Category\n包裹在哪里;配送\n忘记密码;登录\n", "utf-8-sig")
-    assert accuracy(run("--train", path, "--test", path, PYTHONIOENCODING="ascii")) == 1
+    assert accuracy(run_triage("--train", path, "--test", path, PYTHONIOENCODING="ascii")) == 1
 
 
 @pytest.mark.parametrize(
@@ -71,7 +50,7 @@ def test_own_files_run_on_a_console_that_cannot_show_them(tmp_path):
     ],
 )
 def test_bad_arguments_get_a_message(args, message):
-    result = run(*args)
+    result = run_triage(*args)
     assert result.returncode != 0
     assert message in result.stderr
     assert "Traceback" not in result.stderr
@@ -134,13 +113,7 @@ def test_training_refuses_what_it_cannot_learn(router, tickets, message):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_banking77_accuracy_with_the_default_settings():
-    folder = os.environ.get("BANKING77_DIR", "")
-    train_file, test_file = Path(folder, "train.csv"), Path(folder, "test.csv")
-    require(
-        bool(folder) and train_file.is_file() and test_file.is_file(),
-        "set BANKING77_DIR to a folder with BANKING77's train.csv and test.csv",
-    )
-    result = run("--train", train_file, "--test", test_file)
+    result = run_triage(*banking77())
     assert accuracy(result) >= 0.91
     assert "10003 training tickets in 77 categories" in result.stdout
     assert "served 3080 tickets" in result.stdout
