@@ -25,11 +25,11 @@ def accuracy(result):
 
 
 def banking77():
-    """The arguments that name its two files."""
+    """Its training file and its test file."""
     folder = os.environ.get("BANKING77_DIR", "")
     train_file, test_file = Path(folder, "train.csv"), Path(folder, "test.csv")
     require(
         bool(folder) and train_file.is_file() and test_file.is_file(),
         "set BANKING77_DIR to a folder with BANKING77's train.csv and test.csv",
     )
-    return "--train", train_file, "--test", test_file
+    return train_file, test_file

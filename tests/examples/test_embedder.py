@@ -191,7 +191,10 @@ def test_the_command_reports_a_bad_folder_before_it_trains(packages, tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_banking77_accuracy_with_minilm(packages):
-    result = run_triage(*banking77(), "--embedder", "Xenova/all-MiniLM-L6-v2")
+    train_file, test_file = banking77()
+    result = run_triage(
+        "--train", train_file, "--test", test_file, "--embedder", "Xenova/all-MiniLM-L6-v2"
+    )
     assert accuracy(result) >= 0.937
     assert "served 3080 tickets" in result.stdout
 

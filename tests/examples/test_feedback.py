@@ -1,8 +1,6 @@
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import anyio
@@ -16,7 +14,8 @@ import msgflux.nn as nn
 from features import BUCKETS, feature_server
 from learn_from_feedback import Desk, RemoteRouter, join, serve
 from msgflux.observe import FlightRecorder, find_tapes
-from tests.support import Witness, require
+from tests.examples.command import banking77
+from tests.support import Witness
 from tickets import TicketFileError, read_labels, read_splits, read_tickets
 from triage import SAMPLE, Router, train
 
@@ -148,12 +147,7 @@ def test_nothing_to_learn_writes_no_checkpoint(past, tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_banking77_from_tapes_is_within_a_point_of_training_directly():
-    folder = os.environ.get("BANKING77_DIR", "")
-    train_file, test_file = Path(folder, "train.csv"), Path(folder, "test.csv")
-    require(
-        bool(folder) and train_file.is_file() and test_file.is_file(),
-        "set BANKING77_DIR to a folder with BANKING77's train.csv and test.csv",
-    )
+    train_file, test_file = banking77()
     result = run("--train", train_file, "--test", test_file)
     before, after = accuracies(result)
     assert "learned from 9002 of 9002 labels" in result.stdout

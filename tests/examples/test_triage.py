@@ -113,7 +113,8 @@ def test_training_refuses_what_it_cannot_learn(router, tickets, message):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_banking77_accuracy_with_the_default_settings():
-    result = run_triage(*banking77())
+    train_file, test_file = banking77()
+    result = run_triage("--train", train_file, "--test", test_file)
     assert accuracy(result) >= 0.91
     assert "10003 training tickets in 77 categories" in result.stdout
     assert "served 3080 tickets" in result.stdout
