@@ -1,4 +1,4 @@
-"""Async code called from blocking code."""
+"""Async code called from blocking code, or from another loop."""
 
 import asyncio
 import threading
@@ -10,25 +10,30 @@ import anyio
 
 from msgflux.bridge._loops import (
     Loop,
+    Signal,
     background_loop,
     cancellation,
     is_cancellation,
     refuse_to_stall,
+    this_loop,
 )
 from msgflux.bridge._outcome import Outcome, unwrapped
 from msgflux.bridge._thread_calls import current_thread_call
 
 T = TypeVar("T")
 
+_STOP_TIMEOUT = 1.0  # seconds
+
 
 class LoopCall(Generic[T]):
-    """An async call that a thread has sent to a loop, and waits for."""
+    """An async call that a thread or a task has sent to a loop, and waits for."""
 
     def __init__(self, function: Callable[[], Awaitable[T]], loop: Loop) -> None:
         self._function = function
         self._loop = loop
         self._outcome: Outcome[T] = Outcome()
         self._done = threading.Event()
+        self._waiter: Signal | None = None
         self._cancel: Callable[[], object] | None = None
 
     def wait(self, timeout: float | None = None) -> T:
@@ -40,6 +45,21 @@ class LoopCall(Generic[T]):
                 self._give_up()
         except BaseException:  # Ctrl-C
             self._loop.call_soon(self.cancel)
+            raise
+        return self._outcome.unwrap()
+
+    async def await_end(self) -> T:
+        """`wait`, for a task of another loop. If that is cancelled, the call is stopped first."""
+        waiter, context = Signal(), copy_context()
+        self._waiter = waiter
+        self._loop.call_soon(lambda: self._start(context))
+        try:
+            await waiter.wait()
+        except BaseException as error:
+            self._loop.call_soon(self.cancel)
+            if not isinstance(error, GeneratorExit):  # a coroutine being closed cannot wait
+                with anyio.move_on_after(_STOP_TIMEOUT, shield=True):
+                    await waiter.wait()
             raise
         return self._outcome.unwrap()
 
@@ -63,13 +83,13 @@ class LoopCall(Generic[T]):
                 assert task is not None
                 self._cancel = task.cancel
                 self._outcome.value = await self._function()
-                self._done.set()
+                self._finish()
         except BaseException as error:
             if is_cancellation(error):
                 self._give_up()
             else:
                 self._outcome.error = unwrapped(error)
-                self._done.set()
+                self._finish()
         else:
             self._give_up()
         finally:
@@ -78,7 +98,18 @@ class LoopCall(Generic[T]):
     def _give_up(self) -> None:
         if not self._done.is_set():
             self._outcome.error = cancellation()
-            self._done.set()
+            self._finish()
+
+    def _finish(self) -> None:
+        self._done.set()
+        if self._waiter is not None:
+            self._waiter.set()
+
+
+async def run_in_background(function: Callable[[], Awaitable[T]]) -> T:
+    """Run async code on the background loop, for a client that only one asyncio loop can use."""
+    loop = background_loop()
+    return await (function() if this_loop() == loop else LoopCall(function, loop).await_end())
 
 
 def run_on_loop(function: Callable[[], Awaitable[T]], what: str) -> T:

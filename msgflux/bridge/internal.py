@@ -1,10 +1,11 @@
 """What other packages use of `bridge`, and users do not."""
 
 from msgflux.bridge._fork import ForkSafeLock, reset_after_fork
-from msgflux.bridge._loop_calls import run_despite_cancellation, run_on_loop
+from msgflux.bridge._loop_calls import run_despite_cancellation, run_in_background, run_on_loop
 from msgflux.bridge._loops import (
     Loop,
     Signal,
+    background_loop,
     cancellation,
     is_cancellation,
     refuse_to_stall,

@@ -1,7 +1,7 @@
 """What sends the requests of `HTTP` and of the models, and the base of those modules."""
 
 import math
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import httpx
 
@@ -55,19 +55,17 @@ class Client:
         self._pool.close()
 
 
-class ClientModule(Module):
+class _Closable(Protocol):
+    async def aclose(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class ClosableModule(Module):
     """An external module with a client, whose connections `close` or a `with` block closes."""
 
     external = True
     _keeps_arguments = True
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-
-    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
-        """That it is a client, and of which server."""
-        server = self._client.endpoint
-        return {"otel.kind": "client", "server.address": server.host, "server.port": server.port}
+    _client: _Closable
 
     async def aclose(self) -> None:
         """Close the connections of every loop, and the `transport` if one was given.
@@ -93,3 +91,17 @@ class ClientModule(Module):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+class ClientModule(ClosableModule):
+    """One whose client is ours."""
+
+    _client: Client
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """That it is a client, and of which server."""
+        server = self._client.endpoint
+        return {"otel.kind": "client", "server.address": server.host, "server.port": server.port}

@@ -11,6 +11,7 @@ from msgflux.models._embeddings import EmbeddingModel
 from msgflux.models._errors import ContextOverflowError, ModelError
 from msgflux.models._images import image_part
 from msgflux.models._messages import Message, Reply, ToolCall, ToolSpec, Usage
+from msgflux.models._provider import ProviderModel
 
 __all__ = [
     "ChatModel",
@@ -18,6 +19,7 @@ __all__ = [
     "EmbeddingModel",
     "Message",
     "ModelError",
+    "ProviderModel",
     "Reply",
     "ToolCall",
     "ToolSpec",

@@ -19,6 +19,7 @@ from msgflux.runtime import aemit
 
 _History = list[Message | Mapping[str, Any]]
 
+UNSUPPORTED = "unsupported"  # the code of an error for a request that was refused unsent
 _FENCE = re.compile(r"```(?:json)?(.*?)(?:```)?", re.DOTALL | re.IGNORECASE)
 
 
@@ -114,8 +115,8 @@ async def _unless_refused(send: Send, request: Request) -> Reply | None:
     try:
         return await send(request)
     except ModelError as error:
-        is_refusal = error.status in (400, 422) and not isinstance(error, ContextOverflowError)
-        if not is_refusal or error.partial is not None:
+        is_refusal = error.status in (400, 422) or error.code == UNSUPPORTED
+        if not is_refusal or isinstance(error, ContextOverflowError) or error.partial is not None:
             raise
     return None
 

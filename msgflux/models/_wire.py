@@ -79,6 +79,22 @@ def message_list(messages: Messages) -> list[Message | Mapping[str, Any]]:
     return found
 
 
+def as_messages(messages: Messages) -> list[Message]:
+    return [one if isinstance(one, Message) else _from_dict(one) for one in message_list(messages)]
+
+
+def _from_dict(message: Mapping[str, Any]) -> Message:
+    extra = dict(message)
+    fields = {key: extra.pop(key) for key in ("role", "content", "tool_call_id") if key in extra}
+    calls = (
+        ToolCall(
+            id=call["id"], name=call["function"]["name"], arguments=call["function"]["arguments"]
+        )
+        for call in extra.pop("tool_calls", None) or ()
+    )
+    return Message(**fields, tool_calls=tuple(calls), extra=extra)
+
+
 def write_messages(messages: Messages, source: str) -> list[dict[str, Json]]:
     return [
         _write_message(for_source(one, source)) if isinstance(one, Message) else dict(one)

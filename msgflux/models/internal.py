@@ -2,4 +2,4 @@
 
 from msgflux.models._answers import json_in
 from msgflux.models._attributes import USAGE_ATTRIBUTES, usage_attributes
-from msgflux.models._wire import Messages, message_list
+from msgflux.models._wire import Messages, as_messages

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pydantic_core
@@ -11,7 +11,7 @@ from msgflux.basics.internal import is_async
 from msgflux.bridge.internal import ASYNC, SYNC, Mode, drive, guard
 from msgflux.errors import CheckError, UsageError
 from msgflux.models import Message, Reply, ToolCall, ToolSpec, Usage
-from msgflux.models.internal import Messages, message_list, usage_attributes
+from msgflux.models.internal import Messages, as_messages, usage_attributes
 from msgflux.nn import Module
 from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime import annotate
@@ -71,7 +71,7 @@ class ScriptedModel(Module):
         output_schema: dict[str, Any] | None = None,
     ) -> Reply:
         """The next reply. Raises `CheckError` if there is none left."""
-        return drive(self._answer(SYNC, _as_messages(messages), tools, output_schema))
+        return drive(self._answer(SYNC, as_messages(messages), tools, output_schema))
 
     async def aforward(
         self,
@@ -81,7 +81,7 @@ class ScriptedModel(Module):
         output_schema: dict[str, Any] | None = None,
     ) -> Reply:
         """`forward`, for `acall`."""
-        return await self._answer(ASYNC, _as_messages(messages), tools, output_schema)
+        return await self._answer(ASYNC, as_messages(messages), tools, output_schema)
 
     async def _answer(
         self, mode: Mode, messages: list[Message], tools: Sequence[ToolSpec], schema: object
@@ -112,22 +112,6 @@ class ScriptedModel(Module):
                 f"{len(self.replies)}. Add one, or read its `requests` to see what was asked."
             )
         return self.replies[number - 1]
-
-
-def _as_messages(messages: Messages) -> list[Message]:
-    return [one if isinstance(one, Message) else _from_dict(one) for one in message_list(messages)]
-
-
-def _from_dict(message: Mapping[str, Any]) -> Message:
-    extra = dict(message)
-    fields = {key: extra.pop(key) for key in ("role", "content", "tool_call_id") if key in extra}
-    calls = (
-        ToolCall(
-            id=call["id"], name=call["function"]["name"], arguments=call["function"]["arguments"]
-        )
-        for call in extra.pop("tool_calls", None) or ()
-    )
-    return Message(**fields, tool_calls=tuple(calls), extra=extra)
 
 
 def _as_reply(given: Any, asked: list[Message]) -> Reply:
