@@ -29,6 +29,7 @@ class Client:
         max_response_bytes: int,
         headers: Headers | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
+        connect_timeout: float | None = None,
     ) -> None:
         if transport is not None and not isinstance(transport, httpx.AsyncBaseTransport):
             raise UsageError(
@@ -37,6 +38,9 @@ class Client:
             )
         self.endpoint = Endpoint(base_url, headers)
         self.timeout = math.inf if timeout is None else positive("timeout", timeout)
+        if connect_timeout is not None:
+            connect_timeout = positive("connect_timeout", connect_timeout)
+        self._connect_timeout = connect_timeout
         self.max_response_bytes = count("max_response_bytes", max_response_bytes)
         self.max_connections = count("max_connections", max_connections)
         self._pool = Pool(self.endpoint.url, self.max_connections, transport)
@@ -44,6 +48,8 @@ class Client:
     def exchange(self, method: str, url: str | httpx.URL, **options: Any) -> Exchange:
         """A request that is ready to be sent. It takes the arguments of `HTTP.aforward`."""
         request = self.endpoint.request(method, url, **options)
+        if self._connect_timeout is not None:
+            request.extensions["timeout"] = {"connect": self._connect_timeout}
         server = {"server.address": self.endpoint.host, "server.port": self.endpoint.port}
         annotate(**{"http.request.method": request.method}, **server)
         return Exchange(self._pool, request, self.timeout, self.max_response_bytes)

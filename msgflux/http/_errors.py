@@ -175,6 +175,13 @@ def transport_error(error: httpx.TransportError, request: httpx.Request) -> Msgf
     if isinstance(error, httpx.LocalProtocolError):
         return ArgumentError(f"{what} cannot be sent ({detail}). Check its headers and body.")
     in_doubt = not isinstance(error, _NEVER_SENT)
+    seconds = request.extensions.get("timeout", {}).get("connect")
+    if isinstance(error, httpx.ConnectTimeout) and seconds is not None:
+        message = (
+            f"{what} could not connect within {seconds:g} s. "
+            "Check base_url and any proxy, and that the server is up, or raise connect_timeout."
+        )
+        return RequestTimeoutError(message, request=request, retryable=True, in_doubt=False)
     if isinstance(error, httpx.TimeoutException):
         message = f"{what} timed out in its transport ({detail}). {RETRY_ADVICE}"
         return RequestTimeoutError(message, request=request, retryable=True, in_doubt=in_doubt)

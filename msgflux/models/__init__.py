@@ -4,6 +4,9 @@
 are the modules. Both send through a `_service`, which holds the address and key, retries, and turns
 failures into `_errors`. `_wire` writes and reads the JSON, with `_strict` for schemas. `_sse`
 splits a streamed answer into events, and `_reply_builder` joins them into a reply.
+
+Where servers differ, each difference has a file: `_tokens`, `_finish`, `_refused_calls`, `_pieces`
+for a provider's own fields as they arrive, and `_returned` for how those go back.
 """
 
 from msgflux.models._chat import ChatModel

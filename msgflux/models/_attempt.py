@@ -17,13 +17,15 @@ from msgflux.models._errors import (
     Reported,
 )
 from msgflux.models._messages import Reply
+from msgflux.models._refused_calls import refused_call
 from msgflux.models._reply_builder import ReplyBuilder
-from msgflux.models._service import Service
+from msgflux.models._service import Service, report_in
 from msgflux.models._sources import with_source
 from msgflux.models._sse import ErrorData, EventReader
 from msgflux.models._wire import decode
 from msgflux.runtime import aemit
 
+_DONE = b"[DONE]"
 _CLOSE_WAIT = 0.25  # seconds to wait for a finished stream to close, so as to keep its connection
 
 
@@ -44,7 +46,10 @@ class Attempt:
             else:
                 builder.add(await service.fetch_json(content), whole=True)
         except Service.FAILURES as error:
-            raise self._failed(service.model_error(error)) from None
+            report = report_in(error)
+            if not (report and (completion := refused_call(report))):
+                raise self._failed(service.model_error(error)) from None
+            builder.add(completion, whole=True)
         if not builder.finish_reason:
             message = (
                 f"{service} ended its stream without a finish reason. Check the server's log and "
@@ -82,12 +87,16 @@ class Attempt:
         reader = EventReader()
         async for chunk in exchange:
             for data in reader.feed(chunk):
-                if data == b"[DONE]":
+                if data == _DONE:
+                    self._builder.end()
                     with anyio.move_on_after(_CLOSE_WAIT):
                         await anext(exchange, None)
                     return
                 await self._add_event(data)
         for data in reader.finish():
+            if data == _DONE:
+                self._builder.end()
+                return
             with suppress(Malformed):  # cut short, which the missing finish reason will show
                 await self._add_event(data)
 

@@ -13,15 +13,9 @@ from msgflux.errors import ArgumentError, UsageError
 from msgflux.http.internal import Headers
 from msgflux.models._attempt import Attempt
 from msgflux.models._attributes import request_attributes
+from msgflux.models._keys import key_for
 from msgflux.models._messages import Reply, ToolSpec
-from msgflux.models._service import (
-    API,
-    ServedModel,
-    Service,
-    checked_key,
-    client_for,
-    request_fields,
-)
+from msgflux.models._service import API, ServedModel, Service, client_for, request_fields
 from msgflux.models._wire import Messages, encode, write_format, write_messages, write_tool
 from msgflux.runtime import annotate
 from msgflux.runtime.internal import is_listening
@@ -38,7 +32,8 @@ class ChatModel(ServedModel):
     Args:
         model: The name by which the server knows the model.
         base_url: By default `OPENAI_BASE_URL`, or else OpenAI's. It usually ends in `/v1`.
-        api_key: By default `OPENAI_API_KEY`. An empty string sends no key.
+        api_key: By default `OPENAI_API_KEY`, if the server is OpenAI or has the origin of
+            `OPENAI_BASE_URL`. An empty string sends no key.
         temperature: How freely to sample. At 0, the likeliest token is chosen.
         top_p: Sample among the likeliest tokens that together have this probability.
         max_tokens: The most tokens to write, under the name that most servers know.
@@ -52,6 +47,7 @@ class ChatModel(ServedModel):
         extra_body: More fields for every request. `None` as a value leaves a field out.
         headers: More headers for every request.
         timeout: Seconds for one attempt, to its last byte. `None` for no deadline.
+        connect_timeout: Seconds to connect, and again for TLS. `None` leaves it to `timeout`.
         max_retries: How many times to try again after a transient failure.
         backoff: The first pause between attempts, in seconds. It doubles, up to 8, with jitter.
         max_connections: How many requests may be under way at once.
@@ -77,6 +73,7 @@ class ChatModel(ServedModel):
         extra_body: Mapping[str, Any] | None = None,
         headers: Headers | None = None,
         timeout: float | None = 600,
+        connect_timeout: float | None = 10,
         max_retries: int = 2,
         backoff: float = 0.5,
         max_connections: int = 100,
@@ -88,8 +85,10 @@ class ChatModel(ServedModel):
             )
         if not isinstance(strict, bool):
             raise UsageError(f"strict must be True or False, not {strict!r}.")
-        key = checked_key(api_key)
-        client = client_for(base_url, key, headers, timeout, max_connections, transport)
+        key = key_for(base_url, api_key)
+        client = client_for(
+            base_url, key, headers, timeout, connect_timeout, max_connections, transport
+        )
         super().__init__(Service(model, "chat/completions", client, key, max_retries, backoff))
         settings = {
             "model": model,

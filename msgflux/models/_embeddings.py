@@ -1,7 +1,7 @@
 """The module that calls an embedding model."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,15 +15,10 @@ from msgflux.errors import UsageError
 from msgflux.http.internal import Headers
 from msgflux.models._attributes import request_attributes
 from msgflux.models._errors import Malformed
-from msgflux.models._service import (
-    API,
-    ServedModel,
-    Service,
-    checked_key,
-    client_for,
-    request_fields,
-)
-from msgflux.models._wire import encode, token_count, typed
+from msgflux.models._keys import key_for
+from msgflux.models._service import API, ServedModel, Service, client_for, request_fields
+from msgflux.models._tokens import token_count
+from msgflux.models._wire import encode, typed
 from msgflux.runtime import annotate
 
 _Vectors = NDArray[np.float32]
@@ -38,6 +33,8 @@ class EmbeddingModel(ServedModel):
         model: The name by which the server knows the model.
         dimensions: The length of the vectors, for models that can shorten them.
         batch_size: The most texts in one request. More are sent in several, one after another.
+        batch_bytes: The most bytes of UTF-8 in one request; a longer text goes alone. A token is
+            a byte or more, so the default stays within OpenAI's 300,000 tokens.
     """
 
     def __init__(
@@ -48,18 +45,23 @@ class EmbeddingModel(ServedModel):
         api_key: str | SecretStr | None = None,
         dimensions: int | None = None,
         batch_size: int = 100,
+        batch_bytes: int = 300_000,
         extra_body: Mapping[str, Any] | None = None,
         headers: Headers | None = None,
         timeout: float | None = 600,
+        connect_timeout: float | None = 10,
         max_retries: int = 2,
         backoff: float = 0.5,
         max_connections: int = 100,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        key = checked_key(api_key)
-        client = client_for(base_url, key, headers, timeout, max_connections, transport)
+        key = key_for(base_url, api_key)
+        client = client_for(
+            base_url, key, headers, timeout, connect_timeout, max_connections, transport
+        )
         super().__init__(Service(model, "embeddings", client, key, max_retries, backoff))
         self._batch_size = count("batch_size", batch_size)
+        self._batch_bytes = count("batch_bytes", batch_bytes)
         settings = {
             "model": model,
             "encoding_format": "base64",  # a quarter of the size; lists of numbers are read too
@@ -85,16 +87,27 @@ class EmbeddingModel(ServedModel):
             return np.empty((0, width if isinstance(width, int) else 0), np.float32)
         rows: list[_Vectors] = []
         input_tokens = 0
-        for start in range(0, len(inputs), self._batch_size):
-            batch = inputs[start : start + self._batch_size]
+        for batch in self._batches(inputs):
             body = await self._service.retries.run(partial(self._embed_batch, rows, batch))
             if isinstance(body.get("model"), str):
                 annotate(**{"gen_ai.response.model": body["model"]})
             if isinstance(usage := body.get("usage"), dict):
-                input_tokens += token_count(usage, "prompt_tokens")
+                input_tokens += token_count(usage, "prompt_tokens", "total_tokens")
                 annotate(**{"gen_ai.usage.input_tokens": input_tokens})
         vectors = np.stack(rows)
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
+
+    def _batches(self, texts: list[str]) -> Iterator[list[str]]:
+        batch: list[str] = []
+        room = self._batch_bytes
+        for text in texts:
+            size = len(text.encode(errors="surrogatepass"))
+            if batch and (size > room or len(batch) == self._batch_size):
+                yield batch
+                batch, room = [], self._batch_bytes
+            batch.append(text)
+            room -= size
+        yield batch
 
     async def _embed_batch(self, rows: list[_Vectors], batch: list[str]) -> dict[str, Json]:
         """Add a batch's vectors to the rows, and return the answer that held them."""

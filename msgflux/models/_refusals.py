@@ -1,6 +1,7 @@
 """From a server's report of a fault to an error that names the cause and the fix."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import httpx
@@ -27,7 +28,10 @@ class Refusals:
     if_unauthorised: str
     if_not_found: str
 
-    def error(self, report: ErrorReport, status: int | None) -> ModelError:
+    def error(
+        self, report: ErrorReport, status: int | None, headers: Mapping[str, str] | None = None
+    ) -> ModelError:
+        """The error for a report. An `x-should-retry` among the headers decides on a retry."""
         code = report.code and self.quote(report.code)
         # With a 401, servers quote the key in part, which no search for the whole would find.
         reason = "" if status == 401 else self.quote(report.text)
@@ -39,9 +43,10 @@ class Refusals:
                 status=status,
                 code=code,
             )
-        transient = report.is_transient(status)
+        hint = httpx.Headers(list((headers or {}).items()), "utf-8").get("x-should-retry")
+        transient = hint == "true" if hint in ("true", "false") else report.is_transient(status)
         title = f"{status} {httpx.codes.get_reason_phrase(status)}" if status else "an error"
-        advice = self._advice(status, transient)
+        advice = self._advice(report, status, transient)
         return ModelError(
             f"{self.subject} answered with {title.strip()}{reason} {advice}",
             status=status,
@@ -49,14 +54,18 @@ class Refusals:
             retryable=transient,
         )
 
-    def _advice(self, status: int | None, transient: bool) -> str:
+    def _advice(self, report: ErrorReport, status: int | None, transient: bool) -> str:
+        if report.is_out_of_credit(status):
+            return "Add credit to the account, or raise its spending limit."
+        if report.is_bad_generation():
+            return "Simplify the tools or the output's schema, or use another model."
         if status in (401, 403):
             return self.if_unauthorised
         if status in (404, 405):
             return self.if_not_found
         if status == 429:
             return "Check your quota, or send less with nn.Limit."
-        if transient or status is None:
+        if transient or status is None or status >= 500:
             return "Try later, or add another model with nn.Fallback."
         return "Check the input and the model's settings."
 

@@ -3,51 +3,21 @@
 import json
 import re
 import secrets
-from typing import Any
 
 from msgflux.basics.internal import Json
 from msgflux.models._errors import Malformed, Reported
+from msgflux.models._finish import finish_reason
 from msgflux.models._messages import Message, Reply, ToolCall, Usage
-from msgflux.models._wire import token_count, typed
+from msgflux.models._pieces import Pieces, collect, joined
+from msgflux.models._returned import PARTS, is_reasoning
+from msgflux.models._tokens import read_usage
+from msgflux.models._wire import typed
 
-_MESSAGE_FIELDS = {"role", "content", "tool_calls"}
+_MESSAGE_FIELDS = {"role", "content", "tool_calls", PARTS}
 _CALL_FIELDS = {"id", "index", "type", "function"}
 _FUNCTION_FIELDS = {"name", "arguments"}
-_TEXT_FIELDS = {"refusal", "reasoning", "reasoning_content", "thinking"}
 _LONGEST_NAME = 1024
 _JSON_MARK = re.compile(r'[{}"\\]')
-
-# For each field, the values that it had in the chunks so far.
-_Pieces = dict[str, list[Json]]
-
-
-def _collect(pieces: _Pieces, fields: dict[str, Json], known: set[str]) -> None:
-    for name, value in fields.items():
-        if name not in known and value is not None and value != []:
-            pieces.setdefault(name, []).append(value)
-
-
-def _joined(pieces: _Pieces) -> dict[str, Json]:
-    return {name: _join(name, values) for name, values in pieces.items()}
-
-
-def _join(name: str, values: list[Any]) -> Json:
-    """What a field that came in pieces would have been in a whole answer."""
-    last: Json = values[-1]
-    if len(values) == 1 or any(type(value) is not type(last) for value in values):
-        return last
-    if name not in _TEXT_FIELDS and all(value == last for value in values):
-        return last  # a label, repeated in every chunk
-    if isinstance(last, str):
-        return "".join(values)
-    if isinstance(last, list):
-        return [item for value in values for item in value]
-    if isinstance(last, dict):
-        pieces: _Pieces = {}
-        for value in values:
-            _collect(pieces, value, set())
-        return _joined(pieces)
-    return last
 
 
 class _ObjectEnd:
@@ -84,7 +54,7 @@ class _ToolCallBuilder:
         self.id = id
         self.name = ""
         self.arguments: list[str] = []
-        self.extra: _Pieces = {}
+        self.extra: Pieces = {}
         self._end = _ObjectEnd()
 
     def add(self, fragment: dict[str, Json], function: dict[str, Json]) -> None:
@@ -95,7 +65,7 @@ class _ToolCallBuilder:
             raise Malformed(f"a tool's name has over {_LONGEST_NAME:,} characters")
         if (arguments := function.get("arguments")) is not None:
             self.arguments.append(arguments if type(arguments) is str else json.dumps(arguments))
-        _collect(self.extra, fragment, _CALL_FIELDS)
+        collect(self.extra, fragment, _CALL_FIELDS)
         if others := {key: function[key] for key in function.keys() - _FUNCTION_FIELDS}:
             self.extra.setdefault("function", []).append(others)
 
@@ -116,7 +86,7 @@ class ReplyBuilder:
         self.id: Json = None
         self.model: Json = None
         self._text: list[str] = []
-        self._extra: _Pieces = {}
+        self._extra: Pieces = {}
         self._calls: list[_ToolCallBuilder] = []
         self._by_id: dict[str, _ToolCallBuilder] = {}
         self._by_index: dict[int, _ToolCallBuilder] = {}
@@ -124,28 +94,28 @@ class ReplyBuilder:
     def add(self, body: dict[str, Json], *, whole: bool = False) -> str:
         """Take in a chunk or a whole completion, and return its text."""
         self.id, self.model = body.get("id") or self.id, body.get("model") or self.model
-        if usage := typed(body.get("usage"), dict, "usage"):
-            self.usage = Usage(
-                input_tokens=token_count(usage, "prompt_tokens"),
-                output_tokens=token_count(usage, "completion_tokens"),
-            )
+        self.usage = read_usage(body) or self.usage
         choices = typed(body.get("choices"), list, "choices")
         choice = typed(choices[0], dict, "a choice") if choices else {}
         message = choice.get("message" if whole else "delta")
         text = self._add_message(typed(message, dict, "the message"), whole)
-        reason = typed(choice.get("finish_reason"), str, "the finish reason")
-        if choice.get("error") or reason == "error":
-            raise Reported(choice.get("error") or "it stopped with the finish reason 'error'")
+        if choice.get("error"):
+            raise Reported(choice["error"])
+        reason = finish_reason(typed(choice.get("finish_reason"), str, "the finish reason"))
         if whole and message is None and not reason:
             raise Malformed("it has no message")
         self.finish_reason = reason or self.finish_reason or ("stop" if whole else "")
         return text
 
+    def end(self) -> None:
+        """The server says that its stream is complete. Some give no finish reason before that."""
+        if not self.finish_reason and (self._text or self._calls or self._extra):
+            self.finish_reason = "stop"
+
     def _add_message(self, message: dict[str, Json], whole: bool) -> str:
         content = message.get("content")
         if isinstance(content, list):
-            parts = [typed(part, dict, "a part of the content") for part in content]
-            content = "".join(typed(part.get("text"), str, "a part's text") for part in parts)
+            content = self._add_parts(content)
         text = typed(content, str, "the content")
         if content is not None:
             self._text.append(text)
@@ -153,8 +123,21 @@ class ReplyBuilder:
             fragment = typed(fragment, dict, "a tool call")
             function = typed(fragment.get("function"), dict, "a tool call's function")
             self._call_for(fragment, function, whole).add(fragment, function)
-        _collect(self._extra, message, _MESSAGE_FIELDS)
+        collect(self._extra, message, _MESSAGE_FIELDS)
         return text
+
+    def _add_parts(self, parts: list[Json]) -> str:
+        """Keep the parts that are not the answer's text, and return that text."""
+        texts: list[str] = []
+        others: list[Json] = []
+        for one in parts:
+            part = typed(one, dict, "a part of the content")
+            if "text" in part and not is_reasoning(part.get("type")):
+                texts.append(typed(part["text"], str, "a part's text"))
+            elif part:
+                others.append(part)
+        collect(self._extra, {PARTS: others}, set())
+        return "".join(texts)
 
     def _call_for(
         self, fragment: dict[str, Json], function: dict[str, Json], whole: bool
@@ -186,13 +169,13 @@ class ReplyBuilder:
             id = call.id if call.id and call.id not in calls else f"call_{secrets.token_hex(12)}"
             arguments = "".join(call.arguments) or no_arguments
             calls[id] = ToolCall(
-                id=id, name=call.name, arguments=arguments, extra=_joined(call.extra)
+                id=id, name=call.name, arguments=arguments, extra=joined(call.extra)
             )
         text = "".join(self._text)
         message = Message(
             role="assistant",
             content=text if text or not calls else None,
             tool_calls=tuple(calls.values()),
-            extra=_joined(self._extra),
+            extra=joined(self._extra),
         )
         return Reply(message=message, usage=self.usage or Usage(), finish_reason=reason)

@@ -1,11 +1,9 @@
 """An OpenAI-compatible server: its address and key, and how its requests fail."""
 
 import json
-import os
 from collections.abc import Mapping
 
 import httpx
-from pydantic import SecretStr
 
 from msgflux.basics.internal import Json
 from msgflux.errors import ArgumentError, UsageError
@@ -26,17 +24,21 @@ from msgflux.models._errors import (
     Reported,
     TooLarge,
 )
+from msgflux.models._keys import OPENAI_HOST, Key, default_url
 from msgflux.models._refusals import Refusals
 from msgflux.models._retries import Retries
 from msgflux.models._wire import decode, encode
 from msgflux.values.internal import REDACTED, Secret
 
 API = "openai"  # as spans name it; `server.address` tells the servers apart
-_OPENAI = "api.openai.com"
 _LARGEST_ANSWER = 256 * 2**20
 _CHECK_URL = "Check base_url or OPENAI_BASE_URL, which usually ends in /v1"
 _CHECK_KEY = "Check that api_key or OPENAI_API_KEY is a key for this server and model."
 _GIVE_KEY = "Pass api_key=, or set OPENAI_API_KEY."
+_WITHHELD = (
+    "OPENAI_API_KEY was withheld, as it goes only to OpenAI over https, or to the origin of "
+    "OPENAI_BASE_URL. Pass this server's key as api_key=."
+)
 
 
 class Service:
@@ -48,7 +50,7 @@ class Service:
     )
 
     def __init__(
-        self, model: str, path: str, client: Client, key: Secret, max_retries: int, backoff: float
+        self, model: str, path: str, client: Client, key: Key, max_retries: int, backoff: float
     ) -> None:
         if not isinstance(model, str) or not model:
             raise ArgumentError("model must be the name by which the server knows the model.")
@@ -58,10 +60,12 @@ class Service:
         self.retries = Retries(model, max_retries, backoff)
         self._path = path
         self._keyless = not client.endpoint.sends_header("Authorization")
+        self._give_key = _WITHHELD if key.withheld else _GIVE_KEY
+        no_key = f"No API key was sent. {self._give_key}"
         self._refusals = Refusals(
             str(self),
-            key,
-            if_unauthorised=f"No API key was sent. {_GIVE_KEY}" if self._keyless else _CHECK_KEY,
+            key.secret,
+            if_unauthorised=no_key if self._keyless else _CHECK_KEY,
             if_not_found=f"{_CHECK_URL}, and the model's name.",
         )
 
@@ -69,10 +73,10 @@ class Service:
         return f"The model {self.model!r} at {self.client.endpoint}"
 
     def post(self, content: bytes) -> Exchange:
-        if self._keyless and self.client.endpoint.host == _OPENAI:
+        if self._keyless and self.client.endpoint.host == OPENAI_HOST:
             raise ModelError(
-                f"{self} needs an API key. {_GIVE_KEY} For another server, pass base_url=, or "
-                "set OPENAI_BASE_URL."
+                f"{self} needs an API key. {self._give_key} For another server, pass base_url=, "
+                "or set OPENAI_BASE_URL."
             )
         return self.client.exchange("POST", self._path, content=content)
 
@@ -92,13 +96,13 @@ class Service:
 
     def model_error(self, error: Exception) -> ModelError:
         """One of `FAILURES`, as the caller should see it."""
-        if isinstance(error, StatusError):
-            report = ErrorReport.from_body(error.response.content)
-            reported = self._refusals.error(report, error.response.status_code)
+        report = report_in(error)
+        if report and isinstance(error, StatusError):
+            response = error.response
+            reported = self._refusals.error(report, response.status_code, response.headers)
             reported.retry_after = error.retry_after
             return reported
-        if isinstance(error, Reported):
-            report = ErrorReport.from_json(error.args[0])
+        if report:
             return self._refusals.error(report, report.status)
         if isinstance(error, TransportError | RequestTimeoutError):
             kind = ModelConnectionError if isinstance(error, TransportError) else ModelTimeoutError
@@ -115,37 +119,28 @@ class Service:
         )
 
 
+def report_in(error: Exception) -> ErrorReport | None:
+    """What the server said, if the failure is one that it reported."""
+    if isinstance(error, StatusError):
+        return ErrorReport.from_body(error.response.content)
+    return ErrorReport.from_json(error.args[0]) if isinstance(error, Reported) else None
+
+
 def client_for(
     base_url: str | None,
-    key: Secret,
+    key: Key,
     headers: Headers | None,
     timeout: float | None,
+    connect_timeout: float | None,
     max_connections: int,
     transport: httpx.AsyncBaseTransport | None,
 ) -> Client:
     if headers is not None and not isinstance(headers, Mapping):
         raise UsageError(f"headers= takes a dict, not {type(headers).__name__}.")
-    if base_url is None:
-        base_url = os.environ.get("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
-    authorization = {"Authorization": Secret(f"Bearer {key.text}")} if key.text else {}
+    url, token = default_url() if base_url is None else base_url, key.secret.text
+    authorization = {"Authorization": Secret(f"Bearer {token}")} if token else {}
     sent: Headers = {"Content-Type": "application/json", **authorization, **(headers or {})}
-    return Client(base_url, timeout, max_connections, _LARGEST_ANSWER, sent, transport)
-
-
-def checked_key(given: str | SecretStr | None) -> Secret:
-    if given is None:
-        given = os.environ.get("OPENAI_API_KEY", "")
-    elif isinstance(given, SecretStr):
-        given = given.get_secret_value()
-    elif not isinstance(given, str):
-        raise UsageError(f"api_key must be a string or a SecretStr, not {type(given).__name__}.")
-    given = given.strip()  # a key read from a file ends in a newline
-    if not (given.isascii() and given.isprintable()):
-        raise ArgumentError(
-            "The API key has a line break or a character that is not ASCII. "
-            "Check api_key or OPENAI_API_KEY."
-        )
-    return Secret(given)
+    return Client(url, timeout, max_connections, _LARGEST_ANSWER, sent, transport, connect_timeout)
 
 
 def request_fields(

@@ -9,7 +9,8 @@ from msgflux.basics.internal import Json
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.models._errors import Malformed, Reported, TooLarge
 from msgflux.models._messages import Message, ToolCall, ToolSpec
-from msgflux.models._sources import for_source
+from msgflux.models._returned import as_returned
+from msgflux.models._sources import SOURCE, for_source
 from msgflux.models._strict import strict_schema
 
 T = TypeVar("T")
@@ -57,11 +58,6 @@ def typed(value: Json, kind: type[T], what: str) -> T:
     return value
 
 
-def token_count(usage: dict[str, Json], name: str) -> int:
-    value = usage.get(name)
-    return value if type(value) is int else 0
-
-
 def message_list(messages: Messages) -> list[Message | Mapping[str, Any]]:
     """What a model was given, as a list that is not empty."""
     if isinstance(messages, str):
@@ -81,9 +77,13 @@ def message_list(messages: Messages) -> list[Message | Mapping[str, Any]]:
 
 def write_messages(messages: Messages, source: str) -> list[dict[str, Json]]:
     return [
-        _write_message(for_source(one, source)) if isinstance(one, Message) else dict(one)
+        _write_message(_as_sent(one, source)) if isinstance(one, Message) else dict(one)
         for one in message_list(messages)
     ]
+
+
+def _as_sent(message: Message, source: str) -> Message:
+    return as_returned(for_source(message, source)) if SOURCE in message.extra else message
 
 
 def _write_message(message: Message) -> dict[str, Json]:
@@ -108,7 +108,8 @@ def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Json]:
             f"A model's tools are ToolSpecs, not {type(tool).__name__}. To have functions run, "
             "give them to an Agent."
         )
-    function = {"name": tool.name, **_write_schema("parameters", tool.parameters, strict)}
+    rewritten = strict_schema(tool.parameters, null_for_absent=True) if strict else None
+    function = {"name": tool.name, **_write_schema("parameters", tool.parameters, rewritten)}
     if tool.description:
         function["description"] = tool.description
     return {"type": "function", "function": function}
@@ -121,10 +122,10 @@ def write_format(schema: dict[str, Any], strict: bool) -> dict[str, Json]:
             "pydantic model, pass its model_json_schema()."
         )
     name = _NOT_IN_NAMES.sub("_", str(schema.get("title") or "output"))[:64]
-    described = {"name": name, **_write_schema("schema", schema, strict)}
+    rewritten = strict_schema(schema) if strict else None
+    described = {"name": name, **_write_schema("schema", schema, rewritten)}
     return {"type": "json_schema", "json_schema": described}
 
 
-def _write_schema(field: str, schema: dict[str, Any], strict: bool) -> dict[str, Json]:
-    rewritten = strict_schema(schema) if strict else None
+def _write_schema(field: str, schema: Json, rewritten: Json) -> dict[str, Json]:
     return {field: schema} if rewritten is None else {field: rewritten, "strict": True}

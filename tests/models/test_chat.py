@@ -136,7 +136,7 @@ class Bag(BaseModel):
 class Order(BaseModel):
     packing: Annotated[Box | Bag, Field(discriminator="kind")]
     default: str | None = None
-    parts: list["Order"] = Field(default_factory=list)
+    parts: list["Order"] = []
 
 
 def sent_schema(provider, schema, **options):

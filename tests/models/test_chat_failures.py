@@ -1,5 +1,6 @@
 """Retries, and errors that name the fix but never the key."""
 
+import json
 import pickle
 import socket
 import threading
@@ -12,8 +13,8 @@ import httpx
 import pytest
 
 from msgflux import nn
-from msgflux.agents import ChatModel, ContextOverflowError, ModelError
-from tests.support.model_server import answers, hangs_up, refuses
+from msgflux.agents import Agent, ChatModel, ContextOverflowError, ModelError
+from tests.support.model_server import answers, call, hangs_up, listen, refuses, says, streams
 
 pytestmark = pytest.mark.anyio
 
@@ -140,3 +141,133 @@ async def test_an_answer_that_cannot_be_read_is_not_asked_for_again(provider, st
     with pytest.raises(ModelError, match=told):
         await provider.model().acall("Hi")
     assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"type": "too_many_prompt_tokens", "code": "bad", "message": "Shorten the messages."},
+        {"message": "Sorry, 90 + 20 would exceed context limit 100."},
+        {"message": "prompt is too long: 120 tokens > 100 maximum"},
+        {"message": "The input token count (120) exceeds the maximum number of tokens (100)."},
+        {"message": "The input token count is 120 but model only supports up to 100."},
+        {"message": "Input is too long for requested model."},
+        {"message": "This model's maximum prompt length is 100."},
+        {"message": "Please reduce the length of the messages or completion."},
+        {"message": "Upstream failed", "metadata": {"raw": "prompt too long"}},
+    ],
+)
+async def test_an_overflow_in_other_words(provider, error):
+    provider.script(answers({"error": error}, 400))
+    assert isinstance(await failure(provider.model()), ContextOverflowError)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        refuses(429, "Too many tokens"),
+        refuses(200, "Too many tokens, please wait."),
+        refuses(400, "Unknown value for search_context_size"),
+        refuses(400, "No property context_window", code="tool_use_failed"),
+    ],
+)
+async def test_what_only_sounds_like_an_overflow(provider, step):
+    provider.script(step)
+    assert not isinstance(await failure(provider.model(max_retries=0)), ContextOverflowError)
+
+
+CAUSE = {"error": {"message": f"Bad tools {KEY}", "code": "bad_tools"}}
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    ("raw", "code"),
+    [(f"Bad tools {KEY}", None), (CAUSE, "bad_tools"), (json.dumps(CAUSE), "bad_tools")],
+)
+async def test_the_cause_inside_a_routers_error_is_shown(provider, raw, code, status):
+    metadata = {"raw": raw, "provider_name": "Acme"}
+    body = {"error": {"code": 400, "message": "Upstream failed", "metadata": metadata}}
+    provider.script(answers(body, status))
+    error = await failure(provider.model(api_key=KEY))
+    assert "Upstream failed (Acme: Bad tools [redacted])." in str(error)
+    assert (error.status, error.code) == (400, code)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        refuses(429, code="insufficient_quota"),
+        answers({"error": {"code": "spent", "type": "insufficient_quota"}}, 429),
+        refuses(402),
+        refuses(400, "Your credit balance is too low."),
+    ],
+)
+async def test_an_empty_account_is_not_retried(provider, step):
+    provider.otherwise = step
+    assert "Add credit" in str(await failure(provider.model()))
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "hint", "attempts"), [(503, "false", 1), (400, "true", 3), (503, "maybe", 3)]
+)
+async def test_a_server_may_say_whether_to_try_again(provider, status, hint, attempts):
+    provider.otherwise = refuses(status, headers={"X-Should-Retry": hint})
+    await failure(provider.model())
+    assert len(provider.requests) == attempts
+
+
+def bad_call(generation, message="Tool call validation failed"):
+    error = {"code": "tool_use_failed", "message": message, "failed_generation": generation}
+    return {"error": {**error, "status_code": 400}}
+
+
+def tide(port: str) -> str:
+    """The next high tide."""
+    return "06:40"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_model_is_told_of_a_tool_call_that_its_server_refused(provider, streamed):
+    refusal = bad_call('{"name": "tide", "arguments": {"town": "Brest"}}')
+    provider.script(streams(refusal) if streamed else answers(refusal, 400))
+    provider.script(says(calls=[call("tide", port="Brest")]), "At 06:40.")
+    agent = Agent(provider.model(max_retries=0), tools=[tide])
+    answer = (await listen(agent, "When?"))[1] if streamed else await agent.acall("When?")
+    assert answer == "At 06:40."
+    _, asked, told = provider.bodies[1]["messages"]
+    assert asked["tool_calls"][0]["function"] == {"name": "tide", "arguments": '{"town": "Brest"}'}
+    assert "port: Field required" in told["content"]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        bad_call("{}"),
+        bad_call("<function=tide"),
+        bad_call('{"name": "tide", "arguments": {}}', "Tool choice is none"),
+    ],
+)
+async def test_any_other_refused_generation_is_asked_for_again(provider, refusal):
+    provider.script(answers(refusal, 400), "At 06:40.")
+    assert await Agent(provider.model(), tools=[tide]).acall("When?") == "At 06:40."
+    assert provider.bodies[0] == provider.bodies[1]
+    provider.otherwise = answers(refusal, 400)
+    assert "Simplify the tools" in str(await failure(provider.model()))
+
+
+async def test_connecting_has_a_deadline_of_its_own():
+    with socket.create_server(("127.0.0.1", 0)) as mute:  # it never answers the TLS handshake
+        url = f"https://127.0.0.1:{mute.getsockname()[1]}/v1"
+        model = ChatModel("any", base_url=url, api_key="", connect_timeout=0.05, backoff=0)
+        error = await failure(model)
+    assert isinstance(error, TimeoutError)
+    assert "could not connect within 0.05 s" in str(error)
+    assert "after attempt 3" in str(error)
+
+
+async def test_that_deadline_is_on_by_default_and_only_for_connecting():
+    seen = []
+    mock = httpx.MockTransport(lambda request: seen.append(request) or httpx.Response(400))
+    await failure(ChatModel("any", base_url="http://127.0.0.1:9/v1", transport=mock))
+    assert seen[0].extensions["timeout"] == {"connect": 10}

@@ -42,7 +42,6 @@ async def test_any_framing(provider, newline, bytewise):
     ("ending", "cut", "told"),
     [
         ([], False, "without a finish reason"),
-        ([DONE], False, "without a finish reason"),
         ([b'data: {"choi'], False, "without a finish reason"),
         ([], True, "no whole, valid answer"),
         ([{"error": {"message": "Overloaded", "code": 503}}], False, "Overloaded"),

@@ -65,3 +65,24 @@ async def test_the_model_that_answered_is_noted_and_usage_may_be_absent(provider
         await provider.model(EmbeddingModel).acall("a")
     assert tape.entries[0].attributes["gen_ai.response.model"] == "scripted-2"
     assert usage(tape).total_tokens == 0
+
+
+async def test_a_request_stays_within_openais_total_of_tokens(provider):
+    provider.otherwise = lengths
+    assert (await provider.model(EmbeddingModel).acall(["tide " * 4000] * 100)).shape == (100, 2)
+    assert [len(body["input"]) for body in provider.bodies] == [15] * 6 + [10]
+
+
+async def test_batches_are_measured_in_bytes_and_a_long_text_goes_alone(provider):
+    provider.otherwise = lengths
+    batches = [["too long"], ["é", "ab"], ["c"], ["😀"], ["\ud800"]]
+    model = provider.model(EmbeddingModel, batch_bytes=4)
+    await model.acall([text for batch in batches for text in batch])
+    assert [body["input"] for body in provider.bodies] == batches
+
+
+async def test_a_server_may_give_only_a_total_of_tokens(provider):
+    provider.script(answers({"data": [{"embedding": [1]}], "usage": {"total_tokens": 4}}))
+    with mf.Tape() as tape:
+        await provider.model(EmbeddingModel).acall("a")
+    assert usage(tape).input_tokens == 4

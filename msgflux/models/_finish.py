@@ -1,0 +1,34 @@
+"""Why a model stopped: each server's word for it, in OpenAI's terms."""
+
+from msgflux.models._errors import Reported
+
+_SYNONYMS = {
+    "stop": ("eos", "eos_token", "end_turn", "stop_sequence"),
+    "tool_calls": ("tool_use",),
+    "length": (
+        *("model_length", "max_tokens", "max_output_tokens"),
+        *("model_context_window_exceeded", "context_length_exceeded"),
+    ),
+    "content_filter": (
+        *("sensitive", "safety", "recitation", "prohibited_content", "refusal"),
+        *("content_filtered", "guardrail_intervened"),
+    ),
+    "error": (
+        *("network_error", "insufficient_system_resource", "abort", "aborted"),
+        *("malformed_function_call", "function_call_filter"),
+    ),
+}
+_USUAL = {word: usual for usual, words in _SYNONYMS.items() for word in (usual, *words)}
+
+
+def finish_reason(given: str) -> str:
+    """The usual word, or the server's own if there is none.
+
+    Raises:
+        Reported: If it means that the server failed midway.
+    """
+    reason = _USUAL.get(given.partition(":")[0].lower(), given)  # Gemini adds a detail
+    if reason == "error":
+        message = f"it stopped with the finish reason {given!r}"
+        raise Reported({"message": message, "code": "server_error"})
+    return reason
