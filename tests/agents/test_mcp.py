@@ -5,13 +5,17 @@ import pickle
 import sys
 from pathlib import Path
 
+import mcp
 import pytest
+from mcp.server import Server
+from mcp.server.mcpserver import MCPServer
 
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.agents import Agent, ToolDenied, mcp_tools
 from msgflux.errors import ArgumentError, MCPError, MissingDependencyError
 from msgflux.testing import ScriptedModel
+from tests.support import model_server
 
 pytestmark = pytest.mark.asyncio
 
@@ -101,3 +105,125 @@ async def test_a_missing_sdk_is_named(monkeypatch):
     with pytest.raises(MissingDependencyError, match="pip install --upgrade mcp"):
         async with mcp_tools(SERVER):
             pass
+
+
+def serving(schemas, answer=lambda params: {"content": [{"type": "text", "text": params.name}]}):
+    """A server in this process. It never answers a call for which `answer` gives `None`."""
+
+    async def listing(context, params):
+        tools = [mcp.Tool(name=name, input_schema=one) for name, one in schemas.items()]
+        return mcp.types.ListToolsResult(tools=tools)
+
+    async def calling(context, params):
+        if (result := answer(params)) is None:
+            await asyncio.Event().wait()
+        return mcp.types.CallToolResult.model_validate(result)
+
+    return Server("harbour", on_list_tools=listing, on_call_tool=calling)
+
+
+BERTHS = {"berths": {"type": "object"}}
+
+
+async def test_a_configured_client_is_opened_and_closed():
+    client = mcp.Client(serving(BERTHS), read_timeout_seconds=50)
+    async with mcp_tools(client) as [berths]:
+        assert await berths.acall() == "berths"
+        assert client.read_timeout_seconds == 50
+    with pytest.raises(RuntimeError, match="context manager"):
+        await client.list_tools()
+
+
+async def test_an_open_client_is_left_open():
+    async with mcp.Client(serving(BERTHS)) as client:
+        async with mcp_tools(client) as [berths]:
+            assert await berths.acall() == "berths"
+        assert (await client.call_tool("berths")).content[0].text == "berths"
+
+
+async def test_there_is_a_timeout_by_default():
+    client = mcp.Client(serving(BERTHS))
+    async with mcp_tools(client):
+        assert client.read_timeout_seconds == 300
+
+
+async def test_a_call_that_is_not_answered_in_time_is_in_doubt():
+    server = serving(BERTHS, lambda params: None)
+    async with mcp.Client(server) as client, mcp_tools(client, timeout=0.5) as [berths]:
+        with pytest.raises(MCPError, match=r"timed out.*raise timeout=") as raised:
+            await berths.acall()
+    assert raised.value.in_doubt
+
+
+async def test_a_command_that_stays_silent_is_given_up():
+    silent = mcp.StdioServerParameters(
+        command=sys.executable, args=["-c", "import sys; sys.stdin.read()"]
+    )
+    with pytest.raises(MCPError, match="timed out") as raised:
+        async with mcp_tools(mcp.Client(silent, mode="legacy"), timeout=0.1):
+            pass
+    assert not raised.value.in_doubt
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_server_without_tools_gives_none(mode):
+    async with mcp_tools(mcp.Client(Server("only-resources"), mode=mode)) as tools:
+        assert tools == []
+
+
+async def test_names_stay_distinct_in_any_order():
+    listed = ["a.b", "a_b", "a/b", "c.d", "x" * 64 + "1", "x" * 64 + "2"]
+    found = []
+    for order in (listed, listed[::-1]):
+        async with mcp_tools(serving(dict.fromkeys(order, BERTHS["berths"]))) as tools:
+            Agent(ScriptedModel([]), tools=tools)
+            found.append({await tool.acall(): tool.name for tool in tools})
+    assert found[0] == found[1]
+    assert len(set(found[0].values())) == len(listed)
+    assert (found[0]["a_b"], found[0]["c.d"]) == ("a_b", "c_d")
+
+
+async def test_the_model_can_leave_out_an_optional_list():
+    properties = {"id": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}}}
+    schemas = {"edit": {"type": "object", "properties": properties, "required": ["id"]}}
+    received = []
+    server = serving(schemas, lambda params: received.append(params.arguments) or {"content": []})
+    with model_server.ModelServer() as provider:
+        edits = [model_server.call("edit", '{"id": "a", "tags": null}')]
+        edits.append(model_server.call("edit", '{"id": "a", "tags": []}'))
+        provider.script(*(model_server.says(calls=[one]) for one in edits), "Done.")
+        async with mcp_tools(server) as tools, provider.model() as model:
+            await Agent(model, tools=tools).acall("Go.")
+    shown = provider.bodies[0]["tools"][0]["function"]["parameters"]
+    assert {"type": "null"} in shown["properties"]["tags"]["anyOf"]
+    assert received == [{"id": "a"}, {"id": "a", "tags": []}]
+
+
+@pytest.mark.parametrize(
+    ("texts", "told"),
+    [
+        (["1 berth"], '1 berth\n{"id": "B17"}'),
+        ([], '{"id": "B17"}'),
+        (["1 berth", '{ "id":"B17" }'], '1 berth\n{ "id":"B17" }'),
+    ],
+)
+async def test_structured_content_reaches_the_model_once(texts, told):
+    content = [{"type": "text", "text": text} for text in texts]
+    result = {"content": content, "structuredContent": {"id": "B17"}}
+    async with mcp_tools(serving(BERTHS, lambda params: result)) as [berths]:
+        assert await berths.acall() == told
+
+
+async def test_what_the_sdk_gives_in_both_forms_is_not_repeated():
+    server = MCPServer("harbour", log_level="CRITICAL")
+
+    @server.tool()
+    def one() -> str:
+        return "17"
+
+    @server.tool()
+    def several() -> list[str]:
+        return ["B17", "B18"]
+
+    async with mcp_tools(server) as tools:
+        assert [await tool.acall() for tool in tools] == ["17", "B17\nB18"]
