@@ -103,11 +103,6 @@ def _write_call(call: ToolCall) -> dict[str, Json]:
 
 
 def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Json]:
-    if not isinstance(tool, ToolSpec):
-        raise UsageError(
-            f"A model's tools are ToolSpecs, not {type(tool).__name__}. To have functions run, "
-            "give them to an Agent."
-        )
     rewritten = strict_schema(tool.parameters, null_for_absent=True) if strict else None
     function = {"name": tool.name, **_write_schema("parameters", tool.parameters, rewritten)}
     if tool.description:
@@ -116,11 +111,6 @@ def write_tool(tool: ToolSpec, strict: bool) -> dict[str, Json]:
 
 
 def write_format(schema: dict[str, Any], strict: bool) -> dict[str, Json]:
-    if not isinstance(schema, dict):
-        raise UsageError(
-            f"output_schema is a JSON schema as a dict, not {type(schema).__name__}. For a "
-            "pydantic model, pass its model_json_schema()."
-        )
     name = _NOT_IN_NAMES.sub("_", str(schema.get("title") or "output"))[:64]
     rewritten = strict_schema(schema) if strict else None
     described = {"name": name, **_write_schema("schema", schema, rewritten)}

@@ -41,6 +41,9 @@ CASES = {
     "Linear": (with_weights(nn.Linear(3, 2)), (4, 3), (2, 3), (2,)),
     "Linear, one row": (with_weights(nn.Linear(3, 2)), (3,), (2, 3), (2,)),
     "Linear, batches": (with_weights(nn.Linear(3, 2)), (2, 2, 3), (2, 3), (2,)),
+    "Conv1d": (with_weights(nn.Conv1d(2, 3, 2)), (2, 2, 4), (3, 2, 2), (3,)),
+    "conv1d, options": (lambda x, w: F.conv1d(x, w, None, 2, 3, 2, 2) ** 2, (2, 4, 6), (6, 2, 3)),
+    "conv1d, one row": (lambda x, w: F.conv1d(x, w, padding="same"), (2, 5), (1, 2, 4)),
     "LayerNorm": (with_weights(nn.LayerNorm(4)), (2, 4), (4,), (4,)),
     "LayerNorm, one row": (nn.LayerNorm(3, 0.5, False), (3,)),
     "LayerNorm, two axes": (with_weights(nn.LayerNorm((2, 2), bias=False)), (3, 2, 2), (2, 2)),
@@ -51,9 +54,10 @@ CASES = {
     "Dropout": (seeded(nn.Dropout().train()), (2, 3)),
     **{
         f"{layer.name}{shape}": (layer, shape)
-        for layer in (nn.ReLU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid())
+        for layer in (nn.ReLU(), nn.GELU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid())
         for shape in [(), (2, 3)]
     },
+    "GELU, tanh": (nn.GELU("tanh"), (2, 3)),
     "softmax": (F.softmax, (2, 3)),
     "softmax, first axis": (lambda x: F.softmax(x, 0), (3, 2, 2)),
     "log_softmax": (F.log_softmax, (2, 3)),
