@@ -14,7 +14,7 @@ from msgflux.errors import UsageError
 from msgflux.models._attributes import annotate_answer
 from msgflux.models._errors import ContextOverflowError, ModelError
 from msgflux.models._messages import Message, Reply, ToolSpec
-from msgflux.models._wire import Messages, encode, message_list
+from msgflux.models._wire import AnswerTool, Messages, encode, message_list
 from msgflux.runtime import aemit
 
 _History = list[Message | Mapping[str, Any]]
@@ -91,7 +91,7 @@ def _answer_tool(tools: Sequence[ToolSpec], schema: dict[str, Any]) -> ToolSpec:
     name, taken = "final_answer", {tool.name for tool in tools}
     while name in taken:
         name += "_"
-    return ToolSpec(name=name, description="Gives your final answer.", parameters=schema)
+    return AnswerTool(name=name, description="Gives your final answer.", parameters=schema)
 
 
 def _with_instruction(history: _History, text: str) -> _History:

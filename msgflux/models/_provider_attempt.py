@@ -23,7 +23,7 @@ from msgflux.models._answers import UNSUPPORTED, Request
 from msgflux.models._attributes import annotate_answer
 from msgflux.models._errors import ErrorReport, ModelConnectionError, ModelError, ModelTimeoutError
 from msgflux.models._messages import Reply
-from msgflux.models._provider_client import ProviderClient, address_of
+from msgflux.models._provider_client import ProviderClient, address_of, kinds_of
 from msgflux.models._provider_messages import read_response, write_history
 from msgflux.runtime import aemit, annotate
 from msgflux.runtime.internal import is_listening
@@ -83,7 +83,12 @@ class _Attempt:
                 if text := _text_of(event):
                     self._emitted_text = True
                     await aemit(text, type="delta")
-            return stream.get()
+            streamed = stream.get()
+        if not _lost_arguments(streamed, model):
+            return streamed
+        whole = await direct.model_request(model, history, **options)
+        whole.usage += streamed.usage
+        return whole
 
     def _settings(self, request: Request) -> ModelSettings:
         """The SDK must neither retry nor give up before we do."""
@@ -142,7 +147,8 @@ class _Attempt:
             return kind(f"{client} failed: {reason}. {_CHECK_NETWORK}", retryable=True)
         body = cast(Json, getattr(error, "body", None))
         report = ErrorReport.from_json(body if status or isinstance(body, dict) else str(error))
-        failure = refusals.error(report, status if status and status >= 300 else report.status)
+        status = status if status and status >= 300 else report.status  # not a stream's 200
+        failure = refusals.error(report, status, getattr(error, "headers", None))
         failure.retry_after = getattr(error, "retry_after", None)
         return failure
 
@@ -152,6 +158,12 @@ _LOST = (
     exceptions.ModelRequestTimeout,
     exceptions.ModelEmptyResponseError,
 )
+
+
+def _lost_arguments(response: ModelResponse, model: Model) -> bool:
+    """llama.cpp streams a call of the Responses API with no id, so pydantic-ai cannot fill it."""
+    calls = response.tool_calls if "OpenAIResponsesModel" in kinds_of(model) else ()
+    return any(call.id is None and not call.args for call in calls)
 
 
 def _text_of(event: ModelResponseStreamEvent) -> str:

@@ -26,8 +26,8 @@ from msgflux.bridge.internal import (
 )
 from msgflux.errors import ArgumentError, MissingDependencyError, UsageError
 from msgflux.models._errors import ModelError
+from msgflux.models._keys import key_for, owns_the_environments_key
 from msgflux.models._refusals import Refusals
-from msgflux.models._service import checked_key
 from msgflux.values.internal import DEFAULT_POLICY, Secret
 
 _NO_KEY = "no-key"  # without one, an SDK would send the key that it finds in the environment
@@ -52,7 +52,7 @@ class ProviderClient:
         settings: Mapping[str, Any],
     ) -> None:
         self._given, self._base_url, self.timeout = model, base_url, timeout
-        self._key = None if api_key is None else checked_key(api_key)
+        self._key = None if api_key is None else key_for(base_url, api_key).secret
         self.settings = _checked(settings)
         if isinstance(model, str):
             self.provider, _, self.name = model.partition(":")
@@ -63,6 +63,7 @@ class ProviderClient:
             self.provider, self.name = model.system, model.model_name
             self.settings = {**(model.settings or {}), **self.settings}
             keys = list(_keys_of(model))
+            _refuse_to_leak(model, keys)
         else:
             raise ArgumentError("A model object takes its api_key and base_url from its provider=.")
         headers = self.settings.get("extra_headers", {}).items()
@@ -169,6 +170,11 @@ def address_of(model: Model) -> httpx.URL:
     return httpx.URL(model.base_url or "")
 
 
+def kinds_of(model: Model) -> set[str]:
+    """The names of its classes. To import one would need its SDK."""
+    return {kind.__name__ for kind in type(model).__mro__}
+
+
 def _secret(key: object) -> Secret | None:
     return Secret(key) if isinstance(key, str) and key else None
 
@@ -178,6 +184,16 @@ def _keys_of(model: Model) -> Iterator[Any]:
     client = getattr(model.provider, "client", None)
     for holder in client, getattr(client, "_api_client", None):
         yield from (getattr(holder, name, None) for name in ("api_key", "auth_token"))
+
+
+def _refuse_to_leak(model: Model, keys: list[Any]) -> None:
+    """OpenAI's SDK takes the key from the environment, whatever server it is pointed at."""
+    key = os.environ.get("OPENAI_API_KEY")
+    if key and key in keys and not owns_the_environments_key(model.base_url or ""):
+        raise ArgumentError(
+            f"This model would send OPENAI_API_KEY to {address_of(model).host}. Give its provider "
+            "that server's own api_key, or set OPENAI_BASE_URL to that server."
+        )
 
 
 def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from pydantic_ai.models import Model
 
 from msgflux.errors import ArgumentError
 from msgflux.models._messages import Message, Reply, ToolCall, Usage
-from msgflux.models._provider_client import address_of
+from msgflux.models._provider_client import address_of, kinds_of
 from msgflux.models._sources import SOURCE, with_source
 from msgflux.models._wire import Messages, as_messages
 
@@ -181,7 +181,7 @@ def _user_content(part: Mapping[str, Any], model: Model) -> UserContent:
                 image = BinaryContent.from_data_uri(url)
                 image.vendor_metadata = metadata
                 return image
-            if _TAKE_URLS.isdisjoint(kind.__name__ for kind in type(model).__mro__):
+            if _TAKE_URLS.isdisjoint(kinds_of(model)):
                 raise ArgumentError(
                     f"{model.system} does not fetch an image from a URL. Fetch it yourself, and "
                     "pass its bytes to image_part."
