@@ -5,7 +5,6 @@ that no tool can be called. So the model is always told the schema in words, and
 answer is one more tool. The caller sees none of this: the answer is the reply's text.
 """
 
-import json
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,17 +23,11 @@ _FENCE = re.compile(r"```(?:json)?(.*?)(?:```)?", re.DOTALL | re.IGNORECASE)
 
 
 class Request(NamedTuple):
-    """What one request asks for.
-
-    Attributes:
-        schema: The response format, for the server to enforce.
-        must_call: Whether the model has to call one of the tools.
-    """
+    """What one request asks for: tools, or else a schema for the server to enforce."""
 
     messages: _History
     tools: Sequence[ToolSpec] = ()
     schema: dict[str, Any] | None = None
-    must_call: bool = False
 
 
 Send = Callable[[Request], Awaitable[Reply]]
@@ -47,19 +40,13 @@ async def answer(
     history, tools = message_list(messages), _checked(tools, schema)
     if schema is None:
         return await send(Request(history, tools))
-    words = f"one JSON object that follows this JSON schema:\n{encode(schema).decode()}"
     if not tools:
-        told = _with_instruction(history, f"Answer with only {words}")
-        return await _unless_refused(send, Request(told, schema=schema)) or await send(
-            Request(told)
-        )
+        return await _without_tools(send, history, schema)
     final = _answer_tool(tools, schema)
-    told = _with_instruction(
-        history, f"Use your tools as needed. Then call {final.name} with your answer, {words}"
-    )
-    reply = await send(Request(told, (*tools, final)))
+    words = f"Use your tools as needed. Then call {final.name} with your answer, {_told(schema)}"
+    reply = await send(Request(_with_instruction(history, words), (*tools, final)))
     if _is_prose(reply):
-        reply = await _insist(send, told, reply, final)
+        return await _ask_again(send, history, reply, schema)
     return await _as_text(reply, final.name)
 
 
@@ -111,9 +98,18 @@ def _with_instruction(history: _History, text: str) -> _History:
     ]
 
 
-async def _unless_refused(send: Send, request: Request) -> Reply | None:
+def _told(schema: dict[str, Any]) -> str:
+    return f"one JSON object that follows this JSON schema:\n{encode(schema).decode()}"
+
+
+async def _without_tools(send: Send, history: _History, schema: dict[str, Any]) -> Reply:
+    told = _with_instruction(history, f"Answer with only {_told(schema)}")
+    return await _unless_refused(send(Request(told, schema=schema))) or await send(Request(told))
+
+
+async def _unless_refused(reply: Awaitable[Reply]) -> Reply | None:
     try:
-        return await send(request)
+        return await reply
     except ModelError as error:
         is_refusal = error.status in (400, 422) or error.code == UNSUPPORTED
         if not is_refusal or isinstance(error, ContextOverflowError) or error.partial is not None:
@@ -122,20 +118,20 @@ async def _unless_refused(send: Send, request: Request) -> Reply | None:
 
 
 def _is_prose(reply: Reply) -> bool:
-    """Whether the model has finished, but has given its answer neither as a call nor as JSON."""
-    if reply.finish_reason != "stop" or reply.message.extra.get("refusal"):
+    """Whether the model has talked, where it should have called a tool or begun the JSON."""
+    message, text = reply.message, json_in(reply.message.text)
+    if message.tool_calls or message.extra.get("refusal") or text.startswith("{"):
         return False
-    try:
-        return not isinstance(json.loads(json_in(reply.message.text)), dict)
-    except (ValueError, RecursionError):
-        return True
+    if reply.finish_reason == "length":  # if it got no further than thinking, it would not again
+        return bool(text) and not text.startswith("<think>")
+    return reply.finish_reason == "stop"
 
 
-async def _insist(send: Send, history: _History, prose: Reply, final: ToolSpec) -> Reply:
-    """Ask again, leaving the model only the answer to call."""
+async def _ask_again(send: Send, history: _History, prose: Reply, schema: dict[str, Any]) -> Reply:
+    """The model is done with its tools, so now the server may enforce the schema."""
     said = [prose.message] if prose.message.text.strip() else []
-    demand = Message(role="user", content=f"Now call {final.name} with your answer.")
-    reply = await _unless_refused(send, Request([*history, *said, demand], [final], must_call=True))
+    demand = Message(role="user", content="Now give your answer as JSON.")
+    reply = await _unless_refused(_without_tools(send, [*history, *said, demand], schema))
     if reply is None:
         return prose
     reply = reply.model_copy(update={"usage": prose.usage + reply.usage})

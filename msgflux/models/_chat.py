@@ -154,8 +154,6 @@ class ChatModel(ServedModel):
         }
         if request.tools:
             body.update(self._with_tools, tools=[write_tool(one, strict) for one in request.tools])
-        if request.must_call:
-            body["tool_choice"] = "required"
         if request.schema is not None and self._sends_format:
             body["response_format"] = write_format(request.schema, strict)
         if streaming := is_listening():

@@ -71,7 +71,7 @@ class _Attempt:
     async def _fetch(self, request: Request) -> ModelResponse:
         model, history = self._model, write_history(request.messages, self._model)
         options: dict[str, Any] = {
-            "model_settings": self._settings(request),
+            "model_settings": self._settings(),
             "model_request_parameters": self._parameters(request),
             "instrument": False,  # our own span counts the tokens
         }
@@ -90,12 +90,11 @@ class _Attempt:
         whole.usage += streamed.usage
         return whole
 
-    def _settings(self, request: Request) -> ModelSettings:
+    def _settings(self) -> ModelSettings:
         """The SDK must neither retry nor give up before we do."""
         ours = {"max_retries": 0, "timeout": self._client.timeout or 10**6}
         kept = {k: v for k, v in ours.items() if k not in self._model.unsupported_settings}
-        choice = {"tool_choice": "required"} if request.must_call else {}
-        return cast(ModelSettings, {**self._client.settings, **kept, **choice})
+        return cast(ModelSettings, {**self._client.settings, **kept})
 
     def _parameters(self, request: Request) -> ModelRequestParameters:
         tools = [

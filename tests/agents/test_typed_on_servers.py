@@ -83,21 +83,22 @@ async def test_beside_tools_the_answer_is_one_more_and_no_format_is_sent(provide
         assert not body.keys() & {"response_format", "tool_choice"}
 
 
-async def test_after_prose_the_model_must_call_the_answer_and_both_requests_are_counted(provider):
-    provider.script("About two metres.", says(calls=[ANSWERS]))
+@pytest.mark.parametrize("finish", ["stop", "length"])
+async def test_after_prose_the_format_is_enforced_and_both_requests_are_counted(provider, finish):
+    provider.script(says("About two metres.", finish=finish), JSON)
     agent = Agent(provider.model(), tools=[tide], output_type=Forecast, max_turns=1)
     with mf.Tape() as tape:
         assert await agent.acall("Swell?") == EXPECTED
     second = provider.bodies[1]
-    assert (names(second), second["tool_choice"]) == (["final_answer"], "required")
+    assert second.keys() & {"tools", "response_format"} == {"response_format"}
     assert second["messages"][-2]["content"] == "About two metres."
     assert usage(tape) == Usage(input_tokens=20, output_tokens=10)
 
 
 async def test_where_that_is_refused_too_the_agent_repairs(provider):
-    provider.script("About two metres.", refuses(400, "tool_choice is not supported."), JSON)
+    provider.script("About two metres.", *[refuses(400, "This history needs tools.")] * 2, JSON)
     assert await Agent(provider.model(), tools=[tide], output_type=Forecast).acall("?") == EXPECTED
-    assert "not valid JSON" in provider.bodies[2]["messages"][-1]["content"]
+    assert "not valid JSON" in provider.bodies[3]["messages"][-1]["content"]
 
 
 async def test_an_answer_beside_other_calls_waits_for_their_results(provider):
@@ -106,6 +107,14 @@ async def test_an_answer_beside_other_calls_waits_for_their_results(provider):
     assert await Agent(provider.model(), tools=[tide], output_type=Forecast).acall("?") == EXPECTED
     (sent,) = provider.bodies[1]["messages"][-2]["tool_calls"]
     assert sent == {**ASKS, "extra_content": {"signature": "sealed"}}
+
+
+@pytest.mark.parametrize("text", ['{"swell', "<think>Well", ""])
+async def test_a_cut_off_answer_or_thought_is_not_asked_for_again(provider, text):
+    provider.script(says(text, finish="length"))
+    with pytest.raises(OutputError, match="cut off"):
+        await Agent(provider.model(), tools=[tide], output_type=Forecast).acall("Swell?")
+    assert len(provider.bodies) == 1
 
 
 async def test_an_answer_that_is_cut_off_in_its_call_raises(provider):
