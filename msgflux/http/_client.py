@@ -13,7 +13,6 @@ from msgflux.http._exchange import Exchange
 from msgflux.http._pool import Pool
 from msgflux.nn import Module
 from msgflux.nn.internal import Args, Kwargs
-from msgflux.runtime import annotate
 
 
 class Client:
@@ -45,7 +44,6 @@ class Client:
     def exchange(self, method: str, url: str | httpx.URL, **options: Any) -> Exchange:
         """A request that is ready to be sent. It takes the arguments of `HTTP.aforward`."""
         request = self.endpoint.request(method, url, **options)
-        annotate(**{"http.request.method": request.method})
         return Exchange(self._pool, request, self.timeout, self.max_response_bytes)
 
     async def aclose(self) -> None:

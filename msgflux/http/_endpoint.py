@@ -73,6 +73,13 @@ class Endpoint:
     def sends_header(self, name: str) -> bool:
         return name.lower() in self._headers
 
+    def address(self, url: str | httpx.URL) -> str:
+        """Where a request for this goes, without any user, password or query."""
+        path = _url_text("The URL", url).partition("#")[0].partition("?")[0]
+        if _ABSOLUTE.match(path):
+            return str(self._same_origin(_parse(path, "The URL")).copy_with(userinfo=b""))
+        return f"{self._base.rstrip('/')}/{path.lstrip('/')}" if path else self._base
+
     def request(
         self,
         method: str,
@@ -87,11 +94,8 @@ class Endpoint:
         path, _, query = _url_text("The URL", url).partition("#")[0].partition("?")
         merged = {**self._headers, **_checked(trace_headers())}
         if _ABSOLUTE.match(path):
-            absolute = self._same_origin(_parse(path, "The URL"))
-            merged.update(_basic_auth(absolute))
-            path = str(absolute.copy_with(userinfo=b""))
-        else:
-            path = f"{self._base.rstrip('/')}/{path.lstrip('/')}" if path else self._base
+            merged.update(_basic_auth(_parse(path, "The URL")))
+        path = self.address(path)
         merged.update(own := _checked(headers))
         try:
             if query := self._merge_query(query, params):

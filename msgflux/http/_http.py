@@ -1,15 +1,20 @@
 """The module that calls an HTTP API."""
 
 from collections.abc import AsyncIterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import httpx
 
 from msgflux.effects.internal import is_declared_idempotent
+from msgflux.errors import ArgumentError, UsageError
+from msgflux.http._attributes import method_attributes, request_attributes
 from msgflux.http._client import Client, ClientModule
 from msgflux.http._endpoint import Headers
 from msgflux.http._errors import RequestTimeoutError, StatusError, TransportError
-from msgflux.runtime.internal import Safety
+from msgflux.nn.internal import Args, Kwargs, has_hooks
+from msgflux.runtime import annotate
+from msgflux.runtime.internal import Safety, is_watched
 
 _KEY = "idempotency-key"
 
@@ -53,6 +58,21 @@ class HTTP(ClientModule):
         if idempotent is not False:  # or else a subclass's own flag holds
             self.idempotent = idempotent
 
+    def call_attributes(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        """Those of an HTTP client's span, as far as the arguments tell them."""
+        given = dict(zip(("method", "url"), args, strict=False)) | kwargs
+        method, url = given.get("method", ""), given.get("url", "")
+        stated = super().call_attributes(args, kwargs) | method_attributes(method)
+        if self._is_known_early(method):
+            with suppress(ArgumentError, UsageError):  # which the call itself will raise
+                stated |= request_attributes(method, self._client.endpoint.address(url))
+        return stated
+
+    def _is_known_early(self, method: object) -> bool:
+        """Whether the call is of a standard method, and no hook or subclass can change it."""
+        inherits = (type(self).forward, type(self).aforward) == (HTTP.forward, HTTP.aforward)
+        return inherits and not has_hooks(self) and bool(method_attributes(method))
+
     async def aforward(
         self,
         method: str,
@@ -86,9 +106,13 @@ class HTTP(ClientModule):
         """
         body = {"json": json, "content": content, "data": data, "files": files}
         exchange = self._client.exchange(method, url, params=params, headers=headers, **body)
+        if is_watched() and not self._is_known_early(method):
+            annotate(**request_attributes(method, self._client.endpoint.address(url)))
         try:
             return await exchange.fetch()
         except (StatusError, TransportError, RequestTimeoutError) as error:
+            if isinstance(error, StatusError):
+                annotate(**{"error.type": str(error.response.status_code)})
             is_effect = self._safety([method], {"headers": headers}) == "effect"
             if error.in_doubt and is_effect and not is_declared_idempotent():
                 error.retryable = False

@@ -1,7 +1,7 @@
 """What other packages use of `nn`, and users do not."""
 
 from msgflux.nn._argument_names import argument_names
-from msgflux.nn._base import innermost, is_traceable, is_wrapper, runs_aforward, step_of
+from msgflux.nn._base import has_hooks, innermost, is_traceable, is_wrapper, runs_aforward, step_of
 from msgflux.nn._external import (
     hands_over,
     held_safety,

@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from msgflux.basics.internal import flag, printable
@@ -40,17 +40,16 @@ class Disclosure:
             return f"{text[:_VALUE]}…"
         return data
 
-    def facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+    def facts(self, facts: Mapping[str, Any], skip: Container[str] = ()) -> dict[str, Any]:
         """Attributes, metadata or arguments, each redacted by its name."""
-        first = list(itertools.islice(facts.items(), _FACTS))
+        first = [pair for pair in itertools.islice(facts.items(), _FACTS) if pair[0] not in skip]
         shown = {self.label(key) or "_": self.value(value, key) for key, value in first}
         if len(facts) > _FACTS:
             shown["…"] = f"{len(facts) - _FACTS:,} more"
         return shown
 
     def arguments(self, call: Call) -> dict[str, Any]:
-        named = dict(zip(argument_names(call.module), call.args, strict=False))
-        return self.facts(named | call.kwargs)
+        return self.facts(named_arguments(call))
 
     def error(self, call: Call) -> ErrorSummary | None:
         if call.error is None or call.status != "error":
@@ -59,6 +58,10 @@ class Disclosure:
         return ErrorSummary(
             printable(kind), message and printable(message), tuple(map(printable, frames))
         )
+
+
+def named_arguments(call: Call) -> dict[str, Any]:
+    return dict(zip(argument_names(call.module), call.args, strict=False)) | call.kwargs
 
 
 def _readable(data: Any) -> Any:

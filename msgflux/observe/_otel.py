@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgflux.errors import MissingDependencyError, UsageError
+from msgflux.observe._content import inputs, is_chat, outputs
 from msgflux.observe._disclosure import Disclosure, as_json
+from msgflux.observe._metrics import Labels, Metrics
 from msgflux.records import ErrorSummary
 from msgflux.runtime import Call, ForwardHooks
+from msgflux.runtime.internal import TokenTally, tokens_in
 from msgflux.values import Redactor
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
     from opentelemetry.metrics import MeterProvider
-    from opentelemetry.trace import Span, TracerProvider
+    from opentelemetry.trace import Span, SpanKind, TracerProvider
 
-# The SDK's own boundaries suit milliseconds. These run from a small layer to a long agent run.
-_SECONDS = (0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
-_MOST_SERIES = 500
+
+class _Open(NamedTuple):
+    """The span of a call that is running."""
+
+    span: Span
+    context: Context
+    token: Any  # restores the context from before
+    place: Labels
+    stated: dict[str, Any]  # the call's attributes when it began
+    tally: TokenTally
 
 
 class OpenTelemetryHooks(ForwardHooks):
-    """Makes a span for each call, and measures it in the histogram `msgflux.call.duration`.
+    """Makes a span for each call, and measures durations and tokens.
 
     The span is current during the call, so it joins the host's trace and is the parent of spans
     made inside. `HTTP` requests carry its `traceparent`. A call's attributes become the span's,
@@ -64,92 +75,99 @@ class OpenTelemetryHooks(ForwardHooks):
         self._context, self._trace, self._inject = context, trace, propagate.inject
         self._tracer = trace.get_tracer("msgflux", tracer_provider=tracer_provider)
         meter = metrics.get_meter("msgflux", meter_provider=meter_provider)
-        self._durations = meter.create_histogram(
-            "msgflux.call.duration",
-            "s",
-            "How long a module's call took.",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        )
-        self._series: set[tuple[str, str]] = set()
-        self._open: dict[int, tuple[Span, Context, Any, tuple[str, str]]] = {}
+        self._metrics = Metrics(meter, self._show)
+        self._open: dict[int, _Open] = {}
 
     def on_forward_begin(self, call: Call) -> None:
         """Start the span, and make it current."""
-        show = self._show
-        name, path = place = show.label(call.name), show.label(call.path)
-        stated = dict(call.attributes)
-        title, kind = stated.pop("otel.name", name), stated.pop("otel.kind", "")
-        kinds = self._trace.SpanKind
+        show, stated = self._show, dict(call.attributes)
+        name = show.label(call.name)
+        place = {"msgflux.name": name, "msgflux.path": show.label(call.path)}
+        first = self._attributes(stated) | place
         span = self._tracer.start_span(
-            show.label(title),
-            kind=kinds.__members__.get(str(getattr(kind, "name", kind)).upper(), kinds.INTERNAL),
-            attributes=_flat(show.facts(stated)) | _place(name, path),
+            show.label(stated["otel.name"]) if stated.get("otel.name") else name,
+            kind=self._kind(stated.get("otel.kind", "internal")),
+            attributes=first,
         )
         context = self._trace.set_span_in_context(span)
-        self._open[call.id] = span, context, self._context.attach(context), place
+        token = self._context.attach(context)
+        self._open[call.id] = _Open(span, context, token, place, stated, TokenTally())
         if span.is_recording():
-            span.set_attributes({"msgflux.call_id": call.id, "msgflux.trace_id": call.trace_id})
-            _set(span, show.facts(call.metadata), "msgflux.metadata.")
+            ids: dict[str, Any] = {"msgflux.call_id": call.id, "msgflux.trace_id": call.trace_id}
+            metadata = _flat(show.facts(call.metadata), "msgflux.metadata.")
+            # The first ones again, since a span keeps only those that its sampler hands back.
+            span.set_attributes(first | ids | metadata)
             if show.values:
-                _set(span, {"msgflux.arguments": show.arguments(call)})
+                span.set_attributes(_flat(inputs(call, show)))
 
     def on_forward_end(self, call: Call) -> None:
         """End the span."""
         if (opened := self._open.pop(call.id, None)) is None:
             return
-        span, context, token, place = opened
         try:
-            if call.replayed:
-                span.set_attribute("msgflux.replayed", True)
-            else:
-                self._measure(call, place)
-            if span.is_recording():
-                self._describe(span, call)
+            parent = self._open.get(call.parent.id) if call.parent else None
+            above = parent.tally if parent else None
+            tokens = opened.tally.close(_with_usage(call), call.replayed, above)
+            if not call.replayed:
+                self._metrics.record(call, opened.place, tokens)
+            if opened.span.is_recording():
+                self._describe(opened, call, tokens)
         finally:
             # The collector closes an abandoned coroutine from some other context.
-            if not isinstance(call.error, GeneratorExit) or self._context.get_current() is context:
-                self._context.detach(token)
-            span.end()
+            abandoned = isinstance(call.error, GeneratorExit)
+            if not abandoned or self._context.get_current() is opened.context:
+                self._context.detach(opened.token)
+            opened.span.end()
 
     def _propagate(self, headers: dict[str, str]) -> None:
         self._inject(headers)
 
-    def _measure(self, call: Call, place: tuple[str, str]) -> None:
-        if len(self._series) < _MOST_SERIES:
-            self._series.add(place)
-        elif place not in self._series:  # names made from data must not flood the backend
-            place = "other", "other"
-        labels = {**_place(*place), "msgflux.status": call.status}
-        if call.status == "error":
-            labels["error.type"] = type(call.error).__name__
-        self._durations.record(call.duration_ns / 1e9, labels)
+    def _kind(self, given: object) -> SpanKind:
+        kinds = self._trace.SpanKind
+        return kinds.__members__.get(str(getattr(given, "name", given)).upper(), kinds.INTERNAL)
 
-    def _describe(self, span: Span, call: Call) -> None:
-        show, attributes = self._show, dict(call.attributes)
-        if (name := attributes.pop("otel.name", None)) is not None:
-            span.update_name(show.label(name))
-        attributes.pop("otel.kind", None)
-        _set(span, show.facts(attributes))
-        span.set_attribute("msgflux.status", call.status)
-        if show.values and call.status == "ok":
-            _set(span, {"msgflux.output": show.value(call.output)})
+    def _attributes(self, attributes: Mapping[str, Any], *known: str) -> dict[str, Any]:
+        """Those that go on a span as they are. Tokens go through the tally."""
+        skip = {"otel.name", "otel.kind", *tokens_in(attributes), *known}
+        return _flat(self._show.facts(attributes, skip))
+
+    def _describe(self, opened: _Open, call: Call, tokens: Mapping[str, int]) -> None:
+        span, show, attributes = opened.span, self._show, dict(call.attributes)
+        known = [name for name, value in opened.stated.items() if attributes.get(name) is value]
+        if attributes.get("otel.name") and "otel.name" not in known:
+            span.update_name(show.label(attributes["otel.name"]))
+        facts = self._attributes(attributes, *known) | show.facts(tokens)
+        facts["msgflux.status"] = call.status
+        if call.replayed:
+            facts["msgflux.replayed"] = True
         if error := show.error(call):
-            span.set_attribute("error.type", error.type)
-            span.set_status(self._trace.StatusCode.ERROR, str(error))
+            # The HTTP conventions want no description of an error that its status code explains.
+            code = attributes.get("http.response.status_code")
+            explained = facts.setdefault("error.type", error.type) == str(code)
+            span.set_status(self._trace.StatusCode.ERROR, None if explained else str(error))
             span.add_event("exception", _exception(error))
+        span.set_attributes(facts)
+        if show.values and is_chat(attributes) and not is_chat(opened.stated):
+            span.set_attributes(_flat(inputs(call, show)))
+        if show.values and call.status == "ok":
+            span.set_attributes(_flat(outputs(call, show)))
 
 
-def _place(name: str, path: str) -> dict[str, str]:
-    return {"msgflux.name": name, "msgflux.path": path}
+def _with_usage(call: Call) -> dict[str, Any]:
+    """A call's attributes, with the tokens of its reply if it is a model that annotated none."""
+    attributes = dict(call.attributes)
+    if ("flow.turn" in attributes or is_chat(attributes)) and not tokens_in(attributes):
+        from msgflux.models import Reply  # late, since it loads pydantic and httpx
+        from msgflux.models.internal import usage_attributes
+
+        if isinstance(call.output, Reply):
+            attributes |= usage_attributes(call.output.usage)
+    return attributes
 
 
 def _exception(error: ErrorSummary) -> dict[str, str]:
     fields = {"exception.type": error.type, "exception.stacktrace": "\n".join(error.frames)}
     return fields if error.message is None else {**fields, "exception.message": error.message}
-
-
-def _set(span: Span, facts: dict[str, Any], prefix: str = "") -> None:
-    span.set_attributes(_flat(facts, prefix))
 
 
 def _flat(facts: dict[str, Any], prefix: str = "") -> dict[str, Any]:

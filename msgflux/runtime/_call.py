@@ -22,7 +22,8 @@ class Call:
         args: The positional arguments, as the caller passed them.
         kwargs: The keyword arguments, as the caller passed them.
         metadata: The metadata of the enclosing contexts.
-        attributes: What `annotate` has added, and what flow modules show as `flow.*`.
+        attributes: What the module's `call_attributes` gave, what `annotate` has added, and what
+            flow modules show as `flow.*`.
         output: What the caller gets.
         error: What the caller gets instead, or `None`.
         status: `"running"`, and at the end `"ok"`, `"error"` or `"cancelled"`.

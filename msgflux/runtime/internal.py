@@ -44,6 +44,7 @@ from msgflux.runtime._keys import (
 from msgflux.runtime._observers import log_failure
 from msgflux.runtime._stream import drop_inner_deltas, next_event
 from msgflux.runtime._threads import follow_threads
+from msgflux.runtime._tokens import TokenTally, tokens_in
 from msgflux.runtime._tracked import (
     TrackedCall,
     continue_trace,

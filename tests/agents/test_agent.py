@@ -218,7 +218,12 @@ def test_spans_follow_the_genai_conventions(spans, exporter):
     assert found["execute_tool add"].attributes["gen_ai.tool.name"] == "add"
     assert found["execute_tool add"].attributes["gen_ai.tool.call.id"] == "call_1"
     assert found["invoke_agent lead"].attributes["gen_ai.agent.name"] == "lead"
-    assert found["invoke_agent lead"].attributes["gen_ai.usage.input_tokens"] == 7
+    tokens = [
+        (span.name, span.attributes["gen_ai.usage.input_tokens"])
+        for span in exporter.get_finished_spans()
+        if "gen_ai.usage.input_tokens" in span.attributes
+    ]
+    assert tokens == [("chat scripted", 1), ("Own", 100), ("chat scripted", 6)]
 
 
 @pytest.mark.parametrize("values", [False, True])
