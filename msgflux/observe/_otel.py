@@ -86,7 +86,7 @@ class OpenTelemetryHooks(ForwardHooks):
         first = self._attributes(stated) | place
         span = self._tracer.start_span(
             show.label(stated["otel.name"]) if stated.get("otel.name") else name,
-            kind=self._kind(stated.get("otel.kind", "internal")),
+            kind=self._kind(stated.get("otel.kind")),
             attributes=first,
         )
         context = self._trace.set_span_in_context(span)
@@ -124,10 +124,14 @@ class OpenTelemetryHooks(ForwardHooks):
 
     def _kind(self, given: object) -> SpanKind:
         kinds = self._trace.SpanKind
+        if given is None:
+            return kinds.INTERNAL
         return kinds.__members__.get(str(getattr(given, "name", given)).upper(), kinds.INTERNAL)
 
     def _attributes(self, attributes: Mapping[str, Any], *known: str) -> dict[str, Any]:
         """Those that go on a span as they are. Tokens go through the tally."""
+        if not attributes:
+            return {}
         skip = {"otel.name", "otel.kind", *tokens_in(attributes), *known}
         return _flat(self._show.facts(attributes, skip))
 

@@ -3,6 +3,7 @@ import logging
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -181,6 +182,12 @@ def test_usage_counts_every_model_once_from_a_tape_without_values(tmp_path):
     tape.save(tmp_path / "run.jsonl")
     expected = Usage(input_tokens=7 + 100 + 1 + 1, output_tokens=4 + 10 + 2 + 1)
     assert usage(tape) == usage(mf.Tape.load(tmp_path / "run.jsonl")) == expected
+
+
+def test_usage_counts_a_stored_tape_of_version_1_once():
+    tape = mf.Tape.load(Path(__file__).parents[1] / "samples" / "tape-v1-flows.jsonl")
+    assert sum("gen_ai.usage.input_tokens" in entry.attributes for entry in tape.entries) == 2
+    assert usage(tape) == Usage(input_tokens=1, output_tokens=1)
 
 
 def test_usage_counts_a_failed_run_and_refuses_a_tape_with_gaps():
