@@ -13,7 +13,6 @@ from msgflux.http._exchange import Exchange
 from msgflux.http._pool import Pool
 from msgflux.nn import Module
 from msgflux.nn.internal import Args, Kwargs
-from msgflux.runtime import annotate
 
 
 class Client:
@@ -51,7 +50,6 @@ class Client:
         request = self.endpoint.request(method, url, **options)
         if self._connect_timeout is not None:
             request.extensions["timeout"] = {"connect": self._connect_timeout}
-        annotate(**{"http.request.method": request.method})
         return Exchange(self._pool, request, self.timeout, self.max_response_bytes)
 
     async def aclose(self) -> None:

@@ -3,6 +3,7 @@ import logging
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -183,6 +184,12 @@ def test_usage_counts_every_model_once_from_a_tape_without_values(tmp_path):
     assert usage(tape) == usage(mf.Tape.load(tmp_path / "run.jsonl")) == expected
 
 
+def test_usage_counts_a_stored_tape_of_version_1_once():
+    tape = mf.Tape.load(Path(__file__).parents[1] / "samples" / "tape-v1-flows.jsonl")
+    assert sum("gen_ai.usage.input_tokens" in entry.attributes for entry in tape.entries) == 2
+    assert usage(tape) == Usage(input_tokens=1, output_tokens=1)
+
+
 def test_usage_counts_a_failed_run_and_refuses_a_tape_with_gaps():
     with mf.Tape() as tape, mf.Tape(max_entries=1) as short, pytest.raises(OutputError):
         Agent(Own(), output_type=int)("Go.")
@@ -218,7 +225,12 @@ def test_spans_follow_the_genai_conventions(spans, exporter):
     assert found["execute_tool add"].attributes["gen_ai.tool.name"] == "add"
     assert found["execute_tool add"].attributes["gen_ai.tool.call.id"] == "call_1"
     assert found["invoke_agent lead"].attributes["gen_ai.agent.name"] == "lead"
-    assert found["invoke_agent lead"].attributes["gen_ai.usage.input_tokens"] == 7
+    tokens = [
+        (span.name, span.attributes["gen_ai.usage.input_tokens"])
+        for span in exporter.get_finished_spans()
+        if "gen_ai.usage.input_tokens" in span.attributes
+    ]
+    assert tokens == [("chat scripted", 1), ("Own", 100), ("chat scripted", 6)]
 
 
 @pytest.mark.parametrize("values", [False, True])
