@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from msgflux.autodiff._derivative import identity
-from msgflux.autodiff._node import UNTRACKED, Leaf, next_key
+from msgflux.autodiff._node import UNTRACKED, Leaf, Source, next_key
 from msgflux.autodiff._pending import Data, Deferred, Pending, is_placeholder
 from msgflux.autodiff._scope import Stage, Staged
 from msgflux.autodiff._tensor import Tensor, wrap
@@ -58,7 +58,8 @@ class Trace(Stage):
         self.captured: dict[Hashable, Tensor] = {}
         self._abstract = abstract
         self._keys: dict[int, Hashable] = {}
-        self._stand_ins: dict[tuple[int, int], tuple[Tensor, Data, Tensor]] = {}
+        self._sources: dict[Hashable, Source | None] = {}  # as they were when captured
+        self._stand_ins: dict[tuple[int, int, int], tuple[Tensor, Data, Tensor]] = {}
 
     def placeholder(self, example: Shaped, key: Hashable) -> Tensor:
         """An input of the graph."""
@@ -71,18 +72,20 @@ class Trace(Stage):
         data, source = tensor._data, tensor._source
         if id(data) in self._keys:
             return tensor
-        found = self._stand_ins.get((id(tensor), id(data)))
+        state = id(tensor), id(data), id(source)  # a parameter may be assigned or frozen
+        found = self._stand_ins.get(state)
         if found is not None:
             return found[2]
         concrete = not (self._abstract or is_placeholder(data))
         value = Pending(
             data.shape, data.dtype, Deferred(identity, [data], {}) if concrete else None
         )
-        self.captured[self._name(value)] = tensor
+        key = self._name(value)
+        self.captured[key], self._sources[key] = tensor, source
         if self._abstract and source in (None, UNTRACKED):
             source = Leaf() if value.dtype.kind == "f" else None  # it may need a gradient later
         stand_in = wrap(value, source)
-        self._stand_ins[id(tensor), id(data)] = (tensor, data, stand_in)
+        self._stand_ins[state] = (tensor, data, stand_in)
         return stand_in
 
     def add(self, staged: Staged) -> None:
@@ -109,13 +112,14 @@ class Trace(Stage):
         return self._keys[id(tensor._data)]
 
     def as_seen(self, key: Hashable) -> Tensor:
-        """A captured tensor with the values that it had, even if it has been assigned since."""
+        """A captured tensor as it was, even if it has been assigned, frozen or spent since."""
         tensor, operation = self.captured[key], self.values[key].operation
         if operation is None:
             return tensor
         data = operation.results[0] if operation.operands is None else operation.operands[0]
-        is_same = data is tensor._data and not is_changed(tensor)
-        return tensor if is_same else wrap(data, tensor._source)
+        source = self._sources[key]
+        is_same = data is tensor._data and source is tensor._source and not is_changed(tensor)
+        return tensor if is_same else wrap(data, source)
 
     def _name(self, value: Pending, key: Hashable = None) -> Hashable:
         key = next_key() if key is None else key

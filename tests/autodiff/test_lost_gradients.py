@@ -159,6 +159,27 @@ def test_freezing_for_a_while_keeps_the_gradient_of_an_earlier_loss():
     assert critic.requires_grad_(True).weight.grad is None
 
 
+@pytest.mark.parametrize(("first", "expected"), [(True, 101), (False, 10)])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, mf.compile, mf.checkpoint, lambda f: mf.checkpoint(mf.checkpoint(f))],
+    ids=range(4),
+)
+def test_freezing_inside_a_wrapped_function_holds_for_each_operation(wrap, first, expected):
+    p = nn.Parameter(2.0)
+
+    def f(x):
+        a = p.requires_grad_(first) * x
+        b = p.requires_grad_(not first) * x * 10
+        c = p.requires_grad_(first) * x * 100
+        p.requires_grad_(False)
+        return a + b + c
+
+    with mf.Tape(grad=True):
+        wrap(f)(mf.tensor(1.0, requires_grad=True)).backward()
+    assert p.grad == expected
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 @pytest.mark.parametrize("transform", [mf.grad, mf.jacobian, lambda f: lambda p: mf.vjp(f, p)])
 def test_a_derivative_by_parameters_that_only_their_module_reads_is_refused(transform, frozen):
