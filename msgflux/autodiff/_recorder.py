@@ -11,6 +11,7 @@ from msgflux.autodiff._graph_operator import GraphOperator
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._scope import GradBlock, grad_scope
 from msgflux.autodiff._tensor import Tensor, own_array
+from msgflux.autodiff._tensor_base import memory_view
 from msgflux.autodiff._trace import Trace
 from msgflux.autodiff._types import Array
 from msgflux.basics.internal import is_async, name_of
@@ -100,7 +101,9 @@ def checkpoint(f: F) -> F:
         def replace(leaf: object) -> object:
             if not isinstance(leaf, Tensor):
                 return leaf
-            return next(outputs) if leaf._source is not None else next(outputs).detach()
+            output = next(outputs) if leaf._source is not None else next(outputs).detach()
+            output._view = memory_view(leaf)  # it may be an argument, or a view of one
+            return output
 
         return map_leaves(replace, result)
 

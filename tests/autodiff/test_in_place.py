@@ -175,6 +175,18 @@ def test_a_view_of_a_parameter_refuses_at_once():
     assert p.sum().item() == 4
 
 
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[:2]], ids=range(2))
+def test_a_view_stays_one_through_a_checkpoint(view, grad):
+    t = mf.tensor(X, requires_grad=True)
+    with mf.Tape(grad=grad):
+        same, other = mf.checkpoint(lambda x: (view(x), x * 1))(t)
+        other += 1
+        assert not is_spent(t)
+        same += 1
+    assert is_spent(t)
+
+
 class Residual(nn.Module):
     def forward(self, x):
         x += x * x
