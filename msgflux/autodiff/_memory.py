@@ -8,13 +8,15 @@ It goes by the operations and not by the arrays, so that it holds for values not
 
 from __future__ import annotations
 
-import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from msgflux.autodiff._types import Array, Shape
+
+_MARKING = threading.Lock()  # threads may change different views of one memory
 
 
 @dataclass(slots=True, eq=False)
@@ -48,12 +50,13 @@ class View:
 
     def mark(self, changed: bool) -> None:
         memory = self.memory
-        if self.parent is None:
-            memory.changed = changed
-            return
-        mask = np.full(memory.shape, memory.changed)
-        mask.flat[self._of(np.arange(math.prod(memory.shape)).reshape(memory.shape))] = changed
-        memory.changed = mask
+        with _MARKING:
+            if self.parent is None:
+                memory.changed = changed
+                return
+            mask = np.full(memory.shape, memory.changed)
+            mask.flat[self._of(np.arange(mask.size).reshape(mask.shape))] = changed
+            memory.changed = mask
 
     def _of(self, whole: Array) -> Array:
         """This view's part of an array that has the memory's shape."""

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -144,6 +145,13 @@ def test_only_views_that_overlap_the_change_are_spent(lazy):
         q *= 2
         assert (q @ k.T + v).tolist() == [[10, 23], [76, 233]]
     assert [is_spent(t) for t in (whole, row, first, last)] == [True, True, True, False]
+
+
+def test_views_that_threads_change_at_once_are_all_spent():
+    rows = list(mf.tensor(np.ones((100, 5000))))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(operator.iadd, rows, range(len(rows))))
+    assert all(map(is_spent, rows))
 
 
 def test_one_name_and_scalars_work_as_in_numpy():
