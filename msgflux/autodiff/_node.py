@@ -39,7 +39,7 @@ class Recording:
 
     Attributes:
         folded: Set once a checkpoint has put one node in the place of these operations.
-        pretended: Set in the trace of a call that records no gradients itself.
+        pretended: Set in a trace that began where no gradients were recorded.
     """
 
     listeners: tuple[Listener, ...]

@@ -90,7 +90,7 @@ grad_scope: ContextVar[GradScope] = ContextVar(
 
 
 def is_recording() -> bool:
-    """Whether gradients are recorded here or, in a compiler's trace, in the call being compiled."""
+    """Whether gradients are recorded here or, in a trace, where the trace began."""
     recording = grad_scope.get().recording
     return recording is not None and not recording.pretended
 
@@ -108,7 +108,8 @@ class GradBlock:
             self.recording = Recording(
                 listeners if listener is None else (*listeners, listener), outer.recording
             )
-            self.recording.pretended = not (record or is_recording())
+            is_trace = stage is not None and stage.is_trace  # it records for its own ends
+            self.recording.pretended = not is_recording() and (is_trace or not record)
         if stage is None or (outer.tracing and not stage.is_trace):
             stage = outer.stage
         self._scope: GradScope | None = GradScope(

@@ -15,7 +15,6 @@ from msgflux.autodiff.internal import (
     as_tensor,
     check_unspent,
     is_changed,
-    is_recording,
     leaves_of,
     map_leaves,
     next_key,
@@ -110,10 +109,8 @@ def _trace(step: Module, args: Args, kwargs: Kwargs, inputs: list[Input]) -> tup
         return leaf
 
     # No observer sees the trace, and it draws no numbers that a call would have got.
-    unused, block = RandomStream((0, ())), GradBlock(record=True, stage=trace)
-    assert block.recording is not None
-    block.recording.pretended = not is_recording()
-    with isolated(), setting(own_stream, unused), block:
+    unused = RandomStream((0, ()))
+    with isolated(), setting(own_stream, unused), GradBlock(record=True, stage=trace):
         given = map_leaves(enter, (args, kwargs))
         before = fingerprint(given)
         result = map_leaves(leave, step(*given[0], **given[1]))

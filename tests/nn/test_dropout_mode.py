@@ -5,6 +5,7 @@ import pytest
 
 import msgflux as mf
 import msgflux.nn as nn
+from msgflux.autodiff import RecordedGraph
 from msgflux.nn.functional import dropout
 
 ONES = np.ones(64, np.float32)
@@ -66,3 +67,10 @@ def test_the_function_follows_the_recording_by_default(wrap):
     assert not drops(step)
     assert set(mf.grad(lambda x: step(x).sum())(ONES)) == {0, 2}
     assert not drops(step)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_traced_graph_has_dropout_only_if_a_call_would(grad):
+    with mf.Tape(grad=grad):
+        graph = RecordedGraph.from_function(nn.Dropout(), np.ones(3))
+    assert any(one.primitive.name == "dropout_mask" for one in graph.operations) == grad
