@@ -70,7 +70,16 @@ class Compiled(Shared):
             raise UsageError(f"There is no generated code. {self.explain(*args, **kwargs)}")
         return plan.program.source()
 
-    # It stands in for its step. What every module has, such as `training`, is set on both.
+    # It stands in for its step. What every module has, such as `name`, is set on both.
+
+    @property
+    def training(self) -> bool:
+        """The step's mode, also if that was set on the step itself."""
+        return self.step.training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self.step.training = mode
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "step":

@@ -74,3 +74,20 @@ def test_a_traced_graph_has_dropout_only_if_a_call_would(grad):
     with mf.Tape(grad=grad):
         graph = RecordedGraph.from_function(nn.Dropout(), np.ones(3))
     assert any(one.primitive.name == "dropout_mask" for one in graph.operations) == grad
+
+
+def test_a_compiled_module_has_the_mode_of_the_one_inside():
+    model = nn.Dropout()
+    fast = mf.compile(model)
+
+    @mf.compile
+    def read(x):
+        with mf.no_grad():
+            return x * fast.training
+
+    with mf.Tape(grad=True):
+        assert (fast.training, read(np.ones(1)).item()) == (True, 0)
+        model.train()
+        assert (fast.training, read(np.ones(1)).item()) == (True, 1)
+        model.eval()
+        assert (fast.training, read(np.ones(1)).item()) == (False, 0)
