@@ -10,6 +10,7 @@ from msgflux.autodiff import Tensor
 from msgflux.autodiff.internal import Array
 from msgflux.basics.internal import number
 from msgflux.errors import ArgumentError, GradientError, UsageError
+from msgflux.optim._group import state_dtype
 
 
 def clip_grad_norm_(
@@ -53,7 +54,8 @@ def clip_grad_norm_(
         factor = max_norm / (norm + 1e-6)
         if factor < 1 or math.isnan(norm):
             for one in holders:
-                one.grad = one.grad * factor  # a new array: the old one may be the user's own
+                # A new array: the old one may be the user's own. In float16, the factor may be 0.
+                one.grad = np.multiply(one.grad, factor, dtype=state_dtype(one.dtype))
     return np.float64(norm)
 
 

@@ -47,3 +47,9 @@ def test_arguments():
         clip_grad_norm_([], -1)
     with pytest.raises(ArgumentError, match="norm_type"):
         clip_grad_norm_([], 1, 0)
+
+
+def test_a_float16_gradient_is_scaled_by_a_factor_that_float16_lacks():
+    parameter = holding(np.full(10_000, 60_000), "f2")
+    clip_grad_norm_(parameter, 0.1)
+    np.testing.assert_array_equal(parameter.grad, np.full(10_000, 0.001, "f2"), strict=True)
