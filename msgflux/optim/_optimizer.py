@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from itertools import islice
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -60,6 +59,8 @@ class Setting(Generic[_T]):
 
     def __set__(self, optimizer: "Optimizer", value: _T) -> None:
         self.__get__(optimizer)  # a difference between the groups must not be lost
+        for group in optimizer.param_groups:  # so that no group changes if one refuses
+            optimizer._checked({**group.settings, self._name: value})
         for group in optimizer.param_groups:
             group[self._name] = value
 
@@ -118,14 +119,13 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the settings, and of what is remembered of each parameter, in order.
 
-        With several groups, the settings are a list.
+        With several groups, `"settings"` and `"state"` are lists with an item for each group.
         """
         settings = [dict(group.settings) for group in self._groups]
-        return {
-            "optimizer": self._kind,
-            "settings": settings if len(settings) > 1 else settings[0],
-            "state": [state for group in self._groups for state in group.snapshot()],
-        }
+        states = [group.snapshot() for group in self._groups]
+        if len(self._groups) == 1:
+            return {"optimizer": self._kind, "settings": settings[0], "state": states[0]}
+        return {"optimizer": self._kind, "settings": settings, "state": states}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take all of a snapshot, settings included, or raise `StateError` and take none of it."""
@@ -133,16 +133,15 @@ class Optimizer:
             _check_keys("the state", state_dict, {"optimizer", "settings", "state"})
             if state_dict["optimizer"] != self._kind:
                 raise ValueError(f"it comes from {state_dict['optimizer']}")
-            settings = self._restored_settings(state_dict["settings"])
-            states = iter(self._restored_states(state_dict["state"]))
+            restored = self._restored_groups(state_dict["settings"], state_dict["state"])
         except (TypeError, ValueError) as error:
             raise StateError(
                 f"The state does not fit this {self._kind}, which is unchanged: "
                 f"{str(error).rstrip('.')}. Pass what state_dict() returned, from the same kind "
                 "of optimizer over the same parameters."
             ) from None
-        for group, own in zip(self._groups, settings, strict=True):
-            group.restore(own, list(islice(states, len(group.parameters))))
+        for group, (settings, states) in zip(self._groups, restored, strict=True):
+            group.restore(settings, states)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'; '.join(map(repr, self._groups))})"
@@ -163,19 +162,25 @@ class Optimizer:
     def _parameters(self) -> list[Parameter]:
         return [parameter for group in self._groups for parameter in group.parameters]
 
-    def _restored_settings(self, given: Any) -> list[Settings]:
-        groups = given if isinstance(given, list) else [given]
-        if len(groups) != len(self._groups):
-            raise ValueError(f"its number of groups is {len(groups)}, not {len(self._groups)}")
-        for settings in groups:
-            _check_keys("settings", settings, self._checks.keys())
-        return list(map(self._checked, groups))
+    def _restored_groups(self, settings: Any, states: Any) -> list[tuple[Settings, list[State]]]:
+        if not isinstance(settings, list):
+            settings, states = [settings], [states]
+        if len(settings) != len(self._groups):
+            raise ValueError(f"its number of groups is {len(settings)}, not {len(self._groups)}")
+        restored = []
+        for index, (group, own, given) in enumerate(
+            zip(self._groups, settings, states, strict=True)
+        ):
+            _check_keys("settings", own, self._checks.keys())
+            where = f" in group {index}" if len(self._groups) > 1 else ""
+            restored.append((self._checked(own), self._restored_states(group, given, where)))
+        return restored
 
-    def _restored_states(self, given: Any) -> list[State]:
-        parameters = self._parameters()
-        if len(given) != len(parameters):
-            raise ValueError(f"it is for {len(given)} parameters, but there are {len(parameters)}")
-        return [self._restored(f"parameter {n}", p, given[n]) for n, p in enumerate(parameters)]
+    def _restored_states(self, group: ParameterGroup, given: Any, where: str) -> list[State]:
+        if len(given) != (size := len(group.parameters)):
+            raise ValueError(f"it is for {len(given)} parameters{where}, but there are {size}")
+        parameters = enumerate(group.parameters)
+        return [self._restored(f"parameter {n}{where}", p, given[n]) for n, p in parameters]
 
     def _restored(self, label: str, parameter: Parameter, state: Any) -> State:
         _check_keys(label, state, *self._layouts, set())

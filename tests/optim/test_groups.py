@@ -72,6 +72,20 @@ def test_training_with_groups_resumes_exactly_from_a_file(tmp_path):
         Adam(b.parameters()).load_state_dict(b.optimizer)
 
 
+def test_a_state_is_refused_by_groups_that_divide_the_parameters_otherwise():
+    a, b, c = (nn.Parameter(1.0) for _ in range(3))
+    state = SGD([{"params": [a]}, {"params": [b, c], "lr": 1}]).state_dict()
+    with pytest.raises(StateError, match="1 parameters in group 0, but there are 2"):
+        SGD([{"params": [a, b]}, {"params": [c]}]).load_state_dict(state)
+
+
+def test_a_setting_that_one_group_refuses_changes_none():
+    optimizer = SGD(groups(network(), nesterov=True), momentum=0.9)
+    with pytest.raises(ArgumentError, match="needs a momentum"):
+        optimizer.momentum = 0
+    assert optimizer.momentum == 0.9
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
