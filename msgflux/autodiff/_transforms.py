@@ -177,7 +177,8 @@ def grad(f: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Func
         f: The function, in plain NumPy. If it is an `async def`, so is the result.
         argnums: The position of the argument to differentiate, or a tuple of several.
         has_aux: Whether `f` returns `(value, aux)`, where `aux` is anything that is not to be
-            differentiated. The function made then gives `(gradient, aux)`.
+            differentiated. The function made then gives `(gradient, aux)`. Tensors in its tuples,
+            lists and dicts come back as the gradient does, and a subclass of dict as a plain one.
     """
     return _differentiated(f, argnums, has_aux, lambda run: run.with_aux(run.gradient()))
 

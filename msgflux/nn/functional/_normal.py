@@ -1,8 +1,8 @@
 """The distribution function of the standard normal, for which NumPy has no ufunc.
 
 For `a >= 0`, the share beyond `a` is `exp(-a * a / 2) * s * p(s - 0.5)`, where `s = 4 / (4 + a)`
-and `p` is smooth. The tables hold the powers of `p`, highest first. They are Chebyshev fits, made
-with `mpmath.chebyfit`, from 0 to where the share underflows: 15 in float32, and 39 in float64.
+and `p` is smooth. The tables hold its coefficients, highest power first. They are fits by
+`mpmath.chebyfit`, from 0 to where the share underflows: 15 in float32, and 39 in float64.
 """
 
 import numpy as np
