@@ -42,7 +42,7 @@ def _transpose(
     others = (result, *terms[:index], *terms[index + 1 :])
     shared = "".join(label for label in term if label in "".join(others))
     part = _contract(
-        g,
+        g.astype(np.float64) if g.dtype == np.float16 else g,  # a long sum would stop growing
         *operands[:index],
         *operands[index + 1 :],
         terms=others,
