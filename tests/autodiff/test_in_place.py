@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -146,6 +147,13 @@ def test_only_views_that_overlap_the_change_are_spent(lazy):
     assert [is_spent(t) for t in (whole, row, first, last)] == [True, True, True, False]
 
 
+def test_views_that_threads_change_at_once_are_all_spent():
+    rows = list(mf.tensor(np.ones((100, 5000))))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(operator.iadd, rows, range(len(rows))))
+    assert all(map(is_spent, rows))
+
+
 def test_one_name_and_scalars_work_as_in_numpy():
     def f(w):
         h = w * 2
@@ -173,6 +181,18 @@ def test_a_view_of_a_parameter_refuses_at_once():
         with pytest.raises(UsageError, match="A parameter, or a view of one"):
             view += 1
     assert p.sum().item() == 4
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[:2]], ids=range(2))
+def test_a_view_stays_one_through_a_checkpoint(view, grad):
+    t = mf.tensor(X, requires_grad=True)
+    with mf.Tape(grad=grad):
+        same, other = mf.checkpoint(lambda x: (view(x), x * 1))(t)
+        other += 1
+        assert not is_spent(t)
+        same += 1
+    assert is_spent(t)
 
 
 class Residual(nn.Module):
