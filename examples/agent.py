@@ -51,7 +51,7 @@ class Support(nn.Module):
         super().__init__()
         self.router = router
         tools = [nn.Lambda(order_status, idempotent=True)]
-        self.writer: Agent[Draft] = Agent(
+        self.writer = Agent(
             model, instructions=INSTRUCTIONS, tools=tools, output_type=Draft, name="writer"
         )
 

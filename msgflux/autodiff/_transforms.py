@@ -77,23 +77,20 @@ class _Run:
         self._check_parameters_are_used()
 
     def _check_parameters_are_used(self) -> None:
-        """A module reads its own parameters and not the argument, whose gradient would be zero."""
-        pairs = zip(self._given, self.inputs, strict=True)
-        parameters = [(p, x) for p, x in pairs if isinstance(p, Tensor) and p._is_parameter]
+        """A module reads its own parameters and not the argument, whose gradient would lack that."""
+        parameters = [p for p in self._given if isinstance(p, Tensor) and p._is_parameter]
         if not parameters:
             return
         path = Path(y._source for y in self.outputs if y._source is not None)
         reached = path.keys | path.starts.keys()
         ignores_all = reached.isdisjoint(x.grad_key for x in self.inputs)
-        for parameter, x in parameters:
-            is_read = parameter.grad_key in reached if parameter.requires_grad else ignores_all
-            if is_read and x.grad_key not in reached:
-                raise GradientError(
-                    f"{self._name} is given a parameter but does not use that argument, so its "
-                    "gradient would be zero. A module reads its own parameters: run it inside "
-                    "`with mf.Tape(grad=True) as tape:`, and call "
-                    "tape.gradient(loss, module.parameters())."
-                )
+        if any(p.grad_key in reached if p.requires_grad else ignores_all for p in parameters):
+            raise GradientError(
+                f"{self._name} reads a parameter directly and does not use that argument there, so "
+                "its gradient would be wrong. A module reads its own parameters: run it inside "
+                "`with mf.Tape(grad=True) as tape:`, and call tape.gradient(loss, "
+                "module.parameters()). If the parameter is only a starting point, pass p.detach()."
+            )
 
     def value(self) -> Any:
         return map_leaves(_export, self.result)

@@ -7,6 +7,7 @@ from contextvars import Context, copy_context
 from typing import Generic, TypeVar
 
 import anyio
+import sniffio
 
 from msgflux.bridge._loops import (
     Loop,
@@ -51,6 +52,7 @@ class LoopCall(Generic[T]):
     async def await_end(self) -> T:
         """`wait`, for a task of another loop. If that is cancelled, the call is stopped first."""
         waiter, context = Signal(), copy_context()
+        context.run(sniffio.current_async_library_cvar.set, None)  # it may name trio
         self._waiter = waiter
         self._loop.call_soon(lambda: self._start(context))
         try:

@@ -31,7 +31,7 @@ class ProviderModel(ClosableModule):
     `pip install "pydantic-ai-slim[anthropic]"`, or the extra of another provider.
 
     Args:
-        model: A name such as `"anthropic:claude-sonnet-4-5"`, or a model object of pydantic-ai
+        model: A name such as `"anthropic:claude-sonnet-5-5"`, or a model object of pydantic-ai
             that nothing else uses.
         api_key: For a name. By default, the provider's variable, such as `ANTHROPIC_API_KEY`.
         base_url: For a name, another server of that API. It gets no key but `api_key`.

@@ -19,6 +19,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from msgflux.basics.internal import Json
 from msgflux.bridge.internal import run_in_background
+from msgflux.errors import MsgfluxError
 from msgflux.models._answers import UNSUPPORTED, Request
 from msgflux.models._attributes import annotate_answer
 from msgflux.models._errors import ErrorReport, ModelConnectionError, ModelError, ModelTimeoutError
@@ -60,11 +61,19 @@ class _Attempt:
             response = self._so_far("content_filter")
         except exceptions.OutputTokenLimitExceeded:
             response = self._so_far("length")
-        except (exceptions.AgentRunError, exceptions.UserError) as error:
+        except (MsgfluxError, Warning):
+            raise
+        except Exception as error:  # on a strange answer, an SDK may raise anything
             raise self._failed(self._model_error(error)) from None
-        if response.state != "complete" or response.finish_reason == "error":
+        if response.state == "suspended":
+            message = (
+                f"{client} paused its answer. Turn off background mode and the server's tools."
+            )
+            raise self._failed(ModelError(message), response)
+        is_blank = not (response.parts or response.finish_reason)
+        if is_blank or response.state != "complete" or response.finish_reason == "error":
             kind = ModelError if response.finish_reason else ModelConnectionError
-            message = f"{client} stopped before its answer was whole. Try later."
+            message = f"{client} stopped before its answer was whole. {_CHECK_NETWORK}"
             raise self._failed(kind(message, retryable=True), response)
         return self._reply(response)
 
@@ -145,7 +154,10 @@ class _Attempt:
             kind = ModelTimeoutError if is_late else ModelConnectionError
             return kind(f"{client} failed: {reason}. {_CHECK_NETWORK}", retryable=True)
         body = cast(Json, getattr(error, "body", None))
-        report = ErrorReport.from_json(body if status or isinstance(body, dict) else str(error))
+        if status is None and not getattr(error, "in_stream", False):
+            reason = refusals.quote(f"{type(error).__name__}: {error}").rstrip(".")
+            return ModelError(f"{client} gave no readable answer ({reason}). {_CHECK_NETWORK}")
+        report = ErrorReport.from_json(body or str(error))
         status = status if status and status >= 300 else report.status  # not a stream's 200
         failure = refusals.error(report, status, getattr(error, "headers", None))
         failure.retry_after = getattr(error, "retry_after", None)

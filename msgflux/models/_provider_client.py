@@ -31,7 +31,7 @@ from msgflux.models._refusals import Refusals
 from msgflux.values.internal import DEFAULT_POLICY, Secret
 
 _NO_KEY = "no-key"  # without one, an SDK would send the key that it finds in the environment
-_NAME = 'Write "provider:model", such as "anthropic:claude-sonnet-4-5" or "openai:gpt-5"'
+_NAME = 'Write "provider:model", such as "anthropic:claude-sonnet-5-5"'
 
 
 class ProviderClient:
@@ -135,9 +135,11 @@ class ProviderClient:
                 f"pydantic-ai knows no provider {self.provider!r}. {_NAME}. For a server of the "
                 "OpenAI API, use ChatModel."
             ) from None
-        if refused := self._options().keys() - inspect.signature(kind).parameters.keys():
+        is_gateway = "/" in self.provider  # its class is that of the provider behind it
+        taken = () if is_gateway else inspect.signature(kind).parameters
+        if refused := self._options().keys() - taken:
             raise ArgumentError(
-                f"{kind.__name__} takes no {min(refused)}. Pass a model object that is set up "
+                f"{self.provider} takes no {min(refused)}. Pass a model object that is set up "
                 "as you need."
             )
         return kind

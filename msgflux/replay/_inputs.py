@@ -6,14 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgflux.basics.internal import Json
-from msgflux.values.internal import DEFAULT_POLICY, REDACTED, fits_text, stable_name
+from msgflux.values.internal import (
+    DEFAULT_POLICY,
+    REDACTED,
+    compared_fields,
+    fits_text,
+    stable_name,
+)
 
 Inputs = dict[str, Any]  # the snapshots of a call's `args` and `kwargs`, made comparable
 
 # What version 1 did not keep of HTTP values, and of values that are stored as their text.
 _ADDED = ("elapsed", "history", "encoding", "reason_phrase", "http_version", "library", "type")
 _OF_MOMENTS = ("fold", "zone_name")
-_OF_USAGE = ("cached_tokens", "reasoning_tokens")
 
 
 class _Hidden(str):
@@ -32,14 +37,12 @@ def comparable(data: Json) -> Json:
     match data:
         case {"$": "redacted"}:
             return comparable(data.get("value", _Hidden(REDACTED)))
-        case {"$": "object", "type": str(name), "fields": dict(fields)}:
-            if stable_name(name) == "msgflux:Usage":
-                fields = {key: item for key, item in fields.items() if key not in _OF_USAGE}
+        case {"$": "object", "type": str(name), "fields": dict()}:
             # By name alone: the module that one process calls `app` is another's `__main__`.
             return {
                 "$": "object",
                 "type": ":" + name.partition(":")[2],
-                "fields": comparable(fields),
+                "fields": comparable(compared_fields(data)),
             }
         case {"$": "exception", "types": [str(name), *_], "message": message}:
             return comparable({"$": "object", "type": name, "fields": {"message": message}})

@@ -14,6 +14,7 @@ from msgflux.values._describe import describe
 
 _SHOWN = 80  # characters of a value
 _ABSENT = object()
+_ADDED_FIELDS = {"msgflux:Usage": [("cached_tokens", 0), ("reasoning_tokens", 0)]}
 _decode = InertDecoder()
 
 
@@ -72,6 +73,13 @@ def in_members(
     return next(filter(None, found), None)
 
 
+def compared_fields(data: Any) -> dict[str, Any]:
+    """An object's fields, less those that say no more than an older tape does without them."""
+    fields: dict[str, Any] = data["fields"]
+    added = _ADDED_FIELDS.get(stable_name(data["type"]))
+    return {k: v for k, v in fields.items() if (k, v) not in added} if added else fields
+
+
 def _base(data: Any) -> Any:
     return data.get("value") if type(data) is dict and data.get("$") == "subclass" else data
 
@@ -99,7 +107,7 @@ def _members(data: Any) -> tuple[object, dict[str, Any]]:
             return kind, {f".flat{step}": item for step, item in members}
         case "object":
             return ("object", stable_name(data["type"])), {
-                f".{k}": v for k, v in data["fields"].items()
+                f".{k}": v for k, v in compared_fields(data).items()
             }
         case "exception":
             members = {"message": data["message"], "args": data["args"]}.items()

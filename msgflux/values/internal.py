@@ -2,7 +2,14 @@
 
 from msgflux.values._builtins import BASES
 from msgflux.values._classes import class_name, imported_class, stable_name
-from msgflux.values._compare import Difference, first_difference, in_members, in_text, in_value
+from msgflux.values._compare import (
+    Difference,
+    compared_fields,
+    first_difference,
+    in_members,
+    in_text,
+    in_value,
+)
 from msgflux.values._decode import Decoder, InertDecoder
 from msgflux.values._describe import describe, fact, outline, spec_text, text_of
 from msgflux.values._encode import encode

@@ -66,6 +66,19 @@ async def test_typed_output(model):
     assert place == Place(city="Paris", continent="Europe")
 
 
+async def test_a_tool_call_and_then_typed_output(model):
+    def find_continent(city: str) -> str:
+        """Get the continent that a city is in."""
+        asked.append(city)
+        return "Europe"
+
+    asked, agent = [], Agent(model, tools=[find_continent], output_type=Place)
+    assert await agent.acall("Which continent is Paris in?") == Place(
+        city="Paris", continent="Europe"
+    )
+    assert asked == ["Paris"]
+
+
 async def test_embeddings(llama):
     embed = EmbeddingModel("smol", base_url=llama, api_key="")
     texts = ["My card has not arrived.", "I am still waiting for my card.", "Volcanoes erupt lava."]

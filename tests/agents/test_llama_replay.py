@@ -33,8 +33,7 @@ def get_weather(city: str) -> str:
 
 def build(url):
     model = ChatModel("smol", base_url=url, api_key="", temperature=0, max_tokens=64)
-    # Two agents, since this small model calls no tool once it is given a schema to answer in.
-    return Agent(model, tools=[get_weather]) >> Agent(model, output_type=Weather)
+    return Agent(model, tools=[get_weather], output_type=Weather)
 
 
 async def streamed(call, *args):

@@ -194,3 +194,14 @@ def test_a_parameter_may_be_an_argument_and_may_have_no_part_in_the_result():
     assert (weight.tolist(), bias.tolist()) == ([[1, 1]], [0])
     with pytest.raises(GradientError, match="does not use that argument"):
         mf.grad(lambda p: p[0].sum() + model(np.ones(2)).sum())(list(model.parameters()))
+
+
+def test_a_penalty_on_the_argument_does_not_hide_that_the_module_reads_its_own_parameter():
+    model = nn.Linear(2, 1)
+
+    def loss(weight):
+        return model(np.ones(2)).sum() + weight.sum()
+
+    with pytest.raises(GradientError, match="reads a parameter directly"):
+        mf.grad(loss)(model.weight)
+    assert mf.grad(loss)(model.weight.detach()).tolist() == [[1, 1]]

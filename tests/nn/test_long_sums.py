@@ -33,6 +33,7 @@ USES = {
     "rows": lambda p, rows: p[None][same_index(rows)],
     "elements": lambda p, rows: p[np.tile([0, 1], (rows, 1))],
     "bag": bag,
+    "einsum": lambda p, rows: np.einsum("ij,j->ij", zeros(rows, p.dtype) + 1, p),
 }
 
 
@@ -46,9 +47,3 @@ def test_a_gradient_over_many_rows(use, dtype, rows, compiled):
     y.backward(np.full(y.shape, 0.1, dtype))
     assert p.grad.dtype == dtype
     np.testing.assert_allclose(p.grad, rows * float(dtype(0.1)), rtol=np.finfo(dtype).eps)
-
-
-def test_a_float16_gradient_over_many_rows_of_an_einsum():
-    ones = np.ones((5_000, 2), np.float16)
-    found = mf.grad(lambda p: np.einsum("ij,j->ij", ones, p).sum())(np.zeros(2, np.float16))
-    np.testing.assert_array_equal(found, np.float16([5_000, 5_000]), strict=True)

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 import msgflux as mf
+from msgflux.agents import Usage, usage
 from msgflux.cli import main
 from msgflux.errors import TapeError
+from tests.support.sample_agent import Harbour
 from tests.support.sample_checkout import Checkout
 from tests.support.sample_pipeline import pipeline
 from tests.support.sample_worker import NOTICE, Worker
@@ -45,6 +47,12 @@ def test_our_classes_are_the_same_on_it_as_on_a_new_tape(tmp_path):
     with pytest.raises(SystemExit) as ended:
         main(["diff", str(SAMPLE), str(tmp_path / "today.jsonl")])
     assert ended.value.code == 0
+
+
+def test_an_agent_with_tools_a_type_and_a_conversation_replays_and_its_tokens_are_counted():
+    tape = mf.Tape.load(SAMPLES / "tape-v1-agent.jsonl")
+    assert tape.replay(Harbour()) == ([2, 3], 15)
+    assert usage(tape) == Usage(input_tokens=40, output_tokens=20)
 
 
 def resumed(version, customer):

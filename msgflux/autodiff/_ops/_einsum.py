@@ -4,6 +4,7 @@ Ellipses, repeated labels and broadcast axes are written out first. What remains
 contraction, whose transpose is another one.
 """
 
+import math
 import operator
 import re
 import string
@@ -17,6 +18,7 @@ import numpy as np
 from msgflux.autodiff._dispatch import implements, unsupported
 from msgflux.autodiff._families import Multilinear
 from msgflux.autodiff._ops._elementwise import as_operand
+from msgflux.autodiff._sums import sum_dtype
 from msgflux.autodiff._tensor import Value
 from msgflux.autodiff._tensor_base import make_view
 from msgflux.autodiff._types import Array, ShapeAndDType, Shaped
@@ -41,8 +43,10 @@ def _transpose(
     term, shape = terms[index], operands[index].shape
     others = (result, *terms[:index], *terms[index + 1 :])
     shared = "".join(label for label in term if label in "".join(others))
+    lengths = _lengths(others, (g, *operands[:index], *operands[index + 1 :]))
+    wide = sum_dtype(g.dtype, math.prod(n for label, n in lengths.items() if label not in shared))
     part = _contract(
-        g.astype(np.float64) if g.dtype == np.float16 else g,  # a long sum would stop growing
+        g if wide == g.dtype else g.astype(wide),
         *operands[:index],
         *operands[index + 1 :],
         terms=others,
