@@ -37,6 +37,7 @@ nav:
           - reference/http.md
           - reference/agents.md
           - reference/models.md
+          - reference/providers.md
           - reference/ray.md
       - Recording and testing:
           - reference/tape.md

@@ -2,6 +2,7 @@
 
 `_agent` is the loop between a model and its tools, and `_turn` runs the tools of one reply.
 `_tools` and `_mcp` make tools, with schemas from `_signatures` and `_typed`.
+`_review` holds back a `_conversation` until hooks accept the output.
 The models themselves are in `models`.
 """
 

@@ -77,7 +77,7 @@ class _Run:
         self._check_parameters_are_used()
 
     def _check_parameters_are_used(self) -> None:
-        """A module reads its own parameters and not the argument, whose gradient would lack that."""
+        """A module reads its own parameters and not the argument, which then misses its gradient."""
         parameters = [p for p in self._given if isinstance(p, Tensor) and p._is_parameter]
         if not parameters:
             return
@@ -169,6 +169,9 @@ def grad(f: _Function, argnums: _Argnums = 0, *, has_aux: bool = False) -> _Func
 
     Arguments may be arrays, or arrays inside tuples, lists and dicts. The result is nested in the
     same way: arrays when outermost, and tensors inside another derivative or a gradient tape.
+
+    A module reads its own parameters and not an argument, so to pass them here raises
+    `GradientError`. Use `Tape.gradient` for those.
 
     Args:
         f: The function, in plain NumPy. If it is an `async def`, so is the result.

@@ -1,12 +1,14 @@
-"""Chat and embedding models, on servers that speak the OpenAI API.
+"""Chat and embedding models.
 
-`_messages` and `_images` are what passes between an agent and any model. `_chat` and `_embeddings`
-are the modules. Both send through a `_service`, which holds the address and key, retries, and turns
-failures into `_errors`. `_wire` writes and reads the JSON, with `_strict` for schemas. `_sse`
-splits a streamed answer into events, and `_reply_builder` joins them into a reply.
-
-Where servers differ, each difference has a file: `_tokens`, `_finish`, `_refused_calls`, `_pieces`
-for a provider's own fields as they arrive, and `_returned` for how those go back.
+- What passes between an agent and any model: `_messages`, `_images`.
+- What the models share: `_answers` for typed output, `_sources` for a provider's own fields,
+  `_retries`, `_errors` and `_refusals` for failures, `_keys`, and `_attributes` for spans.
+- The OpenAI API: `_chat` and `_embeddings` are the modules, and send through a `_service`. `_wire`
+  writes and reads the JSON, with `_strict` for schemas. In an `_attempt`, `_sse` splits a stream
+  into events, and `_reply_builder` joins them into a reply.
+- Where its servers differ: `_tokens`, `_finish`, `_refused_calls`, `_pieces` for their own fields
+  as they arrive, and `_returned` for how those go back.
+- Any other API: `_provider` is the module. Only the `_provider_*` files import pydantic-ai.
 """
 
 from msgflux.models._chat import ChatModel

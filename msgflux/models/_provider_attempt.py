@@ -66,9 +66,7 @@ class _Attempt:
         except Exception as error:  # on a strange answer, an SDK may raise anything
             raise self._failed(self._model_error(error)) from None
         if response.state == "suspended":
-            message = (
-                f"{client} paused its answer. Turn off background mode and the server's tools."
-            )
+            message = f"{client} paused its answer. Turn off background mode and server tools."
             raise self._failed(ModelError(message), response)
         is_blank = not (response.parts or response.finish_reason)
         if is_blank or response.state != "complete" or response.finish_reason == "error":

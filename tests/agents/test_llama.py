@@ -66,17 +66,18 @@ async def test_typed_output(model):
     assert place == Place(city="Paris", continent="Europe")
 
 
-async def test_a_tool_call_and_then_typed_output(model):
-    def find_continent(city: str) -> str:
-        """Get the continent that a city is in."""
-        asked.append(city)
-        return "Europe"
+class Weather(BaseModel):
+    city: str
+    degrees: int
 
-    asked, agent = [], Agent(model, tools=[find_continent], output_type=Place)
-    assert await agent.acall("Which continent is Paris in?") == Place(
-        city="Paris", continent="Europe"
-    )
-    assert asked == ["Paris"]
+
+async def test_a_tool_call_and_then_typed_output(model):
+    def get_weather(city: str) -> str:
+        """Get the current weather in a city."""
+        return "17 degrees and sunny"
+
+    agent = Agent(model, tools=[get_weather], output_type=Weather)
+    assert await agent.acall("What is the weather in Paris?") == Weather(city="Paris", degrees=17)
 
 
 async def test_embeddings(llama):
