@@ -77,7 +77,7 @@ class _Run:
         self._check_parameters_are_used()
 
     def _check_parameters_are_used(self) -> None:
-        """A module reads its own parameters and not the argument, which then misses its gradient."""
+        """A module reads its own parameters, so the argument would miss their gradient."""
         parameters = [p for p in self._given if isinstance(p, Tensor) and p._is_parameter]
         if not parameters:
             return
