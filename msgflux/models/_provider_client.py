@@ -69,6 +69,7 @@ class ProviderClient:
         headers = self.settings.get("extra_headers", {}).items()
         keys += [value for name, value in headers if DEFAULT_POLICY.hides(name)]
         self._secrets = [secret for secret in (self._key, *map(_secret, keys)) if secret]
+        self._used_by: int | None = None  # the process, once a model object has made a request
         self.reset()
         reset_after_fork(self)
 
@@ -95,6 +96,7 @@ class ProviderClient:
     async def opened(self) -> AsyncIterator[Model]:
         """The model. It is entered once more, so that its connections outlast this request."""
         if self._model is None:
+            self._claim_for_process()
             self._model = self._make()
         async with self._model as model:
             if self._kept_open is None:
@@ -122,6 +124,17 @@ class ProviderClient:
             )
         key = self._key and self._key.text
         return type(self), (self._given, key, self._base_url, self.timeout, self.settings)
+
+    def _claim_for_process(self) -> None:
+        """Two processes on one connection would read each other's answers."""
+        if isinstance(self._given, str):
+            return
+        if self._used_by not in (None, os.getpid()):
+            raise UsageError(
+                f"{self} was used before this process was forked, so its connections are the "
+                "parent's. Make the model object after the fork, or give ProviderModel a name."
+            )
+        self._used_by = os.getpid()
 
     def _provider_class(self) -> type[Provider[Any]]:
         if not (self.provider and self.name):

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import gc
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -398,3 +399,33 @@ for name in {CLAUDE!r}, {GEMINI!r}:
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_never_uses_its_parents_connection(provider):
+    provider.otherwise = claude(text("Hi."))
+    code = f"""
+import os
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from msgflux.agents import ProviderModel
+address = dict(api_key="k", base_url={provider.url!r})
+used, unused = (
+    ProviderModel(AnthropicModel("claude-haiku-4-5", provider=AnthropicProvider(**address)))
+    for _ in range(2)
+)
+named = ProviderModel({CLAUDE!r}, **address)
+used("?"), named("?")
+if not os.fork():
+    for model in named, unused, used:
+        try:
+            print(model("?").message.text, flush=True)
+        except Exception as error:
+            print(type(error).__name__, "after the fork" in str(error), flush=True)
+    os._exit(0)
+os.wait()
+print(used("?").message.text)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["Hi.", "Hi.", "UsageError True", "Hi."], done.stderr
+    assert (len(provider.requests), provider.accepted) == (5, 4)
