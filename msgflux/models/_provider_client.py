@@ -25,6 +25,7 @@ from msgflux.bridge.internal import (
     run_on_loop,
 )
 from msgflux.errors import ArgumentError, MissingDependencyError, UsageError
+from msgflux.http.internal import Endpoint
 from msgflux.models._errors import ModelError
 from msgflux.models._keys import key_for, owns_the_environments_key
 from msgflux.models._refusals import Refusals
@@ -54,6 +55,8 @@ class ProviderClient:
         self._given, self._base_url, self.timeout = model, base_url, timeout
         self._key = None if api_key is None else key_for(base_url, api_key).secret
         self.settings = _checked(settings)
+        # An SDK takes an empty address for its provider's, and would send the key there.
+        self._endpoints = [] if base_url is None else [Endpoint(base_url, None)]
         if isinstance(model, str):
             self.provider, _, self.name = model.partition(":")
             keys = [self._provider_class().credential_from_env()]
@@ -64,6 +67,7 @@ class ProviderClient:
             self.settings = {**(model.settings or {}), **self.settings}
             keys = list(_keys_of(model))
             _refuse_to_leak(model, keys)
+            self._hide_keys_in_address(model)
         else:
             raise ArgumentError("A model object takes its api_key and base_url from its provider=.")
         headers = self.settings.get("extra_headers", {}).items()
@@ -178,7 +182,13 @@ class ProviderClient:
                 f"{self} needs an API key. Pass api_key=, or set {variable}."
             ) from None
         self._secrets += filter(None, map(_secret, _keys_of(model)))
+        self._hide_keys_in_address(model)
         return model
+
+    def _hide_keys_in_address(self, model: Model) -> None:
+        """While an `Endpoint` lives, the keys in its URL are redacted everywhere."""
+        with suppress(ArgumentError):  # not every model has an HTTP address
+            self._endpoints.append(Endpoint(model.base_url or "", None))
 
 
 def address_of(model: Model) -> httpx.URL:

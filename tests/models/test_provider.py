@@ -350,7 +350,11 @@ def test_a_model_object_may_not_take_openais_key_elsewhere(provider, monkeypatch
         (lambda: ProviderModel("cohere:command"), MissingDependencyError, r"pip install.*\[cohere"),
         (lambda: ProviderModel(len), UsageError, "no model of pydantic-ai"),
         (lambda: ProviderModel(CLAUDE, temprature=0), ArgumentError, "no setting 'temprature'"),
-        (lambda: ProviderModel("azure:m", base_url="x"), ArgumentError, "takes no base_url"),
+        (
+            lambda: ProviderModel("azure:m", base_url="http://127.0.0.1:9"),
+            ArgumentError,
+            "takes no base_url",
+        ),
         (lambda: ProviderModel("gateway/openai:m", api_key=KEY), ArgumentError, "takes no api_key"),
         (
             lambda: ProviderModel(CLAUDE, api_key=KEY)(Message(role="tool", tool_call_id="a")),
@@ -429,3 +433,25 @@ print(used("?").message.text)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.splitlines() == ["Hi.", "Hi.", "UsageError True", "Hi."], done.stderr
     assert (len(provider.requests), provider.accepted) == (5, 4)
+
+
+@pytest.mark.parametrize("way", ["argument", "variable", "object"])
+def test_a_key_in_the_address_is_in_no_error(provider, make, monkeypatch, way):
+    url = f"{provider.url}/gateway/{way}7Gq2LmZ0aPw4Rt9"
+    provider.otherwise = lambda exchange: refuses(404, f"No {exchange.path}")(exchange)
+    if way == "argument":
+        model = ProviderModel(CLAUDE, base_url=url)
+    elif way == "variable":
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        model = ProviderModel(CLAUDE, api_key=KEY)
+    else:
+        given = AnthropicProvider(api_key=KEY, base_url=url)
+        model = ProviderModel(AnthropicModel("claude-haiku-4-5", provider=given))
+    with model, pytest.raises(ModelError, match=r"No /gateway/\[redacted\]/v1/messages"):
+        model("Hi")
+
+
+@pytest.mark.parametrize("url", ["", "127.0.0.1:9/v1"])
+def test_an_address_that_is_no_url_is_refused_at_once(url):
+    with pytest.raises(ArgumentError, match="base_url needs http"):
+        ProviderModel(CLAUDE, base_url=url, api_key=KEY)
