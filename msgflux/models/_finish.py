@@ -14,21 +14,25 @@ _SYNONYMS = {
         *("content_filtered", "guardrail_intervened"),
     ),
     "error": (
-        *("network_error", "insufficient_system_resource", "abort", "aborted"),
+        *("network_error", "insufficient_system_resource", "abort", "aborted", "incomplete"),
         *("malformed_function_call", "function_call_filter"),
     ),
 }
 _USUAL = {word: usual for usual, words in _SYNONYMS.items() for word in (usual, *words)}
 
 
+def usual_reason(given: str) -> str:
+    """The usual word, or the server's own if there is none."""
+    return _USUAL.get(given.partition(":")[0].lower(), given)  # Gemini adds a detail
+
+
 def finish_reason(given: str) -> str:
-    """The usual word, or the server's own if there is none.
+    """`usual_reason`, for an answer that is being read.
 
     Raises:
         Reported: If it means that the server failed midway.
     """
-    reason = _USUAL.get(given.partition(":")[0].lower(), given)  # Gemini adds a detail
-    if reason == "error":
+    if (reason := usual_reason(given)) == "error":
         message = f"it stopped with the finish reason {given!r}"
         raise Reported({"message": message, "code": "server_error"})
     return reason

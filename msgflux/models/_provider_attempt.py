@@ -25,7 +25,7 @@ from msgflux.models._attributes import annotate_answer
 from msgflux.models._errors import ErrorReport, ModelConnectionError, ModelError, ModelTimeoutError
 from msgflux.models._messages import Reply
 from msgflux.models._provider_client import ProviderClient, address_of, kinds_of
-from msgflux.models._provider_messages import read_response, write_history
+from msgflux.models._provider_messages import read_response, reason_of, stated_reason, write_history
 from msgflux.runtime import aemit, annotate
 from msgflux.runtime.internal import is_listening
 
@@ -68,8 +68,15 @@ class _Attempt:
         if response.state == "suspended":
             message = f"{client} paused its answer. Turn off background mode and server tools."
             raise self._failed(ModelError(message), response)
+        if reason_of(response) == "error":
+            reason = client.refusals.quote(stated_reason(response)) or "error"
+            message = (
+                f"{client} stopped with the finish reason {reason!r}. Try later, or add another "
+                "model with nn.Fallback."
+            )
+            raise self._failed(ModelError(message, retryable=True), response)
         is_blank = not (response.parts or response.finish_reason)
-        if is_blank or response.state != "complete" or response.finish_reason == "error":
+        if is_blank or response.state != "complete":
             kind = ModelError if response.finish_reason else ModelConnectionError
             message = f"{client} stopped before its answer was whole. {_CHECK_NETWORK}"
             raise self._failed(kind(message, retryable=True), response)
@@ -91,6 +98,9 @@ class _Attempt:
                     self._emitted_text = True
                     await aemit(text, type="delta")
             streamed = stream.get()
+        if _lost_ending(streamed, model):
+            streamed.finish_reason, streamed.state = None, "incomplete"
+            return streamed
         if not _lost_arguments(streamed, model):
             return streamed
         whole = await direct.model_request(model, history, **options)
@@ -152,10 +162,11 @@ class _Attempt:
             kind = ModelTimeoutError if is_late else ModelConnectionError
             return kind(f"{client} failed: {reason}. {_CHECK_NETWORK}", retryable=True)
         body = cast(Json, getattr(error, "body", None))
-        if status is None and not getattr(error, "in_stream", False):
+        code = getattr(error, "provider_error_code", None)
+        if status is None and not (code or getattr(error, "in_stream", False)):
             reason = refusals.quote(f"{type(error).__name__}: {error}").rstrip(".")
             return ModelError(f"{client} gave no readable answer ({reason}). {_CHECK_NETWORK}")
-        report = ErrorReport.from_json(body or str(error))
+        report = ErrorReport.from_json(body or {"message": str(error), "code": code})
         status = status if status and status >= 300 else report.status  # not a stream's 200
         failure = refusals.error(report, status, getattr(error, "headers", None))
         failure.retry_after = getattr(error, "retry_after", None)
@@ -167,6 +178,14 @@ _LOST = (
     exceptions.ModelRequestTimeout,
     exceptions.ModelEmptyResponseError,
 )
+
+
+def _lost_ending(response: ModelResponse, model: Model) -> bool:
+    """pydantic-ai takes a chat completion's stream for whole wherever it ends."""
+    kinds = kinds_of(model)
+    if "OpenAIChatModel" not in kinds or "SnowflakeModel" in kinds:  # which never states a reason
+        return False
+    return not stated_reason(response) and response.finish_reason != "content_filter"
 
 
 def _lost_arguments(response: ModelResponse, model: Model) -> bool:

@@ -30,6 +30,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model
 
 from msgflux.errors import ArgumentError
+from msgflux.models._finish import usual_reason
 from msgflux.models._messages import Message, Reply, ToolCall, Usage
 from msgflux.models._provider_client import address_of, kinds_of
 from msgflux.models._sources import SOURCE, with_source
@@ -57,7 +58,7 @@ def read_response(response: ModelResponse, model: Model) -> Reply:
     if refusal := (response.provider_details or {}).get("refusal"):
         extra["refusal"] = refusal
     content = text if text or not calls else None
-    reason: str = response.finish_reason or "stop"
+    reason = reason_of(response)
     if reason in ("stop", "tool_call"):
         reason = "tool_calls" if calls else "stop"
     usage = Usage(
@@ -68,6 +69,16 @@ def read_response(response: ModelResponse, model: Model) -> Reply:
     )
     message = Message(role="assistant", content=content, tool_calls=calls, extra=extra)
     return with_source(Reply(message=message, usage=usage, finish_reason=reason), _source(model))
+
+
+def stated_reason(response: ModelResponse) -> str:
+    """Why it ended in the provider's own word, which is empty if there was none."""
+    return str((response.provider_details or {}).get("finish_reason") or "")
+
+
+def reason_of(response: ModelResponse) -> str:
+    """pydantic-ai gives no reason for a word that it does not know, such as `abort`."""
+    return response.finish_reason or usual_reason(stated_reason(response)) or "stop"
 
 
 def write_history(messages: Messages, model: Model) -> list[ModelMessage]:

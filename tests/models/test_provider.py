@@ -35,7 +35,16 @@ from msgflux.agents import (
 )
 from msgflux.errors import ArgumentError, MissingDependencyError, UsageError
 from tests.support import until
-from tests.support.model_server import answers, call, hangs_up, listen, refuses, says
+from tests.support.model_server import (
+    answers,
+    call,
+    chunk,
+    hangs_up,
+    listen,
+    refuses,
+    says,
+    streams,
+)
 from tests.support.provider_servers import THINKING, claude, gemini, text, tool_use
 
 pytestmark = [
@@ -455,3 +464,54 @@ def test_a_key_in_the_address_is_in_no_error(provider, make, monkeypatch, way):
 def test_an_address_that_is_no_url_is_refused_at_once(url):
     with pytest.raises(ArgumentError, match="base_url needs http"):
         ProviderModel(CLAUDE, base_url=url, api_key=KEY)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("name", "step", "told"),
+    [
+        ("openai-chat:m", says("Send us", finish="abort"), "reason 'abort'"),
+        ("openai-chat:m", says("Send us", finish="error"), "reason 'error'"),
+        (GEMINI, gemini({"text": "Send us"}, finish="LANGUAGE"), "reason 'LANGUAGE'"),
+    ],
+    ids=range(3),
+)
+async def test_a_failure_midway_raises_in_the_providers_word(
+    provider, make, name, step, told, streamed
+):
+    provider.script(step)
+    with pytest.raises(ModelError, match=told) as caught:
+        await run(make(name, max_retries=0), "Hi", streamed=streamed)
+    assert caught.value.partial.message.text == "Send us"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("given", "reason"), [("stop", "stop"), ("model_length", "length"), ("novel", "novel")]
+)
+async def test_finish_reasons_are_those_of_a_chat_model(provider, make, given, reason, streamed):
+    provider.script(says("Send us", finish=given))
+    assert (await run(make("openai-chat:m"), "Hi", streamed=streamed)).finish_reason == reason
+
+
+async def test_a_chat_completions_stream_that_just_ends_is_no_answer(provider, make):
+    provider.script(streams(chunk(content="Send us")))
+    with pytest.raises(ConnectionError, match="before its answer was whole") as caught:
+        await listen(make("openai-chat:m"), "Hi")
+    assert caught.value.partial.message.text == "Send us"
+
+
+@pytest.mark.parametrize(
+    ("ending", "told"),
+    [
+        ({"status": "failed", "error": {"code": "server_error", "message": "Boom"}}, "Boom"),
+        ({"status": "incomplete"}, "reason 'incomplete'"),
+    ],
+)
+async def test_a_response_that_failed_is_asked_for_again(provider, make, ending, told):
+    part = {"type": "output_text", "text": "Send us", "annotations": []}
+    said = {"type": "message", "id": "m", "role": "assistant", "content": [part]}
+    head = {"id": "r", "object": "response", "created_at": 1, "model": "m"}
+    provider.otherwise = answers({**head, "output": [said], **ending})
+    with pytest.raises(ModelError, match=f"{told}.*Gave up after attempt 3"):
+        await make("openai:gpt-5").acall("Hi")
