@@ -84,7 +84,8 @@ def reason_of(response: ModelResponse) -> str:
 def write_history(messages: Messages, model: Model) -> list[ModelMessage]:
     history: list[ModelMessage] = []
     tool_names: dict[str | None, str] = {}
-    for is_reply, group in groupby(as_messages(messages), lambda one: one.role == "assistant"):
+    checked = map(_checked, as_messages(messages))
+    for is_reply, group in groupby(checked, lambda one: one.role == "assistant"):
         if not is_reply:
             history.append(ModelRequest([_request_part(one, tool_names, model) for one in group]))
             continue
@@ -92,6 +93,18 @@ def write_history(messages: Messages, model: Model) -> list[ModelMessage]:
             tool_names.update((call.id, call.name) for call in message.tool_calls)
             history.append(_restored(message, model) or ModelResponse([*_plain_parts(message)]))
     return history
+
+
+def _checked(message: Message) -> Message:
+    """Of any message but a user's only the text is sent, so it must hold nothing else."""
+    if message.role != "user" and isinstance(message.content, list):
+        for part in message.content:
+            if part.get("type") != "text":
+                raise ArgumentError(
+                    f"ProviderModel takes only text in a message of the role {message.role!r}, not "
+                    f"a part of type {part.get('type')!r}. Put an image in a user's message."
+                )
+    return message
 
 
 def _source(model: Model) -> str:

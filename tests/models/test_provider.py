@@ -515,3 +515,10 @@ async def test_a_response_that_failed_is_asked_for_again(provider, make, ending,
     provider.otherwise = answers({**head, "output": [said], **ending})
     with pytest.raises(ModelError, match=f"{told}.*Gave up after attempt 3"):
         await make("openai:gpt-5").acall("Hi")
+
+
+@pytest.mark.parametrize("role", ["system", "assistant", "tool"])
+def test_an_image_that_would_be_left_out_is_refused(provider, make, role):
+    with pytest.raises(ArgumentError, match="Put an image in a user's message"):
+        make()([Message(role=role, content=["See.", image_part(PNG)], tool_call_id="a")])
+    assert not provider.requests
