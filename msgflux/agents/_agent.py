@@ -173,7 +173,7 @@ class Agent(Module, Generic[T]):
             messages.append(turn.message)
             used = self._spend(used + reply.usage, messages)
             text, wanted = reply.message.text, len(reply.message.tool_calls)
-            if not wanted and (failure := _failure(reply)):
+            if failure := _failure(reply):
                 raise OutputError(
                     f"The model of {self.name} {failure}", messages=messages, usage=used
                 )
@@ -269,7 +269,9 @@ class Agent(Module, Generic[T]):
 
 
 def _failure(reply: Reply) -> str | None:
-    """Why a reply without tool calls is no answer, and the fix."""
+    """Why a reply ends the run without an output, and the fix."""
+    if reply.message.tool_calls and reply.finish_reason != "content_filter":
+        return None
     is_empty, refusal = not reply.message.text.strip(), reply.message.extra.get("refusal")
     if reply.finish_reason == "length":
         return (

@@ -153,3 +153,13 @@ def test_a_tool_runs_in_a_worker_thread_however_many_the_model_asks_for(calls):
     Agent(ScriptedModel([[ScriptedModel.tool_call("look")] * calls, "Done."]), tools=[look])("Go.")
     assert len(threads) == calls
     assert threading.current_thread() not in threads
+
+
+def test_tool_calls_that_a_filter_stopped_do_not_run():
+    def purge(only: str = "") -> None:
+        pytest.fail("It ran without the arguments that were withheld.")
+
+    asks = Message(role="assistant", tool_calls=[ScriptedModel.tool_call("purge")])
+    model = ScriptedModel([Reply(message=asks, finish_reason="content_filter"), "Done."])
+    with pytest.raises(OutputError, match="declined"):
+        Agent(model, tools=[purge])("Go.")
