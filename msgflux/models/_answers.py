@@ -131,7 +131,12 @@ async def _ask_again(send: Send, history: _History, prose: Reply, schema: dict[s
     """The model is done with its tools, so now the server may enforce the schema."""
     said = [prose.message] if prose.message.text.strip() else []
     demand = Message(role="user", content="Now give your answer as JSON.")
-    reply = await _unless_refused(_without_tools(send, [*history, *said, demand], schema))
+    try:
+        reply = await _unless_refused(_without_tools(send, [*history, *said, demand], schema))
+    except ModelError as error:
+        used = prose.usage + error.partial.usage if error.partial else prose.usage
+        annotate_answer("error", used if used.total_tokens else None)
+        raise
     if reply is None:
         return prose
     reply = reply.model_copy(update={"usage": prose.usage + reply.usage})

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 import msgflux as mf
 from msgflux.agents import Agent, Conversation, ModelError, OutputError, Usage, usage
-from tests.support.model_server import call, listen, refuses, says
+from tests.support.model_server import call, chunk, listen, refuses, says, streams
 
 pytestmark = pytest.mark.anyio
 
@@ -131,3 +131,12 @@ async def test_a_tool_may_have_the_answers_name(provider):
     agent = Agent(provider.model(), tools={"final_answer": tide}, output_type=Forecast)
     assert await agent.acall("Swell?") == EXPECTED
     assert provider.bodies[1]["messages"][-1]["content"] == "06:40"
+
+
+async def test_the_prose_is_counted_also_if_the_second_request_breaks(provider):
+    counts = {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 1}}
+    provider.script(says("Two metres.", usage=(100, 50)), streams(chunk(content="{"), counts))
+    agent = Agent(provider.model(), tools=[tide], output_type=Forecast)
+    with mf.Tape() as tape, pytest.raises(ModelError):
+        await listen(agent, "Swell?")
+    assert usage(tape) == Usage(input_tokens=103, output_tokens=51)
