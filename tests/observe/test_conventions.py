@@ -26,7 +26,7 @@ from msgflux.agents import (
     usage,
 )
 from msgflux.http import HTTP, StatusError, TransportError
-from msgflux.observe import OpenTelemetryHooks
+from msgflux.observe import LoggingHooks, OpenTelemetryHooks
 from msgflux.testing import ScriptedModel
 
 URL = "http://127.0.0.1:9/v1"
@@ -484,3 +484,13 @@ def test_models_have_few_series(spans_of, reader):
     points = metrics(reader)["gen_ai.client.operation.duration"].data.data_points
     assert (len(points), points[-1].count) == (501, 100)
     assert points[-1].attributes == {"gen_ai.operation.name": "other"}
+
+
+def test_a_redactor_can_hide_the_url_from_spans_tapes_and_logs(spans_of, caplog):
+    api, redact = HTTP(URL, transport=answering()), mf.Redactor(keys=["url.full"])
+    caplog.set_level("DEBUG", "msgflux")
+    with mf.register_global_hooks(LoggingHooks(redact=redact)), mf.Tape(redact=redact) as tape:
+        [span] = spans_of(lambda: api("GET", "/users/ann@example.org"), redact=redact)
+    [record] = [one for one in caplog.records if hasattr(one, "attributes")]
+    for attributes in span.attributes, tape.entries[0].attributes, record.attributes:
+        assert attributes["url.full"] == "[redacted]"
