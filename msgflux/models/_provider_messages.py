@@ -30,6 +30,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model
 
 from msgflux.errors import ArgumentError
+from msgflux.models._finish import usual_reason
 from msgflux.models._messages import Message, Reply, ToolCall, Usage
 from msgflux.models._provider_client import address_of, kinds_of
 from msgflux.models._sources import SOURCE, with_source
@@ -57,7 +58,7 @@ def read_response(response: ModelResponse, model: Model) -> Reply:
     if refusal := (response.provider_details or {}).get("refusal"):
         extra["refusal"] = refusal
     content = text if text or not calls else None
-    reason: str = response.finish_reason or "stop"
+    reason = reason_of(response)
     if reason in ("stop", "tool_call"):
         reason = "tool_calls" if calls else "stop"
     usage = Usage(
@@ -70,10 +71,21 @@ def read_response(response: ModelResponse, model: Model) -> Reply:
     return with_source(Reply(message=message, usage=usage, finish_reason=reason), _source(model))
 
 
+def stated_reason(response: ModelResponse) -> str:
+    """Why it ended in the provider's own word, which is empty if there was none."""
+    return str((response.provider_details or {}).get("finish_reason") or "")
+
+
+def reason_of(response: ModelResponse) -> str:
+    """pydantic-ai gives no reason for a word that it does not know, such as `abort`."""
+    return response.finish_reason or usual_reason(stated_reason(response)) or "stop"
+
+
 def write_history(messages: Messages, model: Model) -> list[ModelMessage]:
     history: list[ModelMessage] = []
     tool_names: dict[str | None, str] = {}
-    for is_reply, group in groupby(as_messages(messages), lambda one: one.role == "assistant"):
+    checked = map(_checked, as_messages(messages))
+    for is_reply, group in groupby(checked, lambda one: one.role == "assistant"):
         if not is_reply:
             history.append(ModelRequest([_request_part(one, tool_names, model) for one in group]))
             continue
@@ -81,6 +93,18 @@ def write_history(messages: Messages, model: Model) -> list[ModelMessage]:
             tool_names.update((call.id, call.name) for call in message.tool_calls)
             history.append(_restored(message, model) or ModelResponse([*_plain_parts(message)]))
     return history
+
+
+def _checked(message: Message) -> Message:
+    """Of any message but a user's only the text is sent, so it must hold nothing else."""
+    if message.role != "user" and isinstance(message.content, list):
+        for part in message.content:
+            if part.get("type") != "text":
+                raise ArgumentError(
+                    f"ProviderModel takes only text in a message of the role {message.role!r}, not "
+                    f"a part of type {part.get('type')!r}. Put an image in a user's message."
+                )
+    return message
 
 
 def _source(model: Model) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import gc
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -34,7 +35,16 @@ from msgflux.agents import (
 )
 from msgflux.errors import ArgumentError, MissingDependencyError, UsageError
 from tests.support import until
-from tests.support.model_server import answers, call, hangs_up, listen, refuses, says
+from tests.support.model_server import (
+    answers,
+    call,
+    chunk,
+    hangs_up,
+    listen,
+    refuses,
+    says,
+    streams,
+)
 from tests.support.provider_servers import THINKING, claude, gemini, text, tool_use
 
 pytestmark = [
@@ -349,7 +359,11 @@ def test_a_model_object_may_not_take_openais_key_elsewhere(provider, monkeypatch
         (lambda: ProviderModel("cohere:command"), MissingDependencyError, r"pip install.*\[cohere"),
         (lambda: ProviderModel(len), UsageError, "no model of pydantic-ai"),
         (lambda: ProviderModel(CLAUDE, temprature=0), ArgumentError, "no setting 'temprature'"),
-        (lambda: ProviderModel("azure:m", base_url="x"), ArgumentError, "takes no base_url"),
+        (
+            lambda: ProviderModel("azure:m", base_url="http://127.0.0.1:9"),
+            ArgumentError,
+            "takes no base_url",
+        ),
         (lambda: ProviderModel("gateway/openai:m", api_key=KEY), ArgumentError, "takes no api_key"),
         (
             lambda: ProviderModel(CLAUDE, api_key=KEY)(Message(role="tool", tool_call_id="a")),
@@ -398,3 +412,113 @@ for name in {CLAUDE!r}, {GEMINI!r}:
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_never_uses_its_parents_connection(provider):
+    provider.otherwise = claude(text("Hi."))
+    code = f"""
+import os
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from msgflux.agents import ProviderModel
+address = dict(api_key="k", base_url={provider.url!r})
+used, unused = (
+    ProviderModel(AnthropicModel("claude-haiku-4-5", provider=AnthropicProvider(**address)))
+    for _ in range(2)
+)
+named = ProviderModel({CLAUDE!r}, **address)
+used("?"), named("?")
+if not os.fork():
+    for model in named, unused, used:
+        try:
+            print(model("?").message.text, flush=True)
+        except Exception as error:
+            print(type(error).__name__, "after the fork" in str(error), flush=True)
+    os._exit(0)
+os.wait()
+print(used("?").message.text)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["Hi.", "Hi.", "UsageError True", "Hi."], done.stderr
+    assert (len(provider.requests), provider.accepted) == (5, 4)
+
+
+@pytest.mark.parametrize("way", ["argument", "variable", "object"])
+def test_a_key_in_the_address_is_in_no_error(provider, make, monkeypatch, way):
+    url = f"{provider.url}/gateway/{way}7Gq2LmZ0aPw4Rt9"
+    provider.otherwise = lambda exchange: refuses(404, f"No {exchange.path}")(exchange)
+    if way == "argument":
+        model = ProviderModel(CLAUDE, base_url=url)
+    elif way == "variable":
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        model = ProviderModel(CLAUDE, api_key=KEY)
+    else:
+        given = AnthropicProvider(api_key=KEY, base_url=url)
+        model = ProviderModel(AnthropicModel("claude-haiku-4-5", provider=given))
+    with model, pytest.raises(ModelError, match=r"No /gateway/\[redacted\]/v1/messages"):
+        model("Hi")
+
+
+@pytest.mark.parametrize("url", ["", "127.0.0.1:9/v1"])
+def test_an_address_that_is_no_url_is_refused_at_once(url):
+    with pytest.raises(ArgumentError, match="base_url needs http"):
+        ProviderModel(CLAUDE, base_url=url, api_key=KEY)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("name", "step", "told"),
+    [
+        ("openai-chat:m", says("Send us", finish="abort"), "reason 'abort'"),
+        ("openai-chat:m", says("Send us", finish="error"), "reason 'error'"),
+        (GEMINI, gemini({"text": "Send us"}, finish="LANGUAGE"), "reason 'LANGUAGE'"),
+    ],
+    ids=range(3),
+)
+async def test_a_failure_midway_raises_in_the_providers_word(
+    provider, make, name, step, told, streamed
+):
+    provider.script(step)
+    with pytest.raises(ModelError, match=told) as caught:
+        await run(make(name, max_retries=0), "Hi", streamed=streamed)
+    assert caught.value.partial.message.text == "Send us"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("given", "reason"), [("stop", "stop"), ("model_length", "length"), ("novel", "novel")]
+)
+async def test_finish_reasons_are_those_of_a_chat_model(provider, make, given, reason, streamed):
+    provider.script(says("Send us", finish=given))
+    assert (await run(make("openai-chat:m"), "Hi", streamed=streamed)).finish_reason == reason
+
+
+async def test_a_chat_completions_stream_that_just_ends_is_no_answer(provider, make):
+    provider.script(streams(chunk(content="Send us")))
+    with pytest.raises(ConnectionError, match="before its answer was whole") as caught:
+        await listen(make("openai-chat:m"), "Hi")
+    assert caught.value.partial.message.text == "Send us"
+
+
+@pytest.mark.parametrize(
+    ("ending", "told"),
+    [
+        ({"status": "failed", "error": {"code": "server_error", "message": "Boom"}}, "Boom"),
+        ({"status": "incomplete"}, "reason 'incomplete'"),
+    ],
+)
+async def test_a_response_that_failed_is_asked_for_again(provider, make, ending, told):
+    part = {"type": "output_text", "text": "Send us", "annotations": []}
+    said = {"type": "message", "id": "m", "role": "assistant", "content": [part]}
+    head = {"id": "r", "object": "response", "created_at": 1, "model": "m"}
+    provider.otherwise = answers({**head, "output": [said], **ending})
+    with pytest.raises(ModelError, match=f"{told}.*Gave up after attempt 3"):
+        await make("openai:gpt-5").acall("Hi")
+
+
+@pytest.mark.parametrize("role", ["system", "assistant", "tool"])
+def test_an_image_that_would_be_left_out_is_refused(provider, make, role):
+    with pytest.raises(ArgumentError, match="Put an image in a user's message"):
+        make()([Message(role=role, content=["See.", image_part(PNG)], tool_call_id="a")])
+    assert not provider.requests
