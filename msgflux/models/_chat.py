@@ -17,7 +17,14 @@ from msgflux.models._attributes import request_attributes
 from msgflux.models._keys import key_for
 from msgflux.models._messages import Reply, ToolSpec
 from msgflux.models._service import API, ServedModel, Service, client_for, request_fields
-from msgflux.models._wire import Messages, encode, write_format, write_messages, write_tool
+from msgflux.models._wire import (
+    AnswerTool,
+    Messages,
+    encode,
+    write_format,
+    write_messages,
+    write_tool,
+)
 from msgflux.nn.internal import Args, Kwargs
 from msgflux.runtime.internal import is_listening
 
@@ -154,6 +161,8 @@ class ChatModel(ServedModel):
         }
         if request.tools:
             body.update(self._with_tools, tools=[write_tool(one, strict) for one in request.tools])
+            if any(isinstance(one, AnswerTool) for one in request.tools):
+                body.pop("response_format", None)  # one from extra_body may rule out tool calls
         if request.schema is not None and self._sends_format:
             body["response_format"] = write_format(request.schema, strict)
         if streaming := is_listening():

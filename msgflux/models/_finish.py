@@ -15,7 +15,7 @@ _SYNONYMS = {
     ),
     "error": (
         *("network_error", "insufficient_system_resource", "abort", "aborted", "incomplete"),
-        *("malformed_function_call", "function_call_filter"),
+        *("malformed_function_call", "function_call_filter", "other"),
     ),
 }
 _USUAL = {word: usual for usual, words in _SYNONYMS.items() for word in (usual, *words)}

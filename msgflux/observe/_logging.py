@@ -6,6 +6,7 @@ from typing import Any
 from msgflux.basics.internal import printable
 from msgflux.errors import UsageError
 from msgflux.observe._disclosure import Disclosure
+from msgflux.records.internal import shown_attributes
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.values import Redactor
 from msgflux.views.internal import duration
@@ -74,7 +75,7 @@ class LoggingHooks(ForwardHooks):
             "parent_id": call.parent and call.parent.id,
             "trace_id": call.trace_id,
             "metadata": show.facts(call.metadata),
-            "attributes": show.facts(call.attributes),
+            "attributes": show.facts(shown_attributes(call.attributes, show.values)),
         }
         subject = name if path in ("", name) else f"{path} ({name})"
         message = f"{subject} {call.status} in {duration(call.duration_ns)}"

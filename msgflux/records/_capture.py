@@ -41,6 +41,13 @@ def at_end(
     return {**data, "changed": changed} if changed else data
 
 
+def shown_attributes(attributes: dict[str, Any], values: bool) -> dict[str, Any]:
+    """For a tape or a log. A request's path is made from its arguments, so it counts as a value."""
+    if values or "url.full" not in attributes:
+        return attributes
+    return {name: value for name, value in attributes.items() if name != "url.full"}
+
+
 def _report(name: str, path: str, policy: Policy, missing: Missing) -> None:
     """Say now what a replay would find missing, while there is time to mend it."""
     if (missing.type, path) not in _reported and len(_reported) < _MOST_REPORTS:

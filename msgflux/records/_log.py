@@ -12,7 +12,7 @@ from typing import Any
 from msgflux.basics.internal import join_path
 from msgflux.nn import Module
 from msgflux.nn.internal import argument_names, members_of, path_of, runs_in_thread
-from msgflux.records._capture import at_begin, at_end
+from msgflux.records._capture import at_begin, at_end, shown_attributes
 from msgflux.records._entry import Entry, Values, summarise
 from msgflux.records._tasks import SeenTasks
 from msgflux.runtime import Call, ForwardHooks
@@ -145,7 +145,7 @@ class CallLog:
         if error is not None and call.status == "error":
             summary = summarise(error, self.policy if self.messages else None)
             self.other_bytes += sum(map(sys.getsizeof, (summary.message, *summary.frames)))
-        attributes = self.snapshots.plain(call.attributes) if call.attributes else None
+        attributes = self._attributes(call) if call.attributes else None
         entry = self.by_id[call.id]
         values = entry._values
         outcome = values and at_end(call, self.snapshots, entry.path, values.data)
@@ -162,6 +162,9 @@ class CallLog:
             entry.status = call.status
             entry._outlived |= call.status == "cancelled" and runs_in_thread(call.module)
         return entry
+
+    def _attributes(self, call: TrackedCall) -> dict[str, Any]:
+        return self.snapshots.plain(shown_attributes(call.attributes, self.values))
 
     def event(self, call: TrackedCall, type: str, data: object) -> None:
         if not self.values or call.id not in self._open:
@@ -217,7 +220,7 @@ class CallLog:
                 key, call = self._open.popitem()
                 entry = self.by_id[key]
                 entry.status = "cancelled"
-                entry.attributes = self.snapshots.plain(call.attributes) if call.attributes else {}
+                entry.attributes = self._attributes(call) if call.attributes else {}
                 entry._decisions, entry._key_seed = call.decisions.copy(), call.key_seed
                 if call.external is not None:  # even one that has not begun may yet do so
                     entry._external = dataclasses.replace(call.external, ending="in_doubt")

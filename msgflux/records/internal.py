@@ -1,6 +1,7 @@
 """What other packages use of `records`, and users do not."""
 
 from msgflux.records._bounded import BoundedLog
+from msgflux.records._capture import shown_attributes
 from msgflux.records._entry import (
     Fate,
     Values,

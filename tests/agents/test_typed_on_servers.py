@@ -68,7 +68,8 @@ async def test_the_response_format_can_be_left_out_from_the_start(provider):
 @pytest.mark.parametrize("last", [says(calls=[ANSWERS]), says(JSON)], ids=["call", "text"])
 async def test_beside_tools_the_answer_is_one_more_and_no_format_is_sent(provider, last, streamed):
     provider.script(says(calls=[ASKS]), last)
-    agent = Agent(provider.model(), tools=[tide], output_type=Forecast)
+    model = provider.model(extra_body={"response_format": {"type": "json_object"}})
+    agent = Agent(model, tools=[tide], output_type=Forecast)
     conversation = Conversation()
     if streamed:
         deltas, output = await listen(agent, "Swell?", conversation=conversation)

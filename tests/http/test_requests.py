@@ -135,7 +135,6 @@ async def test_the_call_is_annotated_and_carries_trace_headers(server):
     assert tape.entries[0].attributes == {
         "otel.name": "GET",
         "otel.kind": "client",
-        "url.full": f"{server.url}/a",
         "http.request.method": "GET",
         "server.address": "127.0.0.1",
         "server.port": server.server_port,

@@ -522,3 +522,10 @@ def test_an_image_that_would_be_left_out_is_refused(provider, make, role):
     with pytest.raises(ArgumentError, match="Put an image in a user's message"):
         make()([Message(role=role, content=["See.", image_part(PNG)], tool_call_id="a")])
     assert not provider.requests
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_gemini_stopping_for_an_unnamed_reason_gives_no_answer(provider, make, streamed):
+    provider.otherwise = gemini({"text": "Send us"}, finish="OTHER")
+    with pytest.raises(ModelError, match="OTHER"):
+        await run(make(GEMINI, max_retries=0), "What?", streamed=streamed)

@@ -489,8 +489,21 @@ def test_models_have_few_series(spans_of, reader):
 def test_a_redactor_can_hide_the_url_from_spans_tapes_and_logs(spans_of, caplog):
     api, redact = HTTP(URL, transport=answering()), mf.Redactor(keys=["url.full"])
     caplog.set_level("DEBUG", "msgflux")
-    with mf.register_global_hooks(LoggingHooks(redact=redact)), mf.Tape(redact=redact) as tape:
+    options = {"redact": redact, "values": True}
+    with mf.register_global_hooks(LoggingHooks(**options)), mf.Tape(**options) as tape:
         [span] = spans_of(lambda: api("GET", "/users/ann@example.org"), redact=redact)
     [record] = [one for one in caplog.records if hasattr(one, "attributes")]
     for attributes in span.attributes, tape.entries[0].attributes, record.attributes:
         assert attributes["url.full"] == "[redacted]"
+
+
+@pytest.mark.parametrize("values", [False, True])
+def test_tapes_and_logs_show_a_requests_path_only_with_values(values, caplog):
+    caplog.set_level("DEBUG", "msgflux")
+    hooks = [LoggingHooks(values=values)]
+    with mf.ExecutionContext(hooks=hooks), mf.Tape(values=values) as tape:
+        HTTP(URL, transport=answering())("GET", "/users/ann")
+    [record] = (one for one in caplog.records if one.name.startswith("msgflux"))
+    assert ("url.full" in tape.entries[0].attributes, "url.full" in str(vars(record))) == (
+        values,
+    ) * 2
