@@ -126,3 +126,15 @@ class ReplayMismatch(MsgfluxError, RuntimeError):
     def __init__(self, message: str, path: str = "") -> None:
         super().__init__(message)
         self.path = path
+
+
+class RunError(MsgfluxError, ValueError):
+    """A request does not fit a durable run, such as a second reply that differs from the first."""
+
+
+class UnknownRunError(RunError, LookupError):
+    """There is no durable run with this id, or it has no such question."""
+
+
+class JournalError(MsgfluxError, OSError):
+    """The database of durable runs cannot be read or written."""

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Generic, TypeVar
 
@@ -16,6 +17,7 @@ from msgflux.bridge._loops import (
     cancellation,
     is_cancellation,
     refuse_to_stall,
+    running_loop,
     this_loop,
 )
 from msgflux.bridge._outcome import Outcome, unwrapped
@@ -34,7 +36,7 @@ class LoopCall(Generic[T]):
         self._loop = loop
         self._outcome: Outcome[T] = Outcome()
         self._done = threading.Event()
-        self._waiter: Signal | None = None
+        self._on_end: Callable[[], object] | None = None
         self._cancel: Callable[[], object] | None = None
 
     def wait(self, timeout: float | None = None) -> T:
@@ -49,21 +51,37 @@ class LoopCall(Generic[T]):
             raise
         return self._outcome.unwrap()
 
-    async def await_end(self) -> T:
-        """`wait`, for a task of another loop. If that is cancelled, the call is stopped first."""
-        waiter, context = Signal(), copy_context()
-        context.run(sniffio.current_async_library_cvar.set, None)  # it may name trio
-        self._waiter = waiter
-        self._loop.call_soon(lambda: self._start(context))
-        try:
-            await waiter.wait()
-        except BaseException as error:
-            self._loop.call_soon(self.cancel)
-            if not isinstance(error, GeneratorExit):  # a coroutine being closed cannot wait
-                with anyio.move_on_after(_STOP_TIMEOUT, shield=True):
-                    await waiter.wait()
-            raise
+    def start(self, on_end: Callable[[], object]) -> None:
+        """Begin in a copy of this context, without waiting. `on_end` is called on the loop."""
+        self._on_end, context = on_end, copy_context()
+        if running_loop() == self._loop:
+            self._start(context)
+        else:
+            context.run(sniffio.current_async_library_cvar.set, None)  # it may name another
+            self._loop.call_soon(lambda: self._start(context))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._done.is_set()
+
+    def result(self) -> T:
         return self._outcome.unwrap()
+
+    async def await_end(self, patience: Callable[[], float] = lambda: 0) -> T:
+        """`wait`, for a task. If that is cancelled, the call gets `patience()` seconds to end."""
+        ended = Signal()
+        self.start(ended.set)
+        try:
+            await ended.wait()
+        except BaseException as error:
+            if not isinstance(error, GeneratorExit):  # a coroutine being closed cannot wait
+                await _outlast(ended, patience())
+            if not self.has_ended:
+                self._loop.call_soon(self.cancel)
+                if not isinstance(error, GeneratorExit):
+                    await _outlast(ended, _STOP_TIMEOUT)
+            raise
+        return self.result()
 
     def cancel(self) -> None:
         """Called on the loop's thread."""
@@ -104,8 +122,17 @@ class LoopCall(Generic[T]):
 
     def _finish(self) -> None:
         self._done.set()
-        if self._waiter is not None:
-            self._waiter.set()
+        if self._on_end is not None:
+            self._on_end()
+
+
+async def _outlast(signal: Signal, seconds: float) -> None:
+    """Wait for a signal in a task that is cancelled, even if it is cancelled again."""
+    deadline = anyio.current_time() + seconds
+    while anyio.current_time() < deadline:
+        with suppress(asyncio.CancelledError), anyio.CancelScope(deadline=deadline, shield=True):
+            await signal.wait()
+            return
 
 
 async def run_in_background(function: Callable[[], Awaitable[T]]) -> T:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TypeVar
@@ -15,6 +17,7 @@ import anyio
 from msgflux.bridge._loops import Loop, Signal
 from msgflux.bridge._outcome import Outcome
 from msgflux.bridge._slots import Slot
+from msgflux.bridge._variables import setting
 from msgflux.bridge._workers import workers
 
 T = TypeVar("T")
@@ -92,6 +95,27 @@ class ThreadCall:
     def _finish(self) -> None:
         self.finished = True
         self._slot.vacate()
+
+
+@contextmanager
+def cancelled_only_if(condition: Callable[[], bool]) -> Iterator[None]:
+    """In a worker thread, the block goes on after a cancellation unless `condition` then holds."""
+    if (call := current_thread_call()) is None:
+        yield
+        return
+    inner = copy.copy(call)
+    inner.on_cancel = set()
+
+    def pass_on() -> None:
+        if condition():
+            inner.cancel()
+
+    call.on_cancel.add(pass_on)
+    try:
+        with setting(_current, inner):
+            yield
+    finally:
+        call.on_cancel.discard(pass_on)
 
 
 async def run_in_thread(function: Callable[[], T]) -> T:

@@ -11,6 +11,8 @@ import click
 from msgflux.cli._console import print_lines, print_notice
 from msgflux.cli._files import Search, load, load_log, reason, write
 from msgflux.cli._replay import replay_and_compare
+from msgflux.cli._runs import list_runs, show_run
+from msgflux.durable.internal import STATUSES
 from msgflux.errors import ArgumentError, MsgfluxError
 from msgflux.views.internal import Statistics, chrome_trace, first_difference, listing, page, tree
 
@@ -35,7 +37,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="msgflux", message="msgflux %(version)s")
 def commands() -> None:
-    """Read the tapes that Tape.save and the flight recorder write."""
+    """Read the tapes that Tape.save and the flight recorder write, and durable runs."""
 
 
 @commands.command()
@@ -135,6 +137,33 @@ def view(tape: str, output: str | None) -> None:
     By default, run.jsonl gives run.html in the current folder.
     """
     write(page(load_log(tape)), output, source=tape, suffix=".html")
+
+
+@commands.command()
+@click.argument("database")
+@click.argument("id", required=False)
+@click.option("--status", type=click.Choice(STATUSES), help="List only runs with this status.")
+@click.option("--name", help="Only the runs of the pipeline with this name.")
+@click.option("--json", "as_json", is_flag=True, help="List them as JSON.")
+@click.option("-o", "--output", type=_file, metavar="FILE", help="Save the run's tape.")
+def runs(
+    database: str,
+    id: str | None,
+    status: str | None,
+    name: str | None,
+    as_json: bool,
+    output: str | None,
+) -> None:
+    """List durable runs, or print one's tape.
+
+    DATABASE is an SQLite file or a postgresql:// URL.
+    """
+    if id is None and output is None:
+        list_runs(database, name, status, as_json)
+    elif id is None or status or as_json:
+        raise ArgumentError("--status and --json are for the list, and --output needs a run's id.")
+    else:
+        show_run(database, name, id, output)
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:

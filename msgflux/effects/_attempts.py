@@ -55,13 +55,13 @@ class _Attempt(Repeatable):
         self._claimed: Counter[Hashable] = Counter()
 
     def admit(self, effect: Effect) -> None:
-        if effect.external.safety != "idempotent":
+        if effect.external.safety not in _HARMLESS:
             if (reason := self._attempts.refusal(self._number, effect)) is not None:
                 raise EffectError(f"{effect.label} was not called, since {reason}.")
             super().admit(effect)
 
     def note(self, effect: Effect) -> None:
-        if effect.external.safety != "idempotent" and not self._attempts.over:
+        if effect.external.safety not in _HARMLESS and not self._attempts.over:
             self._attempts.note(self._number, effect)
         super().note(effect)
 
@@ -160,6 +160,7 @@ class RaceBranches(_Attempts):
         self._made[effect.target, effect.inputs].append((number, effect))
 
 
+_HARMLESS = ("idempotent", "wait")
 _GIVEN_UP = (
     "its attempt had been given up, and another may make the same call. Start a worker that "
     "belongs to no attempt with contextvars.Context().run(thread.start)"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple, Self
 
-from msgflux.bridge.internal import guard, restore
+from msgflux.bridge.internal import guard, restore, setting
 from msgflux.effects._likeness import digest_of_inputs, target_of
 from msgflux.runtime.internal import External, TrackedCall
 
@@ -90,6 +91,11 @@ enclosure: ContextVar[Enclosure] = ContextVar(
     "msgflux.enclosure",
     default=Enclosure(),  # noqa: B039 - never changed
 )
+
+
+def unenclosed() -> AbstractContextManager[None]:
+    """The block's effects are its own business, as those of a durable run are."""
+    return setting(enclosure, Enclosure())
 
 
 class Idempotent(Enclosure):

@@ -11,6 +11,7 @@ from msgflux.effects._enclosures import (
     enclosure,
     is_declared_idempotent,
     label_of,
+    unenclosed,
 )
 from msgflux.effects._idempotency import KeySource, seed_of
 from msgflux.effects._likeness import digest_of_inputs, target_of

@@ -21,6 +21,6 @@ from msgflux.nn._parameter import adopt
 from msgflux.nn._paths import path_of
 from msgflux.nn.flow._base import Flow, Shared, Wrapper, call_of, call_step
 from msgflux.nn.flow._fan_out import fan_out
-from msgflux.nn.flow._lambda import as_module, is_async_step
+from msgflux.nn.flow._lambda import as_module, as_step, is_async_step
 from msgflux.nn.flow._retry_loop import Backoff, retry
 from msgflux.nn.flow._tasks import Tasks

@@ -39,7 +39,7 @@ class KeepRule:
 
     def reason(self, call: Call) -> str | None:
         """Why to keep the tape of an outermost call that has ended, or `None` to drop it."""
-        if call.status != "ok":
+        if call.status not in ("ok", "waiting"):
             return call.status
         if call.duration_ns > self._slow_ns:
             return "slow"

@@ -4,13 +4,26 @@ import logging
 from functools import partial
 from typing import Any
 
-from msgflux.nn.internal import argument_names, is_batch, keeps_arguments, settings_of
+from msgflux.nn.internal import argument_names, is_batch, keeps_arguments, members_of, settings_of
+from msgflux.records._entry import Entry
 from msgflux.runtime.internal import TrackedCall
 from msgflux.values import Missing
-from msgflux.values.internal import Policy, Snapshots, bytes_of
+from msgflux.values.internal import Policy, Snapshots, bytes_of, input_specs
 
 _MOST_REPORTS = 1_000  # paths may be made from data
 _reported: set[tuple[str, str]] = set()
+
+
+def new_entry(call: TrackedCall, number: int, parent_id: int | None, path: str) -> Entry:
+    """The entry of a call that begins, without its values."""
+    module = call.module
+    inputs = input_specs(argument_names(module), call.args, call.kwargs)
+    entry = Entry(number, parent_id, call.name, path, inputs, call.start_ns)
+    entry._position, entry._after_failure = call.position, call.after_failure
+    if module is not None:
+        entry.module_id, entry.params = id(module), members_of(module).parameter_names
+        entry._role = "external" if module.external else "wrapper" if call.wrapper else None
+    return entry
 
 
 def at_begin(call: TrackedCall, snapshots: Snapshots, path: str) -> dict[str, Any]:
@@ -25,7 +38,7 @@ def at_begin(call: TrackedCall, snapshots: Snapshots, path: str) -> dict[str, An
 def at_end(
     call: TrackedCall, snapshots: Snapshots, path: str, before: dict[str, Any]
 ) -> dict[str, Any]:
-    if call.status == "cancelled":
+    if call.status in ("cancelled", "waiting"):
         return {}
     name, value = ("output", call.output) if call.error is None else ("error", call.error)
     data = {name: snapshots.of(value, unstored=partial(_report, call.name, path, snapshots.policy))}

@@ -73,7 +73,8 @@ class Entry:
         inputs: One spec for each argument.
         outputs: One for the result, or for each member of a returned tuple.
         params: The names of the module's own parameters.
-        status: `"ok"`, `"error"` or `"cancelled"`; `"running"` until then.
+        status: `"ok"`, `"error"`, `"cancelled"` or, in a durable run, `"waiting"`; `"running"`
+            until then.
         error: What went wrong, or `None`.
         start_ns: Nanoseconds since the epoch.
         duration_ns: Nanoseconds from before the pre-hooks to after the post-hooks.
@@ -150,6 +151,11 @@ def subtree(entry: Entry, children: Mapping[int | None, list[Entry]]) -> Iterato
     while stack:
         yield (entry := stack.pop())
         stack += children.get(entry.id, ())[::-1]
+
+
+def is_open(entry: Entry) -> bool:
+    """Whether the call had not ended, in any way, when it was recorded."""
+    return entry.status in ("running", "waiting")
 
 
 def role_of(entry: Entry) -> Role:

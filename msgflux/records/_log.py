@@ -11,13 +11,13 @@ from typing import Any
 
 from msgflux.basics.internal import join_path
 from msgflux.nn import Module
-from msgflux.nn.internal import argument_names, members_of, path_of, runs_in_thread
-from msgflux.records._capture import at_begin, at_end, shown_attributes
+from msgflux.nn.internal import path_of, runs_in_thread
+from msgflux.records._capture import at_begin, at_end, new_entry, shown_attributes
 from msgflux.records._entry import Entry, Values, summarise
 from msgflux.records._tasks import SeenTasks
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import TrackedCall, tracked
-from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, input_specs, output_specs
+from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, output_specs
 
 MAX_ENTRIES = 100_000
 ENTRY_BYTES = 350  # roughly, in memory, without its values, attributes and error
@@ -93,16 +93,9 @@ class CallLog:
                 if self.closed:
                     self._note_outlived(call.parent)
             return
-        module = call.module
         parent = None if call.parent is None else self.by_id.get(call.parent.id)
         root, path = self._locate(call, parent)
-        parent_id = None if parent is None else parent.id
-        inputs = input_specs(argument_names(module), call.args, call.kwargs)
-        entry = Entry(call.id, parent_id, call.name, path, inputs, call.start_ns)
-        entry._position, entry._after_failure = call.position, call.after_failure
-        if module is not None:
-            entry.module_id, entry.params = id(module), members_of(module).parameter_names
-            entry._role = "external" if module.external else "wrapper" if call.wrapper else None
+        entry = new_entry(call, call.id, None if parent is None else parent.id, path)
         if self.values:
             self._tasks.note(call)
             entry._values = Values(at_begin(call, self.snapshots, path), self.classes)

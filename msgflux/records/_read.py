@@ -6,7 +6,7 @@ import itertools
 import os
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, cast
 
 from msgflux.errors import TapeError
@@ -133,6 +133,15 @@ class _Reader:
         # PowerShell's `>` writes UTF-16.
         wide = binary.peek(2).startswith((b"\xff\xfe", b"\xfe\xff"))
         return io.TextIOWrapper(binary, "utf-16" if wide else "utf-8-sig")
+
+
+def entries_in(lines: Iterable[str]) -> dict[int, Entry]:
+    """By id, the entries that `entry_line` wrote. Each must come after its parent."""
+    found: dict[int, Entry] = {}
+    for line in lines:
+        entry = _entry(parse(line), found)
+        found[entry.id] = entry
+    return found
 
 
 def _facts(data: dict[str, Any]) -> dict[str, Any]:

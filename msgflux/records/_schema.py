@@ -71,7 +71,7 @@ class EntryLine(_Line):
     module_id: Natural | None
     name: StrictStr
     path: StrictStr
-    status: Literal["running", "ok", "error", "cancelled"]
+    status: Literal["running", "ok", "error", "cancelled", "waiting"]
     start_ns: Natural
     duration_ns: Natural
     inputs: tuple[SpecRow, ...]

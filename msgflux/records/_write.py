@@ -65,6 +65,11 @@ def file_lines(log: CallLog) -> Iterator[bytes]:
         yield line.encode("ascii") + b"\n"
 
 
+def entry_line(entry: Entry, policy: Policy) -> str:
+    """One entry that knows its key, as a line that needs no other. Its names are not redacted."""
+    return _dumps(_fields(entry, policy) | _for_replay(entry, entry._key or ""))
+
+
 def _header(log: CallLog, entries: list[Entry], resumed: list[Entry]) -> dict[str, Any]:
     optional = {
         "trimmed": log.trimmed,

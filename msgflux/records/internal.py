@@ -1,7 +1,7 @@
 """What other packages use of `records`, and users do not."""
 
 from msgflux.records._bounded import BoundedLog
-from msgflux.records._capture import shown_attributes
+from msgflux.records._capture import at_begin, at_end, new_entry, shown_attributes
 from msgflux.records._entry import (
     Fate,
     Values,
@@ -9,6 +9,7 @@ from msgflux.records._entry import (
     children_of,
     decisions_of,
     has_values,
+    is_open,
     named_values,
     position_of,
     role_of,
@@ -19,5 +20,5 @@ from msgflux.records._entry import (
 from msgflux.records._keys import placed
 from msgflux.records._kinds import failures_since
 from msgflux.records._log import CallLog, Recorder
-from msgflux.records._read import read_into
-from msgflux.records._write import file_lines, write_file
+from msgflux.records._read import entries_in, read_into
+from msgflux.records._write import entry_line, file_lines, write_file

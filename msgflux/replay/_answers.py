@@ -44,7 +44,7 @@ class Answers:
         await self._repeat_events(entry, mode)
         self._repeat_changes(entry, call)
         values = values_of(entry)
-        if entry.status == "ok":
+        if entry.status == "ok" or "output" in values:
             return self._decode(entry, values.get("output"))
         error = self._decode(entry, values.get("error"))
         if not isinstance(error, BaseException):

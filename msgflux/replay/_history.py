@@ -16,6 +16,7 @@ from msgflux.records.internal import (
     Fate,
     children_of,
     decisions_of,
+    is_open,
     position_of,
     role_of,
     subtree,
@@ -27,6 +28,7 @@ from msgflux.replay._types import Rebuilder
 from msgflux.runtime.internal import Ending, External, Safety
 from msgflux.values.internal import errors_in
 
+CUT_OFF = ("cancelled", "running", "waiting")
 SIDE_BY_SIDE = ("branch", "item")  # positions of which none waits for another
 
 
@@ -145,8 +147,7 @@ class History:
     def was_cut_off(self, entry: Entry) -> bool:
         """Whether a call was cancelled with the whole run, and not by something inside the run."""
         return all(
-            one.status in ("cancelled", "running") and not any(self._followers(one))
-            for one in self.around(entry)
+            one.status in CUT_OFF and not any(self._followers(one)) for one in self.around(entry)
         )
 
     def is_settled(self, entry: Entry) -> bool:
@@ -213,7 +214,7 @@ class History:
     def _followers(self, entry: Entry) -> Iterator[Entry]:
         """The calls that its caller began after it had ended, and that reached outside."""
         # An agent goes on only from a tool's error, and a turn's tools run side by side.
-        if entry is not self.root and entry.status != "running" and position_of(entry) != "tool":
+        if entry is not self.root and not is_open(entry) and position_of(entry) != "tool":
             siblings, end = self._reaching_out.get(entry.parent_id, []), end_of(entry)
             first = bisect.bisect_left(siblings, end, key=lambda one: one.start_ns)
             later = (siblings[index] for index in range(first, len(siblings)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +50,7 @@ class Match:
         stands: Whether it is part of a model's reply to an agent that was asked the same.
         outside: Whether it is, or is inside, an external call that is really made.
         ran: Whether its module really ran.
+        stubbed: If a stub has answered it, the recorded calls that the run goes on without.
         after_stop: Whether the run had stopped by the time that it ended.
     """
 
@@ -70,6 +72,7 @@ class Match:
     stands: bool = False
     outside: bool = False
     ran: bool = False
+    stubbed: Sequence[Entry] | None = None
     after_stop: bool = False
 
     @property

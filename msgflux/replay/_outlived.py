@@ -2,11 +2,12 @@
 
 from msgflux.nn.internal import is_async_step, runs_in_thread
 from msgflux.records import Entry
+from msgflux.records.internal import is_open
 from msgflux.replay._history import History, Today, end_of
 
 
 def was_outlived(entry: Entry, history: History, today: Today) -> bool:
-    if entry._fate is not None or entry.status == "running":
+    if entry._fate is not None or is_open(entry):
         return entry._outlived
     if entry._after_failure is None:  # version 1 shows only which calls ended after their callers
         return any(end_of(one) > end_of(entry) for one in _cancelled_in(entry, history))

@@ -22,7 +22,7 @@ from msgflux.replay._matching import Match, Matcher
 from msgflux.replay._metadata import Metadata, WatchedMetadata
 from msgflux.replay._offline import watch_network
 from msgflux.replay._patience import Patience
-from msgflux.replay._policy import Policy, Replaying, Resuming, Verdict
+from msgflux.replay._policy import Durable, Policy, Replaying, Resuming, Verdict
 from msgflux.replay._stops import Stop
 from msgflux.replay._types import Rebuilder
 from msgflux.replay._unused import Unused
@@ -38,6 +38,8 @@ from msgflux.runtime.internal import (
     new_run,
 )
 
+_LEAVE_BRANCHES_OUT = {"winner", "failed", "expired", "lost"}  # decisions, recorded or new
+
 
 class Player(Interceptor):
     """The interceptor of one replay or resume.
@@ -49,6 +51,7 @@ class Player(Interceptor):
         rebuild: Gives recorded values their classes.
         choices: The calls that the user has named.
         resume: Whether what is not settled is to really run.
+        durable: Whether the log is the journal of a durable run, which is resumed.
         allow_redacted: Whether a real call may follow a value that was redacted.
 
     Attributes:
@@ -65,6 +68,7 @@ class Player(Interceptor):
         choices: Choices | None = None,
         *,
         resume: bool = False,
+        durable: bool = False,
         allow_redacted: bool = False,
     ) -> None:
         watch_network()
@@ -79,9 +83,10 @@ class Player(Interceptor):
         self.unused = Unused(self.history, self.matcher.recorded.keys)
         self.answers = Answers(self.history, rebuild, self.stop)
         parts = log, self.history, self.today, self.matcher.recorded, self.unused
-        self._policy: Policy = (Resuming if resume else Replaying)(*parts, allow_redacted)
+        policy = Durable if durable else Resuming if resume else Replaying
+        self._policy: Policy = policy(*parts, allow_redacted)
         self._resume, self._allow_redacted, self._ended = resume, allow_redacted, False
-        self._patience = Patience()
+        self._durable, self._patience = durable, Patience()
         self._lock = threading.RLock()
 
     @contextmanager
@@ -165,8 +170,8 @@ class Player(Interceptor):
 
     def _prepare(self, match: Match, call: TrackedCall) -> None:
         entry = match.entry
-        if match.safety is not None and (self.failure or self._ended):
-            raise self.failure or stops.too_late(match)
+        if match.safety is not None and (refusal := self._ending(match)) is not None:
+            raise refusal
         if entry is None:
             return
         if entry is self.history.root and overrides_its_call(call.module) and not match.is_equal:
@@ -204,6 +209,7 @@ class Player(Interceptor):
         with setting(network_guard, None):
             function = partial(stub, *call.args, **call.kwargs)
             output = await mode.call(function, f"The stub of {match.name}", blocking=False)
+        match.stubbed = () if stop.passes else stop.about
         if match.safety is not None:
             _note(call, External(match.safety, "succeeded"))
         return output
@@ -226,10 +232,10 @@ class Player(Interceptor):
             ):
                 output = await proceed()
         except Exception:
-            if entry is not None and decided.keys() & {"winner", "failed", "expired", "lost"}:
-                self._count_as_made(entry)  # the branches that were left out
+            if entry is not None and {*decided, *call.decisions} & _LEAVE_BRANCHES_OUT:
+                self._count_as_made(entry)
             raise
-        if entry is not None and "winner" in decided:
+        if entry is not None and ("winner" in decided or "winner" in call.decisions):
             self._count_as_made(entry)
         verdict = await self._ask(match, partial(self._policy.on_return, match), mode)
         if isinstance(verdict, Stop):
@@ -238,10 +244,17 @@ class Player(Interceptor):
             return self.answers.unless_rounded(entry, output)
         return output
 
+    def _ending(self, match: Match) -> ReplayMismatch | None:
+        """Why the run is over, if it is. A durable run lets an external call finish its work."""
+        is_inner = match.above is not None and match.above.outside
+        if (self._durable and is_inner) or not (self.failure or self._ended):
+            return None
+        return self.failure or stops.too_late(match)
+
     def _refusal(self, match: Match) -> ReplayMismatch | None:
         """Why no call may really be made now, if so. No choice of the user's lifts this."""
-        if self.failure or self._ended:
-            return self.failure or stops.too_late(match)
+        if (ending := self._ending(match)) is not None:
+            return ending
         source = None if self._allow_redacted else self.answers.gave_redacted
         if source is not None and (self._resume or match.safety != "idempotent"):
             return stops.after_redacted(match, source)

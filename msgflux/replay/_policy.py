@@ -7,7 +7,7 @@ from msgflux.nn.internal import hook_names, settings_of
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, decisions_of, values_of
 from msgflux.replay import _stops as stops
-from msgflux.replay._history import History, Today
+from msgflux.replay._history import CUT_OFF, History, Today
 from msgflux.replay._inputs import comparable, fits
 from msgflux.replay._matching import Match
 from msgflux.replay._outlived import was_outlived
@@ -60,7 +60,7 @@ class Policy:
         # A position, unlike an attribute, passes to another step when one is added or removed.
         if match.path.rpartition(".")[2].isdigit() and not fits(entry.name, match.name):
             return stops.another_step(match, entry)
-        if entry.status in ("cancelled", "running"):
+        if entry.status in CUT_OFF:
             return "wait"
         return stops.incomplete(match, entry) or "answer"
 
@@ -68,7 +68,7 @@ class Policy:
         entry = match.entry
         if entry is None or entry is self._history.root or not match.is_equal:
             return False
-        return entry.status in ("cancelled", "running")
+        return entry.status in CUT_OFF
 
 
 class Replaying(Policy):
@@ -147,6 +147,8 @@ class Resuming(Policy):
         is_innermost = match.safety is not None or not failed_inside
         if history.fates[entry.id] == "compensated" and is_innermost:
             return stops.compensated(match, history.compensations(entry))
+        if entry.status == "cancelled" and "output" in values_of(entry):
+            return "answer"  # a durable run let it finish
         external = history.externals.get(entry.id)
         if external is not None and external.had_effect and external.safety == "effect":
             if external.ending == "succeeded" and entry.status == "error":
@@ -207,3 +209,10 @@ class Resuming(Policy):
             above = above.above
         passed = self._unused.before(match)
         return stops.passes_by(match, passed) if passed else "run"
+
+
+class Durable(Resuming):
+    """Any call may have to run again, so all of them are offline."""
+
+    def is_offline(self, match: Match) -> bool:
+        return not (match.live or match.outside)

@@ -54,8 +54,8 @@ async def run_again(
     choices = Choices(external, live, stubs)
     check_whole(tape)
     root = entry_to_replay(tape, entry)
-    module = _owner(tape, root, module)
-    choices.check(*_paths_and_names(tape, root, module))
+    module = owner_of(tape, root, module)
+    choices.check(*paths_and_names(tape, root, module))
     rebuild = Rebuilder(tape.classes, types, module)
     args, kwargs = _arguments(root, rebuild, allow_redacted)
     with _alone(tape) if resume else nullcontext():
@@ -132,7 +132,7 @@ def _arguments(root: Entry, rebuild: Rebuilder, allow_redacted: bool) -> Any:
     return rebuild(arguments)
 
 
-def _paths_and_names(tape: CallLog, root: Entry, module: Module) -> tuple[set[str], set[str]]:
+def paths_and_names(tape: CallLog, root: Entry, module: Module) -> tuple[set[str], set[str]]:
     """Those of all the calls that a choice could name."""
     known = [*((one.path, one.name) for one in (*tape.entries, *tape.resumed))]
     known += [(relative(path, root.path) or "", name) for path, name in known]
@@ -187,7 +187,7 @@ def _chosen_entry(tape: CallLog, entry: Entry | None) -> Entry:
     return outermost[0]
 
 
-def _owner(tape: CallLog, root: Entry, module: Module) -> Module:
+def owner_of(tape: CallLog, root: Entry, module: Module) -> Module:
     """The module itself, or its submodule that the entry belongs to."""
     inner = (one for path, one in module.named_modules() if path and path == root.path)
     likeness = {one: _likeness(tape, root, one) for one in (*inner, module)}

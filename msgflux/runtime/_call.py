@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Status = Literal["running", "ok", "error", "cancelled"]
+Status = Literal["running", "ok", "error", "cancelled", "waiting"]
 
 
 @dataclass(init=False, repr=False, eq=False, slots=True, weakref_slot=True)
@@ -26,7 +26,8 @@ class Call:
             flow modules show as `flow.*`.
         output: What the caller gets.
         error: What the caller gets instead, or `None`.
-        status: `"running"`, and at the end `"ok"`, `"error"` or `"cancelled"`.
+        status: `"running"`, and at the end `"ok"`, `"error"` or `"cancelled"`; or `"waiting"`,
+            if its durable run was put aside.
         replayed: Whether a tape or a stub answered in its place. It is set by the end.
         start_ns: Nanoseconds since the epoch.
         duration_ns: How long the call took. It is set at the end.

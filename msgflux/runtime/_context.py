@@ -189,6 +189,13 @@ def isolated() -> AbstractContextManager[None]:
     return setting(current_scope, Scope((), (), outer.metadata, outer.deps, Watchers()))
 
 
+def observed_only() -> AbstractContextManager[None]:
+    """The block keeps the observers around it, but no interceptor, metadata or dependency."""
+    outer = current_scope.get()
+    scope = Scope(outer.observers, (), MappingProxyType({}), (), outer.everywhere)
+    return setting(current_scope, scope)
+
+
 class ExecutionContext(AlsoAsync):
     """Adds observers, metadata and dependencies to the calls made inside a `with` block.
 

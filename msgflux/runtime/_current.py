@@ -89,6 +89,27 @@ def on_lapse(action: Callable[[Mode], Awaitable[None]]) -> None:
         call.on_lapse = action
 
 
+def on_wait(action: Callable[[bool], None]) -> None:
+    """Have `action` told, on any thread, when a call inside the current one waits or goes on."""
+    if (call := current_call()) is not None:
+        call.on_wait = action
+
+
+def drops_when(has_dropped: Callable[[TrackedCall], bool]) -> None:
+    """Say how to tell that the current call wants no more of one inside it, even of an effect."""
+    if (call := current_call()) is not None:
+        call.has_dropped = has_dropped
+
+
+def is_dropped(call: TrackedCall) -> bool:
+    """Whether a flow module around a call has given up on it."""
+    while (caller := call.caller) is not None:
+        if (has_dropped := caller.has_dropped) is not None and has_dropped(call):
+            return True
+        call = caller
+    return False
+
+
 async def lapse_around(call: TrackedCall, mode: Mode) -> None:
     """A call is about to be really made, so the flow modules around it go back to their work."""
     actions, caller = [], call.caller

@@ -23,6 +23,7 @@ from msgflux.bridge.internal import (
     setting,
 )
 from msgflux.errors import ArgumentError
+from msgflux.runtime._context import current_scope
 from msgflux.runtime._tracked import current_call
 
 # The type of a delta that is no part of the answer. As a type, the mark survives a tape and the
@@ -213,6 +214,8 @@ def _deliver(listener: Listener, ticket: Ticket, type: str, data: Any) -> None:
     call, type = current_call(), listener.type_for(type)
     if call is None:
         listener.channel.put(Event(type, data, "", None), ticket)
+    elif any(one.withholds(call, type, data) for one in current_scope.get().interceptors):
+        ticket.release()
     else:
         call.tell("_on_event", call, type, data)
         listener.channel.put(Event(type, data, call.path, call.id), ticket)

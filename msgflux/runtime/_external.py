@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# Whether the call is safe to make twice: always, only with equal inputs, or never.
-Safety = Literal["idempotent", "if_equal", "effect"]
+# Whether the call is safe to make twice: always, only with equal inputs, or never. A "wait" for a
+# reply or a time binds a resume to its inputs too, but any flow module may repeat it.
+Safety = Literal["idempotent", "if_equal", "effect", "wait"]
 # What came of it outside. One that has not begun counts as failed, and one under way as in doubt.
 Ending = Literal["failed", "in_doubt", "succeeded"]
 

@@ -28,6 +28,10 @@ class Interceptor:
         """Whether it must see the calls inside this one, which then cannot leave the process."""
         return True
 
+    def withholds(self, call: TrackedCall, type: str, data: object) -> bool:
+        """Whether an event of this call is to be kept from the listener, who has had it."""
+        return False
+
     def shown(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
         """What `mf.metadata` gives in its place."""
         return metadata

@@ -14,7 +14,7 @@ from time import perf_counter_ns, time_ns
 from typing import Any
 
 from msgflux.bridge.internal import Mode, is_cancellation, restore, setting, unwrapped
-from msgflux.runtime._call import Call
+from msgflux.runtime._call import Call, Status
 from msgflux.runtime._external import External
 from msgflux.runtime._keys import Decisions, Place, Position
 from msgflux.runtime._observers import ForwardHooks, log_failure
@@ -53,6 +53,9 @@ class TrackedCall(Call):
         decisions: What timing has decided in it.
         recorded: The decisions that an interceptor wants it to follow, if any.
         on_lapse: What it must do if those lapse, since a call inside it is really made.
+        on_wait: Told when a call directly inside it comes to do nothing but wait, or goes on.
+        has_dropped: Says whether it has given up on a call directly inside it, as at a deadline.
+        parked: Whether its durable run is being put aside, so that a cancellation is no failure.
         external: What is known of it, if it reaches outside.
         after_failure: Whether the code that made it had seen a failure since its caller began.
         key_seed: What its idempotency keys derive from, once that is needed.
@@ -68,9 +71,12 @@ class TrackedCall(Call):
         "caller",
         "decisions",
         "external",
+        "has_dropped",
         "key_seed",
         "keys_given",
         "on_lapse",
+        "on_wait",
+        "parked",
         "position",
         "recorded",
         "root",
@@ -100,9 +106,11 @@ class TrackedCall(Call):
         self.decisions: Decisions = {}
         self.recorded: Decisions | None = None
         self.on_lapse: Callable[[Mode], Awaitable[None]] | None = None
+        self.on_wait: Callable[[bool], None] | None = None
+        self.has_dropped: Callable[[TrackedCall], bool] | None = None
         self.external: External | None = None
         self.key_seed: str | None = None
-        self.keys_given, self.replayed = 0, False
+        self.keys_given, self.replayed, self.parked = 0, False, False
         # A failure is seen as a call that failed in this task, or as an exception being handled.
         self._handling: int = 0 if (error := sys.exception()) is None else id(error)
         self.after_failure = parent is not None and (
@@ -160,16 +168,13 @@ class TrackedCall(Call):
     def end(self, error: BaseException | None = None) -> None:
         """Tell the observers, the last one first, and make the parent the current call again."""
         self.duration_ns = self.trace.now_ns() - self.start_ns
-        if error is None:
-            self.status = "ok"
-        else:
-            self.error = unwrapped(error)
-            self.status = "cancelled" if is_cancellation(error) else "error"
+        self._set_status(error)
         if self._entered is None:
             return
         observers, (cell, token) = self._observers, self._entered
         # Break the reference cycle, so the call is freed at once.
-        self._observers, self._entered, self.on_lapse = (), None, None
+        self._observers, self._entered = (), None
+        self.on_lapse = self.on_wait = self.has_dropped = None
         try:
             self._tell(observers[::-1], "on_forward_end", self)
         finally:
@@ -177,6 +182,21 @@ class TrackedCall(Call):
                 cell[0] = self._stripped()
                 _last_failed.set(self.id)
             restore(token)
+
+    def as_ended(self, output: object, error: BaseException | None) -> TrackedCall:
+        """A copy with this outcome, for an interceptor that must store it before the call ends."""
+        call = copy.copy(self)
+        call.output = output
+        call._set_status(error)
+        return call
+
+    def _set_status(self, error: BaseException | None) -> None:
+        if error is None:
+            self.status = "ok"
+        else:
+            self.error = unwrapped(error)
+            stopped: Status = "waiting" if self.parked else "cancelled"
+            self.status = stopped if is_cancellation(error) else "error"
 
     def _stripped(self) -> TrackedCall:
         """A copy without values, to take the place of a failed call in copies of its context.

@@ -9,12 +9,16 @@ from msgflux.runtime._context import (
     is_watched,
     isolated,
     leave,
+    observed_only,
     process,
 )
 from msgflux.runtime._current import (
     decide,
+    drops_when,
+    is_dropped,
     lapse_around,
     on_lapse,
+    on_wait,
     recorded_decisions,
     trace_headers,
 )

@@ -79,6 +79,8 @@ class Decoder:
         match tag := data["$"]:
             case "redacted":
                 return self.value(data.get("value", REDACTED))
+            case "secret":
+                return _secret(self.value(data["value"]))
             case "object":
                 return decode_object(self, data)
             case "subclass":
@@ -127,6 +129,12 @@ class InertDecoder(Decoder):
     def find_imported(self, name: str, base: type) -> type | None:
         own = name.startswith("builtins:") or name in _COLLECTIONS
         return super().find_imported(name, base) if own else None
+
+
+def _secret(held: Any) -> object:
+    from pydantic import SecretBytes, SecretStr  # late, since it is slow to import
+
+    return SecretBytes(held) if isinstance(held, bytes) else SecretStr(held)
 
 
 def _binary(data: Tagged) -> bytes:

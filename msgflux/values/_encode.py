@@ -46,6 +46,8 @@ class Encoder(Writer):
         if kind is Record:
             return {"$": "object", "type": value.type, "fields": self.fields(value.fields.items())}
         if kind is Secret or issubclass(kind, _secret_types()):
+            if self.policy.keeps_secrets and kind in _secret_types()[:2]:
+                return {"$": "secret", "value": self.value(value.get_secret_value())}
             return HIDDEN
         if issubclass(kind, BaseException):
             return encode_exception(self, value)

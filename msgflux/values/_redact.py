@@ -79,6 +79,8 @@ class Redactor:
 class Policy:
     """Applies a `Redactor`'s rules."""
 
+    keeps_secrets = False  # whether it stores what a `SecretStr` holds
+
     def __init__(self, keys: Iterable[str] = (), patterns: Iterable[re.Pattern[str]] = ()) -> None:
         self._added = frozenset(map(normal, keys))
         self._patterns = tuple(patterns)
@@ -190,7 +192,15 @@ class _Verbatim(Policy):
         return text
 
 
+class _Whole(_Verbatim):
+    keeps_secrets = True
+
+    def without(self, text: str, secrets: Iterable[str]) -> str:
+        return without(text, secrets)  # a module's own keys, which no run needs to get back
+
+
 DEFAULT_POLICY = Policy()
+WHOLE: Policy = _Whole()  # for a journal, which is the only copy of its values
 VERBATIM: Policy = _Verbatim()  # for values that are needed as they were, and are never shown
 
 

@@ -17,7 +17,15 @@ from msgflux.values._exceptions import errors_in, without_data
 from msgflux.values._excerpts import excerpt, text_excerpt
 from msgflux.values._in_place import change_in_place
 from msgflux.values._pool import bytes_of
-from msgflux.values._redact import DEFAULT_POLICY, REDACTED, VERBATIM, Policy, fits_text, policy_of
+from msgflux.values._redact import (
+    DEFAULT_POLICY,
+    REDACTED,
+    VERBATIM,
+    WHOLE,
+    Policy,
+    fits_text,
+    policy_of,
+)
 from msgflux.values._references import SHARED, Packer, Unpacker
 from msgflux.values._rounding import is_close
 from msgflux.values._secrets import REQUEST_SECRETS, Secret, without_secrets

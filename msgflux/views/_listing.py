@@ -21,7 +21,9 @@ def _row(file: str, log: CallLog) -> tuple[int, list[str]]:
     start = min((entry.start_ns for entry in roots), default=0)
     end = max((entry.start_ns + entry.duration_ns for entry in roots), default=0)
     statuses = {entry.status for entry in roots}
-    status = next((s for s in ("error", "cancelled", "running", "ok") if s in statuses), "empty")
+    status = next(
+        (s for s in ("error", "cancelled", "waiting", "running", "ok") if s in statuses), "empty"
+    )
     time = "-" if status in ("running", "empty") else duration(end - start)
     name = roots[0].name if roots else "-"
     if len(roots) > 1:

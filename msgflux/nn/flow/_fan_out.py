@@ -9,9 +9,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import anyio
 
+from msgflux.bridge.internal import this_loop
 from msgflux.errors import UsageError
 from msgflux.nn.flow._tasks import Tasks
-from msgflux.runtime.internal import Label, recorded_decisions, stored_label
+from msgflux.runtime.internal import Label, on_wait, recorded_decisions, stored_label
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -50,6 +51,8 @@ async def fan_out(
         async with Tasks(noun) as tasks:
             tasks.start(first.label, partial(finish, first))
     async with Tasks(noun) as tasks:
+        if limit < math.inf:
+            on_wait(partial(tasks.note_wait, this_loop()))
         await tasks.wait_for_room(limit)
         while (one := await source.next()) is not None:
             tasks.start(one.label, partial(finish, one))

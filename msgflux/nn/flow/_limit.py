@@ -13,9 +13,9 @@ from msgflux.bridge.internal import Hold, Mode, Permits, Queueing, Ticket, guard
 from msgflux.errors import ArgumentError, OverloadedError
 from msgflux.nn._base import innermost
 from msgflux.nn._invoke import Args, Kwargs
-from msgflux.nn.flow._base import Flow, Shared, call_step
+from msgflux.nn.flow._base import Flow, Shared, call_of, call_step
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime.internal import decide, on_lapse, recorded_decisions
+from msgflux.runtime.internal import TrackedCall, decide, on_lapse, recorded_decisions
 
 _SLACK = 0.01  # seconds of oversleeping that later callers may make up for
 
@@ -106,6 +106,8 @@ class Limit(Flow, Shared):
     async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         recorded, ticket = recorded_decisions(), Ticket(self._state.permits)
         with Hold(ticket):
+            if (call := call_of(self)) is not None:
+                call.on_wait = partial(self._give_way, call, ticket)
             if recorded is None:
                 await self._admit(ticket, mode)
             elif recorded.get("refused"):
@@ -114,6 +116,12 @@ class Limit(Flow, Shared):
                 on_lapse(partial(self._admit, ticket))
             with self._state.queueing.serving():
                 return await call_step(self.step, mode, args, kwargs)
+
+    def _give_way(self, call: TrackedCall, ticket: Ticket, waits: bool) -> None:
+        """A step that waits in a durable run gives up its place, and queues again to go on."""
+        if waits:
+            ticket.release()
+            call.on_lapse = partial(self._admit, ticket)
 
     async def _admit(self, ticket: Ticket, mode: Mode) -> None:
         admission = self._state

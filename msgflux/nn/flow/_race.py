@@ -17,7 +17,14 @@ from msgflux.nn._module import Module
 from msgflux.nn.flow._base import call_step, tracking
 from msgflux.nn.flow._lambda import as_branches
 from msgflux.nn.flow._tasks import Failures, Tasks
-from msgflux.runtime.internal import Position, attempting, decide, recorded_decisions
+from msgflux.runtime.internal import (
+    Position,
+    TrackedCall,
+    attempting,
+    decide,
+    drops_when,
+    recorded_decisions,
+)
 
 
 class Race(Module):
@@ -52,6 +59,7 @@ class Race(Module):
             self._check(args, kwargs)
         decided = (recorded or {}).get("winner", (recorded or {}).get("failed"))
         contest, effects = _Contest(branches), RaceBranches()
+        drops_when(contest.has_lost)
         failures, refusals, results = Failures("branch"), Failures("branch"), []
 
         async def run(index: int, ended: anyio.Event) -> None:
@@ -130,6 +138,9 @@ class _Contest:
     @property
     def winner(self) -> int | None:
         return self._claims[0] if self._claims else None
+
+    def has_lost(self, branch: TrackedCall) -> bool:
+        return branch.position is not None and self.winner not in (None, branch.position.label)
 
     def claim(self, index: int) -> bool:
         """Whether this branch is the winner, as the first to ask is. Any thread may ask."""

@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 import anyio
 
 from msgflux.basics.internal import message_of
-from msgflux.bridge.internal import is_cancellation
+from msgflux.bridge.internal import Loop, is_cancellation
 from msgflux.runtime.internal import Label, decide
 
 _MOST_NOTES = 10
@@ -90,6 +90,10 @@ class Tasks:
             await self._one_ended.wait()
         await anyio.lowlevel.checkpoint_if_cancelled()
 
+    def note_wait(self, loop: Loop, waits: bool) -> None:
+        """A task that waits in a durable run takes up no room. Any thread may say so."""
+        loop.call_soon(lambda: self._count(-1 if waits else 1))
+
     def cancel(self) -> None:
         self._group.cancel_scope.cancel()
 
@@ -109,9 +113,12 @@ class Tasks:
             elif not (self._group.cancel_scope.cancel_called and is_cancellation(error)):
                 raise
         finally:
-            self._running -= 1
-            if self._one_ended is not None:
-                self._one_ended.set()
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        self._running += change
+        if self._one_ended is not None:
+            self._one_ended.set()
 
 
 def _is_cancelled() -> bool:

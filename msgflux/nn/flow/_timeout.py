@@ -13,7 +13,7 @@ from msgflux.errors import DeadlineError
 from msgflux.nn._base import innermost
 from msgflux.nn.flow._base import Wrapper
 from msgflux.nn.flow._lambda import as_step
-from msgflux.runtime.internal import decide, on_lapse, recorded_decisions
+from msgflux.runtime.internal import decide, drops_when, on_lapse, on_wait, recorded_decisions
 
 
 class Timeout(Wrapper):
@@ -36,15 +36,22 @@ class Timeout(Wrapper):
         recorded = recorded_decisions()
         if not (recorded and recorded.get("expired")):
             with anyio.move_on_after(self.seconds if recorded is None else math.inf) as scope:
+                drops_when(lambda step: scope.cancel_called)
+                on_wait(set_clock := partial(self._set_clock, scope, this_loop()))
                 if recorded is not None:
-                    on_lapse(partial(self._start_late, scope, this_loop()))
+                    on_lapse(partial(self._start_late, set_clock))
                 return await self.step.acall(*args, **kwargs)
         decide(expired=True)
         raise DeadlineError(f"{innermost(self.step).name} took more than {self.seconds:g} s.")
 
-    async def _start_late(self, scope: anyio.CancelScope, loop: Loop, mode: Mode) -> None:
-        """In a replay, the time starts when a call is really made, on whichever thread."""
-        loop.call_soon(lambda: setattr(scope, "deadline", loop.time() + self.seconds))
+    def _set_clock(self, scope: anyio.CancelScope, loop: Loop, stopped: bool) -> None:
+        """Stop the time while a durable run waits, or start it afresh, from any thread."""
+        seconds = math.inf if stopped else self.seconds
+        loop.call_soon(lambda: setattr(scope, "deadline", loop.time() + seconds))
+
+    async def _start_late(self, set_clock: Callable[[bool], None], mode: Mode) -> None:
+        """In a replay, the time starts when a call is really made."""
+        set_clock(False)
 
     def extra_repr(self) -> str:
         return f"seconds={self.seconds:g}"
