@@ -1,9 +1,9 @@
 """Runs that outlive their process: a resume, from a journal that is written as the run goes.
 
-- What users hold: `_runs`, `_run`, and the modules in `_waits`.
+- What users hold: `_runs` with its `_worker`, `_run`, and the modules in `_waits`.
 - One stretch of a run in one process is a `_session`. A replay's `Player` answers what the journal
-  has. `_recording` puts the other calls in the `_journal`, which the `_writer` commits under a lease.
-  A question or a timer is `_waiting`, and `_activity` sees when the whole run is.
+  has. `_recording` puts the other calls in the `_journal`, which the `_writer` commits under a
+  lease. A question or a timer is `_waiting`, and `_activity` sees when the whole run is.
 - `_store` is the SQL. `_database` runs it on a thread, in shared commits, through one of the
   `_drivers`. `_reading` turns rows into runs and tapes.
 """

@@ -29,6 +29,7 @@ class Activity(ForwardHooks):
         self._on_rest = on_rest
         self._nodes: dict[int, _Node] = {}
         self._root: _Node | None = None
+        self._is_parked = False
         self._lock = threading.RLock()
 
     @property
@@ -40,7 +41,7 @@ class Activity(ForwardHooks):
             # A task may outlive the call that started it.
             parent = self._nodes.get(call.parent.id, self._root) if call.parent else self._root
             node = self._nodes[call.id] = _Node(tracked(call), parent)
-            self._root = self._root or node
+            self._root, node.call.parked = self._root or node, self._is_parked
             self._count(parent, 1, 0)
 
     def on_forward_end(self, call: Call) -> None:
@@ -58,6 +59,7 @@ class Activity(ForwardHooks):
     def park(self) -> None:
         """The calls that are running will end as waiting, and not as cancelled."""
         with self._lock:
+            self._is_parked = True
             for node in self._nodes.values():
                 node.call.parked = True
 

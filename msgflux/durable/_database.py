@@ -63,7 +63,9 @@ class Database:
         create: Whether to make the file and the tables if they are missing.
     """
 
-    def __init__(self, address: str | os.PathLike[str], patience: int = 10, *, create: bool = True) -> None:
+    def __init__(
+        self, address: str | os.PathLike[str], patience: int = 10, *, create: bool = True
+    ) -> None:
         self._driver, self._patience, self._create = driver_for(address, patience), patience, create
         self._address = address if "://" in os.fspath(address) else str(self._driver)
         self.reset()

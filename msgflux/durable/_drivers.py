@@ -1,4 +1,4 @@
-"""What differs between SQLite and PostgreSQL: connecting, beginning a transaction, and the clock."""
+"""What differs between SQLite and PostgreSQL: connections, transactions and the clock."""
 
 import os
 import sqlite3
@@ -72,7 +72,9 @@ class SQLite(Driver):
             raise JournalError(f"There is no database at {self}. Check the path.")
         self._connection = sqlite3.connect(self._path, self._patience, isolation_level=None)
         self.execute("PRAGMA synchronous = FULL")
-        self.execute("PRAGMA fullfsync = ON")  # without it, macOS leaves commits in the disk's cache
+        self.execute(
+            "PRAGMA fullfsync = ON"
+        )  # without it, macOS leaves commits in the disk's cache
         deadline = time.monotonic() + self._patience
         while create:
             try:

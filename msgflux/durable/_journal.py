@@ -122,7 +122,9 @@ class Journal:
     def values_of(self, number: int) -> dict[str, Any]:
         return values_of(self._entries[number])
 
-    def end(self, number: int, call: TrackedCall, output: object, error: BaseException | None) -> Entry:
+    def end(
+        self, number: int, call: TrackedCall, output: object, error: BaseException | None
+    ) -> Entry:
         call = call.as_ended(output, error)
         entry = dataclasses.replace(self._entries[number], status=call.status)
         snapshots = self.log.snapshots
@@ -184,7 +186,7 @@ class Journal:
         return True
 
     def changes(self) -> Changes:
-        """What has changed since this was last asked. If it is not stored, `put_back` must follow."""
+        """What has changed since the last time. If it is not stored, `put_back` must follow."""
         with self._lock:
             for number, fate in list(self._player.unused.excused.items()):
                 self.set_fate(number, fate)

@@ -27,7 +27,11 @@ _LONGEST_MESSAGE = 2_000
 
 
 def run_of(
-    database: Database, row: Row, lines: Sequence[str] | None, decode: Decode, redact: Redactor | None
+    database: Database,
+    row: Row,
+    lines: Sequence[str] | None,
+    decode: Decode,
+    redact: Redactor | None,
 ) -> Run:
     """Without `lines`, the calls are read if the tape is asked for."""
 
@@ -60,7 +64,9 @@ def _tape(row: Row, lines: Sequence[str], decode: Decode, redact: Redactor | Non
     for whole in log_of(row.seed, lines).entries:
         entry = log.by_id[whole.id] = _redacted(whole, log, decode)
         parent = log.by_id.get(entry.parent_id or 0)
-        has_ended = row.status not in ("running", "waiting") if parent is None else not is_open(parent)
+        has_ended = (
+            row.status not in ("running", "waiting") if parent is None else not is_open(parent)
+        )
         if is_open(entry) and has_ended:
             entry.status = "cancelled"
         log.entries.append(entry)

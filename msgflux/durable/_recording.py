@@ -8,18 +8,11 @@ from functools import partial
 from typing import Any
 
 from msgflux.basics.internal import Json
-from msgflux.bridge.internal import (
-    SYNC,
-    LoopCall,
-    Mode,
-    cancelled_only_if,
-    Outcome,
-    this_loop,
-)
-from msgflux.effects.internal import label_of
+from msgflux.bridge.internal import SYNC, LoopCall, Mode, Outcome, cancelled_only_if, this_loop
 from msgflux.durable._journal import Journal
 from msgflux.durable._waiting import Waiting
 from msgflux.durable._writer import Writer
+from msgflux.effects.internal import label_of
 from msgflux.errors import ReplayMismatch, TapeError
 from msgflux.nn.internal import held_safety
 from msgflux.replay.internal import Match, Player, Rebuilder
@@ -119,7 +112,9 @@ class Recording(Interceptor):
                 self._player.stop(ReplayMismatch(f"{label} was given {why}", call.path))
             with self._writer.under_way(match.safety):
                 number = await self._begin(call, match, mode)
-                made = None if number is None else await self._make(number, call, match, proceed, mode)
+                made = (
+                    None if number is None else await self._make(number, call, match, proceed, mode)
+                )
             if number is not None and made is not None:
                 with self._seen_or_not(number, match):
                     is_stored = await mode.settle(self._writer.commit(), label)
@@ -128,7 +123,7 @@ class Recording(Interceptor):
                     return made.unwrap()
         if self._player.failure is not None:
             raise self._player.failure
-        await mode.settle(self._writer.unwound(), label)
+        raise await mode.settle(self._writer.unwinding(), label)
 
     async def _begin(self, call: TrackedCall, match: Match, mode: Mode) -> int | None:
         """The id of the call's entry, or `None` if it may not be made."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import math
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -24,7 +23,8 @@ from msgflux.durable._run import Run
 from msgflux.durable._session import Pipeline, go_on
 from msgflux.durable._store import STATUSES, Claim, Key, Row, Status
 from msgflux.durable._waits import Ask
-from msgflux.errors import ArgumentError, JournalError, RunError, UsageError
+from msgflux.durable._worker import Worker
+from msgflux.errors import ArgumentError, RunError, UsageError
 from msgflux.nn import Module
 from msgflux.nn.internal import argument_names, innermost
 from msgflux.replay.internal import Choices, comparable, fingerprint, paths_and_names
@@ -36,8 +36,6 @@ T = TypeVar("T")
 _Stubs = Mapping[str, Callable[..., Any]]
 
 _LONGEST_ID = 255
-_MOST_AT_ONCE = 100  # runs, in one worker
-_logger = logging.getLogger("msgflux")
 
 
 class Runs:
@@ -70,7 +68,9 @@ class Runs:
         redact: Redactor | None = None,
     ) -> None:
         if not isinstance(module, Module):
-            raise UsageError(f"Runs takes a module instance, not {module!r}. Wrap a function in nn.Lambda.")
+            raise UsageError(
+                f"Runs takes a module instance, not {module!r}. Wrap a function in nn.Lambda."
+            )
         if not (deps is None or callable(deps)):
             raise UsageError("deps= takes a function of a run's metadata: lambda metadata: [db].")
         if isinstance(types, type):
@@ -83,7 +83,7 @@ class Runs:
         policy_of(redact)
         self._redact = redact
         self._database = Database(database, patience=min(max(int(lease), 2), 10))
-        self._pipeline = Pipeline(module, self._database, lease, deps, list(types))
+        self._pipeline = Pipeline(self._name, module, self._database, lease, deps, list(types))
 
     @property
     def name(self) -> str:
@@ -166,23 +166,7 @@ class Runs:
 
         A run's failure, and the database's, is logged on the `msgflux` logger.
         """
-        busy: set[str] = set()
-        is_away = False
-        async with anyio.create_task_group() as tasks:
-            while True:
-                try:
-                    await self._save_the_unsaved()
-                    look = partial(store.due_ids, name=self._name, most=_MOST_AT_ONCE - len(busy))
-                    due, is_away = await self._database.run(look), False
-                except JournalError as error:
-                    if not is_away:
-                        _logger.error("The worker of %s waits for its database. %s", self._name, error)
-                    due, is_away = [], True
-                for id in set(due) - busy:
-                    busy.add(id)
-                    tasks.start_soon(self._work_on, id, busy)
-                has_backlog = len(busy) >= _MOST_AT_ONCE
-                await anyio.sleep(0.02 if has_backlog else min(self._pipeline.lease / 4, 0.25))
+        await Worker(self._pipeline, self._session, policy_of(self._redact)).work()
 
     async def aget(self, id: str) -> Run:
         """The run as it is now. Raises `UnknownRunError`."""
@@ -197,9 +181,9 @@ class Runs:
         return [run_of(self._database, row, None, decode, self._redact) for row in rows]
 
     async def acancel(self, id: str) -> Run:
-        """End a run for good, unless it has succeeded. No more of its code runs, not even a `finally`.
+        """End a run for good, unless it has succeeded.
 
-        A process that is running it starts no further effect.
+        A process that is running it starts no further effect, not even in a `finally`.
         """
         await self._database.run(partial(store.cancel, key=self._key(id)), id)
         return await self.aget(id)
@@ -216,7 +200,9 @@ class Runs:
         """`areply`, for plain code."""
         return _plainly("reply", partial(self.areply, id, question_id, value))
 
-    def resume(self, id: str, *, live: Iterable[str | Module] = (), stubs: _Stubs | None = None) -> Run:
+    def resume(
+        self, id: str, *, live: Iterable[str | Module] = (), stubs: _Stubs | None = None
+    ) -> Run:
         """`aresume`, for plain code."""
         return _plainly("resume", partial(self.aresume, id, live=live, stubs=stubs))
 
@@ -247,7 +233,7 @@ class Runs:
         self, key: Key, claim: Callable[[Transaction], Claim | None], choices: Choices | None = None
     ) -> Run:
         """Run it while it is due, and wait while another has it. `claim` is the first step."""
-        await self._save_the_unsaved()
+        await self._pipeline.save_the_unsaved()
         error, pause = await self._session(key, claim, choices), 0.005
 
         def look(tx: Transaction) -> tuple[Row, list[str]] | bool:
@@ -276,22 +262,6 @@ class Runs:
         if (claimed := await self._database.run(claim, key.id)) is None:
             return None
         return await go_on(pipeline, claimed, began, choices or Choices(live=self._live))
-
-    async def _work_on(self, id: str, busy: set[str]) -> None:
-        try:
-            error = await self._session(key := Key(self._name, id))
-        except JournalError as failure:
-            error = failure
-        finally:
-            busy.discard(id)
-        if error is not None:  # its message may hold data, and is in the run
-            _logger.error("%s stopped with %s.", policy_of(self._redact).scrub(str(key)), type(error).__name__)
-
-    async def _save_the_unsaved(self) -> None:
-        unsaved = self._pipeline.unsaved
-        for id, work in list(unsaved.items()):
-            await self._database.run(work, id)
-            unsaved.pop(id, None)
 
     def _key(self, id: str) -> Key:
         return Key(self._name, _label("A run's id", id))

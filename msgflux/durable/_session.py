@@ -27,8 +27,11 @@ from msgflux.runtime import ExecutionContext, metadata
 from msgflux.runtime.internal import intercepting, network_guard, observed_only
 from msgflux.values.internal import WHOLE, encode
 
-MOST_CRASHES = 5
-_RESTS, _REST = 8, 0.001  # so many quiet pauses of so many seconds show that no task is between calls
+MOST_CRASHES = 8
+_RESTS, _REST = (
+    8,
+    0.001,
+)  # so many quiet pauses of so many seconds show that no task is between calls
 _UNWINDING = 5.0  # seconds that the code gets to unwind
 
 
@@ -40,6 +43,7 @@ class Pipeline:
         unsaved: By a run's id, the last write of a session that found the database away.
     """
 
+    name: str
     module: Module
     database: Database
     lease: float
@@ -47,13 +51,20 @@ class Pipeline:
     types: Sequence[Any]
     unsaved: dict[str, Callable[[Transaction], None]] = field(default_factory=dict)
 
+    async def save_the_unsaved(self) -> None:
+        for id, work in list(self.unsaved.items()):
+            await self.database.run(work, id)
+            self.unsaved.pop(id, None)
+
     def rebuilder(self) -> Rebuilder:
         """It knows only the classes that a new process would."""
         return Rebuilder({}, self.types, self.module)
 
 
-async def go_on(pipeline: Pipeline, claim: Claim, claimed_at: float, choices: Choices) -> Exception | None:
-    """Run a session, and store how it ended. Gives the error that failed or halted the run, if any."""
+async def go_on(
+    pipeline: Pipeline, claim: Claim, claimed_at: float, choices: Choices
+) -> Exception | None:
+    """Run a session, and store how it ended. Gives any error that failed or halted the run."""
     try:
         if claim.crashes >= MOST_CRASHES:
             raise ReplayMismatch(
@@ -69,7 +80,9 @@ async def go_on(pipeline: Pipeline, claim: Claim, claimed_at: float, choices: Ch
 
 
 class _Session:
-    def __init__(self, pipeline: Pipeline, claim: Claim, claimed_at: float, choices: Choices) -> None:
+    def __init__(
+        self, pipeline: Pipeline, claim: Claim, claimed_at: float, choices: Choices
+    ) -> None:
         self._pipeline, self._claim = pipeline, claim
         self._journal = journal = Journal(claim)
         root, self._rebuild = journal.log.by_id[ROOT], pipeline.rebuilder()
@@ -79,7 +92,9 @@ class _Session:
             journal.log, root, pipeline.module, self._rebuild, choices, resume=True, durable=True
         )
         journal.follow(player)
-        self._writer = writer = Writer(pipeline.database, claim, pipeline.lease, journal, claimed_at)
+        self._writer = writer = Writer(
+            pipeline.database, claim, pipeline.lease, journal, claimed_at
+        )
         self._activity = Activity(writer.wake)
         self._waiting = Waiting(journal, writer, player, self._activity)
         self._code = LoopCall(self._main, this_loop())
@@ -108,7 +123,7 @@ class _Session:
             player.playing(),
             intercepting(recording),
         ):
-            deps = () if pipeline.deps is None else pipeline.deps(metadata())
+            deps = () if pipeline.deps is None else list(pipeline.deps(metadata()))
             with ExecutionContext(hooks=[self._activity], deps=deps):
                 return await pipeline.module.acall(*args, **dict(kwargs))
 
@@ -134,7 +149,9 @@ class _Session:
         except BaseException as error:
             if not is_cancellation(error):
                 raise
-            return "error", RuntimeError("The pipeline raised a cancellation that no one asked for.")
+            return "error", RuntimeError(
+                "The pipeline raised a cancellation that no one asked for."
+            )
 
     async def _close(self, status: Status, outcome: object) -> Exception | None:
         writer, waiting = self._writer, list(self._waiting.entries)
@@ -176,7 +193,9 @@ async def _leave(
     waiting: Sequence[int],
 ) -> None:
     outcome = None if snapshot is None else as_json(snapshot)
-    work = partial(store.leave, claim=claim, changes=changes, status=status, outcome=outcome, waiting=waiting)
+    work = partial(
+        store.leave, claim=claim, changes=changes, status=status, outcome=outcome, waiting=waiting
+    )
     try:
         await pipeline.database.run(work, claim.key.id)
     except JournalError as error:

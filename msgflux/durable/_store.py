@@ -106,9 +106,7 @@ def create(
         _write_calls(tx, claim, {1: root})
         return claim
     if tx.execute(f"SELECT 1 FROM msgflux_runs WHERE {_ONE} AND inputs != ?", (*key, inputs)):
-        raise RunError(
-            f"{key} was started with other arguments. Give this one an id of its own."
-        )
+        raise RunError(f"{key} was started with other arguments. Give this one an id of its own.")
     return None
 
 
@@ -131,8 +129,8 @@ def write(tx: Transaction, claim: Claim, lease: float, changes: Changes) -> bool
     long as no one else has taken the run.
     """
     found = tx.execute(
-        "UPDATE msgflux_runs SET due = CASE WHEN due > ? THEN ? ELSE due END, crashes = crashes * ? "
-        f"WHERE {_ONE} AND owner = ? RETURNING due",
+        "UPDATE msgflux_runs SET due = CASE WHEN due > ? THEN ? ELSE due END, "
+        f"crashes = crashes * ? WHERE {_ONE} AND owner = ? RETURNING due",
         (tx.now, tx.now + lease, int(not changes.advances), *claim.key, claim.owner),
     )
     if found:
@@ -216,7 +214,9 @@ def reply(tx: Transaction, key: Key, id: str, value: str) -> str:
     if not is_open or status not in ("running", "waiting"):
         raise RunError(f"{key} no longer waits for this reply. Its status is {status!r}.")
     tx.execute("UPDATE msgflux_waits SET reply = ? WHERE run = ? AND id = ?", (value, seed, id))
-    tx.execute(f"UPDATE msgflux_runs SET due = ? WHERE {_ONE} AND status = 'waiting'", (tx.now, *key))
+    tx.execute(
+        f"UPDATE msgflux_runs SET due = ? WHERE {_ONE} AND status = 'waiting'", (tx.now, *key)
+    )
     return value
 
 
@@ -246,9 +246,16 @@ def delete(tx: Transaction, key: Key) -> None:
         tx.execute(f"DELETE FROM {table} WHERE run = ?", [seed])
 
 
-def due_ids(tx: Transaction, name: str, most: int) -> list[str]:
-    sql = "SELECT id FROM msgflux_runs WHERE name = ? AND due <= ? ORDER BY due LIMIT ?"
-    return [id for (id,) in tx.execute(sql, (name, tx.now, most))]
+def due_ids(tx: Transaction, name: str, most: int, most_suspects: int) -> dict[str, bool]:
+    """Each with whether it is a suspect: two owners in a row have died on it."""
+    sql = "SELECT id FROM msgflux_runs WHERE name = ? AND due <= ? AND {} ORDER BY due LIMIT ?"
+    return {
+        id: is_suspect
+        for is_suspect, limit in ((False, most), (True, most_suspects))
+        for (id,) in tx.execute(
+            sql.format("crashes > 0" if is_suspect else "crashes = 0"), (name, tx.now, limit)
+        )
+    }
 
 
 def state(tx: Transaction, key: Key) -> tuple[Status, bool]:
@@ -258,7 +265,7 @@ def state(tx: Transaction, key: Key) -> tuple[Status, bool]:
     raise _unknown(key)
 
 
-def rows(tx: Transaction, **equal: str | None) -> list[Row]:
+def rows(tx: Transaction, /, **equal: str | None) -> list[Row]:
     """The runs with this name, id or status, oldest first. `None` stands for any."""
     given = {column: value for column, value in equal.items() if value is not None}
     where = " AND ".join([*(f"r.{column} = ?" for column in given), "1 = 1"])
@@ -312,4 +319,6 @@ def _lock(tx: Transaction, key: Key) -> tuple[str, Status]:
 
 
 def _unknown(key: Key) -> UnknownRunError:
-    return UnknownRunError(f"{key.name} has no run {key.id!r}. Check the id, and the pipeline's name.")
+    return UnknownRunError(
+        f"{key.name} has no run {key.id!r}. Check the id, and the pipeline's name."
+    )

@@ -29,11 +29,20 @@ class Waiting:
         entries: The ids of the entries whose calls are waiting now.
     """
 
-    def __init__(self, journal: Journal, writer: Writer, player: Player, activity: Activity) -> None:
+    def __init__(
+        self, journal: Journal, writer: Writer, player: Player, activity: Activity
+    ) -> None:
         self.entries: set[int] = set()
-        self._journal, self._writer, self._player, self._activity = journal, writer, player, activity
+        self._journal, self._writer, self._player, self._activity = (
+            journal,
+            writer,
+            player,
+            activity,
+        )
 
-    async def wait(self, call: TrackedCall, question: Given | None, seconds: float | None) -> Given | None:
+    async def wait(
+        self, call: TrackedCall, question: Given | None, seconds: float | None
+    ) -> Given | None:
         """The reply to a question, or `None` once the seconds have passed since it first waited."""
         match, writer = self._player.matcher.matches[call.id], self._writer
         if match.above is not None and match.above.outside:
@@ -43,7 +52,9 @@ class Waiting:
             )
         number = self._journal.id_of(match)
         data = None if question is None else as_json(self._journal.log.snapshots.of(question.value))
-        look = partial(store.wait, claim=writer.claim, call=number, path=call.path, data=data, seconds=seconds)
+        look = partial(
+            store.wait, claim=writer.claim, call=number, path=call.path, data=data, seconds=seconds
+        )
         while not writer.is_closing and (found := await writer.patiently(look)) is not None:
             reply, left = found
             if reply is not None:
@@ -53,14 +64,14 @@ class Waiting:
             await self._rest(call, number, math.inf if left is None else left)
         if not writer.is_closing:
             writer.lose()
-        await writer.unwound()
+        raise await writer.unwinding()
 
     async def _rest(self, call: TrackedCall, number: int, seconds: float) -> None:
         self.entries.add(number)
         self._activity.set_waiting(call, True)
         try:
             with anyio.move_on_after(seconds):
-                await self._writer.unwound()
+                raise await self._writer.unwinding()
         finally:
             self.entries.discard(number)
             self._activity.set_waiting(call, False)

@@ -127,7 +127,9 @@ class Approve(Flow, Wrapper):
     async def _needs_approval(self, mode: Mode, args: Args, kwargs: Kwargs) -> bool:
         if (when := self.when) is None:
             return True
-        needed = await mode.call(lambda: when(*args, **kwargs), "when=", blocking=not is_async(when))
+        needed = await mode.call(
+            lambda: when(*args, **kwargs), "when=", blocking=not is_async(when)
+        )
         if needed is None:  # a forgotten `return` must not let every call through
             raise UsageError("when= returned None. Return True to ask, or False not to.")
         return bool(needed)

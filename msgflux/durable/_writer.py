@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import anyio
 
@@ -34,7 +34,12 @@ class Writer:
     """
 
     def __init__(
-        self, database: Database, claim: store.Claim, lease: float, journal: Journal, claimed_at: float
+        self,
+        database: Database,
+        claim: store.Claim,
+        lease: float,
+        journal: Journal,
+        claimed_at: float,
     ) -> None:
         self.claim, self.lease = claim, lease
         self.is_closing = self.is_closed = False
@@ -67,8 +72,8 @@ class Writer:
         await done.wait()
         return self._stored >= number
 
-    async def unwound(self) -> NoReturn:
-        """Wait for the session to end, and then stop as a cancelled call does."""
+    async def unwinding(self) -> BaseException:
+        """Wait for the session to end. Gives what to raise, if the task is not cancelled."""
         with self._lock:
             self._unwinding.add(closed := Signal())
         try:
@@ -78,7 +83,7 @@ class Writer:
             with self._lock:
                 self._unwinding.discard(closed)
         await anyio.lowlevel.checkpoint()
-        raise cancellation()
+        return cancellation()
 
     @contextmanager
     def under_way(self, safety: Safety | None) -> Iterator[None]:
@@ -91,7 +96,7 @@ class Writer:
                 self.wake()
 
     async def patiently(self, work: Callable[[Transaction], T]) -> T | None:
-        """Try until the lease is over. `None` if the database stays away, which ends the session."""
+        """Try until the lease is over. If the database stays away, the session ends."""
         pause = 0.02
         while True:
             try:
@@ -131,7 +136,9 @@ class Writer:
         """Pause, and then commit if a call waits for that or the lease needs renewing."""
         renewal = self._renewed_at + self.lease / 3 - monotonic()
         await self.pause(at_most if self._is_lost else min(at_most, renewal))
-        if not self._is_lost and (self._committing or monotonic() - self._renewed_at >= self.lease / 3):
+        if not self._is_lost and (
+            self._committing or monotonic() - self._renewed_at >= self.lease / 3
+        ):
             await self._write()
 
     def close(self) -> None:
@@ -147,7 +154,9 @@ class Writer:
             number, count, began = self._asked, len(self._committing), monotonic()
         changes, is_live = self._journal.changes(), None
         try:
-            is_live = await self.patiently(partial(store.write, claim=self.claim, lease=self.lease, changes=changes))
+            is_live = await self.patiently(
+                partial(store.write, claim=self.claim, lease=self.lease, changes=changes)
+            )
         finally:
             if is_live is None:
                 self._journal.put_back(changes)

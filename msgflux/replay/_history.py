@@ -46,12 +46,14 @@ class Today:
         self, module: Module | None, root_path: str, choices: Choices, rebuild: Rebuilder
     ) -> None:
         self.root_path, self.choices, self.rebuild = root_path, choices, rebuild
-        members = () if module is None else module.named_modules()
-        self.members = {(path, member.name): member for path, member in members}
+        self._members: dict[tuple[str | None, str], list[Module]] = {}
+        for path, member in () if module is None else module.named_modules():
+            self._members.setdefault((path, member.name), []).append(member)
 
     def module_of(self, entry: Entry) -> Module | None:
-        path = relative(entry.path, self.root_path)
-        return None if path is None else self.members.get((path, entry.name))
+        """A wrapper shares the path of its step, and as an agent's tool also its name."""
+        alike = self._members.get((relative(entry.path, self.root_path), entry.name))
+        return alike[0 if role_of(entry) == "wrapper" else -1] if alike else None
 
     def paths_of(self, entry: Entry) -> list[str]:
         inner = relative(entry.path, self.root_path)

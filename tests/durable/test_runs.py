@@ -42,7 +42,9 @@ async def test_a_run_is_made_once_however_often_it_is_started(database):
         for _ in range(3):
             tasks.start_soon(start)
     results += [await runs.astart("a", 1), await runs.aget("a"), *await runs.afind(status="ok")]
-    assert {(run.id, run.status, run.result, run.error) for run in results} == {("a", "ok", 3, None)}
+    assert {(run.id, run.status, run.result, run.error) for run in results} == {
+        ("a", "ok", 3, None)
+    }
     assert pay.made == [1, 2]
     with pytest.raises(RunError, match="other arguments"):
         await runs.astart("a", 2)
@@ -166,7 +168,7 @@ async def test_a_cancelled_run_starts_no_further_effect_and_keeps_the_one_under_
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(runs.astart, "a", 1)
         await until(lambda: pay.made)
-        with pytest.raises(RunError, match="still running. Cancel it first"):
+        with pytest.raises(RunError, match=r"still running\. Cancel it first"):
             await runs.adelete("a")
         await runs.acancel("a")
         pay.go.set()
@@ -200,7 +202,9 @@ async def test_a_run_has_its_own_metadata_and_dependencies_whoever_wakes_it(data
 
 
 async def test_two_pipelines_in_one_database_keep_apart(database):
-    first, second = (Runs(Steps(Ask(), step), database, name=name) for name, step in (("a", abs), ("b", str)))
+    first, second = (
+        Runs(Steps(Ask(), step), database, name=name) for name, step in (("a", abs), ("b", str))
+    )
     [one], [other] = [(await runs.astart("same", 0)).questions for runs in (first, second)]
     with pytest.raises(UnknownRunError, match="no question"):
         await second.areply("same", one.id, -1)
@@ -221,7 +225,9 @@ async def test_the_journal_is_whole_and_private_and_the_tape_and_a_web_client_ge
         def __init__(self):
             reply = httpx.Response(200, json={"ok": 1})
             transport = httpx.MockTransport(lambda request: reply)
-            self.api = HTTP("http://127.0.0.1:9", headers={"X-Api-Key": "service-key"}, transport=transport)
+            self.api = HTTP(
+                "http://127.0.0.1:9", headers={"X-Api-Key": "service-key"}, transport=transport
+            )
             self.ask = Ask()
 
         async def aforward(self, password, pin):
@@ -248,7 +254,9 @@ async def test_the_journal_is_whole_and_private_and_the_tape_and_a_web_client_ge
 
 async def test_the_tape_of_a_run_replays_with_its_replies(database, tmp_path):
     def build():
-        return Steps(Outside(), nn.Retry(Outside(KeyError("x")), backoff=0, on=KeyError), Ask(), str)
+        return Steps(
+            Outside(), nn.Retry(Outside(KeyError("x")), backoff=0, on=KeyError), Ask(), str
+        )
 
     runs = Runs(build(), database)
     [question] = (await runs.astart("a", 1)).questions

@@ -74,7 +74,9 @@ async def test_an_approval_holds_only_for_the_values_that_were_approved(database
     assert (await Runs(Steps(lambda x: x, Approve(pay)), database).aresume("a")).result == 201
 
 
-async def test_waiting_passes_flow_modules_handlers_and_cleanups_and_holds_nothing(database, caplog):
+async def test_waiting_passes_flow_modules_handlers_and_cleanups_and_holds_nothing(
+    database, caplog
+):
     class Careful(nn.Module):
         def __init__(self):
             self.other, self.release, self.caught = Outside(), Outside(), []
@@ -95,15 +97,24 @@ async def test_waiting_passes_flow_modules_handlers_and_cleanups_and_holds_nothi
     threading.Timer(1, slow.go.set).start()
     with mf.ExecutionContext(hooks=[LoggingHooks()]):
         run = await runs.astart("a", 1)
-    assert (run.status, module.caught, module.other.made, module.release.made) == ("waiting", [], [], [])
+    assert (run.status, module.caught, module.other.made, module.release.made) == (
+        "waiting",
+        [],
+        [],
+        [],
+    )
     assert [one.status for one in run.tape.entries if one.name != "Outside"] == ["waiting"] * 7
-    assert ("Steps waiting in" in caplog.text, "Ask waiting in" in caplog.text) == (True, True)
+    assert [one.status for one in caplog.records if one.status != "ok"] == ["waiting"] * 8
     await until(lambda: gc.collect() >= 0 and held[0]() is None)
     assert list((await reply_to_all(runs, run, "yes")).result) == [("yes", []), 2]
     assert (module.release.made, slow.made) == ([1], [1])
 
 
-@pytest.mark.parametrize("wrap", [lambda step: nn.Map(step, concurrency=2), lambda step: nn.Map(nn.Limit(step, 1))], ids=["map", "limit"])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda step: nn.Map(step, limit=2), lambda step: nn.Map(nn.Limit(step, 1))],
+    ids=["map", "limit"],
+)
 async def test_a_waiting_item_frees_its_place(database, wrap):
     pay = Outside()
     runs = Runs(Steps(wrap(Approve(pay))), database)
@@ -243,14 +254,22 @@ async def test_an_agent_goes_on_after_its_prompt_and_model_have_changed(database
     heard, run = await events(runs.areply, "a", question.id, True)
     assert (run.result, made) == ("All done.", ["Sorry.", 500])
     assert heard == ["tool_result", "All", " done."]
-    assert [one.text for one in second.requests[0]["messages"]] == ["Be kind.", "Help!", "", "Paid.", "Sent."]
+    assert [one.text for one in second.requests[0]["messages"]] == [
+        "Be kind.",
+        "Help!",
+        "",
+        "Paid.",
+        "Sent.",
+    ]
 
 
 @pytest.mark.parametrize("added", [False, True])
 async def test_a_wrapper_may_be_put_around_the_pipeline_or_taken_off(database, added):
     pay = Outside()
     steps = Steps(pay, Ask(), pay, Ask(), pay)
-    before, after = (Runs(one, database) for one in (steps, nn.Timeout(steps, 60))[:: 1 if added else -1])
+    before, after = (
+        Runs(one, database) for one in (steps, nn.Timeout(steps, 60))[:: 1 if added else -1]
+    )
     run = await reply_to_all(after, await before.astart("a", 1), 10)
     assert ((await reply_to_all(after, run, 20)).result, pay.made) == (21, [1, 10, 20])
 

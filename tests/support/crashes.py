@@ -8,6 +8,7 @@ It is a program of its own so that it can fork its workers, having no threads.
 import asyncio
 import itertools
 import json
+import logging
 import os
 import random
 import signal
@@ -120,7 +121,7 @@ def pipeline(rng, labels, depth, copies=1):
         return step, lambda x: {mixed(label, x)}
     a, f = pipeline(rng, labels, depth - 1, copies * (3 if kind == "map" else 1))
     if kind == "map":
-        items = nn.Sequential(lambda x: [x, x + 1, x + 2], nn.Map(a, concurrency=2), sum)
+        items = nn.Sequential(lambda x: [x, x + 1, x + 2], nn.Map(a, limit=2), sum)
         return items, lambda x: sums(f(x), f(x + 1), f(x + 2))
     if kind in ("approve", "timeout"):
         return Approve(a) if kind == "approve" else nn.Timeout(a, 60), f
@@ -172,7 +173,9 @@ async def approve(everyone):
 async def serve():
     everyone = [runs for runs, *_ in pipelines()]
     clients = (start_runs(everyone) for _ in range(CLIENTS))
-    await asyncio.gather(*(runs.awork() for runs in everyone), *clients, *(approve(everyone) for _ in range(CLIENTS)))
+    await asyncio.gather(
+        *(runs.awork() for runs in everyone), *clients, *(approve(everyone) for _ in range(CLIENTS))
+    )
 
 
 def fork():
@@ -218,7 +221,11 @@ async def check():
             assert KIND == "plain", f"{run.id}: {run.error!r}\n{run.tape}"
             assert "is in doubt" in str(run.error), f"{run.id}: {run.error!r}\n{run.tape}"
             cut = (one for one in run.tape.find(run.error.path) if one.status == "cancelled")
-            calls = {(run.id, int(one.name[6:]), *one.args, *one.kwargs.values()) for one in cut if "effect" in one.name}
+            calls = {
+                (run.id, int(one.name[6:]), *one.args, *one.kwargs.values())
+                for one in cut
+                if "effect" in one.name
+            }
             assert calls - seen, f"{run.id} halted at a call that had returned."
     ids = {(run.id,) for runs in found for run in runs}
     assert ids >= set(noted("started")), "An acknowledged start was lost."
@@ -227,6 +234,8 @@ async def check():
 
 def main():
     Path(LEDGER).touch()
+    logging.getLogger("msgflux").disabled = True
+    list(pipelines())  # so that each worker finds all that is imported or cached on first use
     rng, workers = random.Random(SEED), [fork() for _ in range(WORKERS)]
     try:
         for _ in range(int(KILLS)):

@@ -47,7 +47,9 @@ class Server:
 
 @contextmanager
 def postgres_server():
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
     require(found, "PostgreSQL's server, such as Debian's `postgresql`")
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(found).parent, folder)
