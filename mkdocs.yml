@@ -13,6 +13,7 @@ nav:
       - tutorials/agent.md
       - tutorials/replay.md
       - tutorials/feedback.md
+      - tutorials/durable.md
       - More on gradients:
           - tutorials/digits.md
           - tutorials/lazy.md
@@ -38,6 +39,7 @@ nav:
           - reference/agents.md
           - reference/models.md
           - reference/providers.md
+          - reference/durable.md
           - reference/ray.md
       - Recording and testing:
           - reference/tape.md
@@ -58,6 +60,7 @@ nav:
           - reference/errors.md
   - Explanation:
       - explanation/architecture.md
+      - explanation/durable.md
       - explanation/concurrency.md
       - performance.md
 

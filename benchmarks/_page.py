@@ -14,9 +14,12 @@ from benchmarks._run import FOLDER, names
 from benchmarks._table import table
 
 PATH = FOLDER.parent / "docs" / "performance.md"
-ON_PAGE = ("calls", "recorder", "flow", "agent", "http_load", "mlp")
+ON_PAGE = ("calls", "recorder", "flow", "agent", "durable", "http_load", "mlp")
 EXTRAS = "\n\nAlso printed"  # a docstring's rest, from here on, describes rows that the page omits
-PACKAGES = "numpy torch jax opentelemetry-sdk langchain-core pydantic-ai-slim httpx httpx2 aiohttp"
+PACKAGES = (
+    "numpy torch jax opentelemetry-sdk langchain-core pydantic-ai-slim langgraph dbos httpx httpx2 "
+    "aiohttp"
+)
 
 TEMPLATE = """\
 <!-- Written by `python -m benchmarks --write`. To change it, edit benchmarks/. -->

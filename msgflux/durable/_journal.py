@@ -55,6 +55,8 @@ def log_of(seed: str, lines: Sequence[str]) -> CallLog:
     log = CallLog(values=True, policy=WHOLE)
     try:
         log.by_id = entries_in(lines)
+        if ROOT not in log.by_id:
+            raise TapeError("its first call is missing")
     except TapeError as error:
         cause = str(error).partition(". ")[0]
         raise JournalError(f"A run's journal is damaged: {cause}. Restore the database.") from None

@@ -193,7 +193,8 @@ def owner_of(tape: CallLog, root: Entry, module: Module) -> Module:
     likeness = {one: _likeness(tape, root, one) for one in (*inner, module)}
     recorded = root
     for entry in tape.entries:
-        if role_of(recorded) == "wrapper" and entry.parent_id == recorded.id:
+        is_question = entry._external is not None and entry._external.safety == "wait"
+        if role_of(recorded) == "wrapper" and entry.parent_id == recorded.id and not is_question:
             recorded = entry
     for candidate in sorted(likeness, key=likeness.__getitem__, reverse=True):
         if recorded.name in _names(candidate) and likeness[candidate]:

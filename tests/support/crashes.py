@@ -121,8 +121,8 @@ def pipeline(rng, labels, depth, copies=1):
         return step, lambda x: {mixed(label, x)}
     a, f = pipeline(rng, labels, depth - 1, copies * (3 if kind == "map" else 1))
     if kind == "map":
-        items = nn.Sequential(lambda x: [x, x + 1, x + 2], nn.Map(a, limit=2), sum)
-        return items, lambda x: sums(f(x), f(x + 1), f(x + 2))
+        items = nn.Sequential(lambda x: [3 * x + n for n in range(3)], nn.Map(a, limit=2), sum)
+        return items, lambda x: sums(*(f(3 * x + n) for n in range(3)))
     if kind in ("approve", "timeout"):
         return Approve(a) if kind == "approve" else nn.Timeout(a, 60), f
     b, g = pipeline(rng, labels, rng.randrange(depth), copies)
