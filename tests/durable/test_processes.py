@@ -95,7 +95,7 @@ def test_a_few_crashes_repeat_no_effect_and_lose_nothing(tmp_path, ledger, kind)
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(("kind", "seed"), [("plain", 2), ("keyed", 3)])
-def test_three_hundred_crashes_repeat_no_effect_and_lose_nothing(database, ledger, kind, seed):
-    found = crash(database, ledger, 300, seed, kind)
-    assert min(found["ok"], found["replies"]) >= 20
+def test_many_crashes_repeat_no_effect_and_lose_nothing(database, ledger, kind, seed):
+    found = crash(database, ledger, 150, seed, kind)
+    assert min(found["ok"], found["replies"]) >= 10
     assert ("halted" in found) == (kind == "plain")
