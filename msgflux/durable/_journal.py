@@ -162,12 +162,17 @@ class Journal:
             self._put(dataclasses.replace(entry, status="cancelled", _values=Values(data, {})))
 
     def mark_waiting(self, now_ns: int) -> None:
-        """Every call of this session that is still running now waits."""
+        """Every call of this session that is still running now waits.
+
+        The run has come to that past all its failures, also those beside a call that waits.
+        """
         with self._lock:
             for entry in (self._entries[number] for number in self._taken):
                 if entry.status == "running":
                     duration = max(now_ns - entry.start_ns, 0)
                     self._put(dataclasses.replace(entry, status="waiting", duration_ns=duration))
+                elif entry.status != "ok":
+                    self.set_fate(entry.id, "handled")
 
     def is_new_event(self, match: Match, type: str, data: object) -> bool:
         """False for one that this call sent in an earlier session. Any other is noted."""
