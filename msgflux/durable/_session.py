@@ -118,7 +118,7 @@ class _Session:
             observed_only(),
             unenclosed(),
             setting(network_guard, None),
-            KeySource(self._claim.seed),
+            KeySource(self._claim.seed, {one._key_seed for one in self._journal.log.entries}),
             intercepting(Stubs(recording, player)),
             player.playing(),
             intercepting(recording),

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections import Counter
+from collections.abc import Container
 from contextvars import ContextVar
 
 from msgflux.basics.internal import relative
@@ -64,9 +65,11 @@ class KeySource(Enclosure):
 
     Args:
         source: That seed, or the call whose own seed it is.
+        used: The seeds of recorded calls, which no new call gets even if those are left out.
     """
 
-    def __init__(self, source: str | TrackedCall) -> None:
+    def __init__(self, source: str | TrackedCall, used: Container[str | None] = ()) -> None:
+        self._used = used
         self.call = None if isinstance(source, str) else source
         self._seed = source if isinstance(source, str) else ""
         self._counts: Counter[tuple[str, ...]] = Counter()
@@ -81,10 +84,13 @@ class KeySource(Enclosure):
         call = self.call
         seed = self._seed if call is None else seed_of(call, around=self.outer)
         mark = (identity.path, *identity.inputs)
-        with guard.lock:
-            self._counts[mark] += 1
-            count = self._counts[mark]
-        return recorded or digest([seed or os.urandom(16).hex(), mark, count])
+        while True:
+            with guard.lock:
+                self._counts[mark] += 1
+                count = self._counts[mark]
+            claimed = recorded or digest([seed or os.urandom(16).hex(), mark, count])
+            if recorded or claimed not in self._used:
+                return claimed
 
 
 def seed_of(call: TrackedCall, recorded: str | None = None, around: Enclosure | None = None) -> str:

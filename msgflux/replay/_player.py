@@ -150,11 +150,11 @@ class Player(Interceptor):
         self._prepare(match, call)
         verdict = await self._ask(match, partial(self._policy.verdict, match, call.module), mode)
         if entry is not None and verdict == "answer":
-            self._count_as_made(entry, call)
+            self._count_as_made(match, entry, call)
             call.replayed = True
             return await self.answers.outcome(entry, call, mode)
         if entry is not None and verdict == "wait":
-            await self._wait(entry, call, mode)
+            await self._wait(match, entry, call, mode)
             verdict = await self._ask(
                 match, partial(self._policy.after_waiting, match, entry), mode
             )
@@ -189,11 +189,11 @@ class Player(Interceptor):
             if not await self._patience.wait(mode, last=verdict.passes):
                 return verdict
 
-    async def _wait(self, entry: Entry, call: TrackedCall, mode: Mode) -> None:
+    async def _wait(self, match: Match, entry: Entry, call: TrackedCall, mode: Mode) -> None:
         try:
             await self.answers.wait_to_be_cancelled(entry, mode)
         except BaseException:
-            self._count_as_made(entry, call)
+            self._count_as_made(match, entry, call)
             call.replayed = True
             raise
 
@@ -233,10 +233,10 @@ class Player(Interceptor):
                 output = await proceed()
         except Exception:
             if entry is not None and {*decided, *call.decisions} & _LEAVE_BRANCHES_OUT:
-                self._count_as_made(entry)
+                self._count_as_made(match, entry)
             raise
         if entry is not None and ("winner" in decided or "winner" in call.decisions):
-            self._count_as_made(entry)
+            self._count_as_made(match, entry)
         verdict = await self._ask(match, partial(self._policy.on_return, match), mode)
         if isinstance(verdict, Stop):
             self.stop(verdict.error)
@@ -266,11 +266,14 @@ class Player(Interceptor):
         if self.failure is not None:  # the code may take the stop for a failure, and undo its work
             raise self.failure
 
-    def _count_as_made(self, entry: Entry, call: TrackedCall | None = None) -> None:
+    def _count_as_made(self, match: Match, entry: Entry, call: TrackedCall | None = None) -> None:
         """The effects inside a recorded call count as this run's, for a `Retry` around it too."""
         with self._lock:
             effects = self.unused.within(entry)
             self.unused.set_aside(entry)
+            # A later call with the same inputs must not get those that were left out of this one.
+            for one in self.history.inside(entry) if match.is_equal else ():
+                self.matcher.recorded.take(one)
         externals = self.history.externals
         if call is not None and entry.id in externals:
             _note(call, dataclasses.replace(externals[entry.id]))

@@ -53,3 +53,50 @@ def test_nor_is_a_task_of_the_users_own(database, kind):
     runs = Runs(Code(both, ask=Ask(), pay=(pay := Outside(kind()))), database)
     run = runs.reply("a", runs.start("a", 1).questions[0].id, "yes")
     assert (run.result, pay.made) == (("yes", True), [1])
+
+
+async def twice(self, x):
+    """Calls the step, asks, and calls the step again."""
+    try:
+        first = await self.step.acall(x)
+    except TimeoutError:
+        first = "late"
+    await self.ask.acall(x)
+    return first, await self.step.acall(x)
+
+
+async def test_an_effect_inside_an_external_call_is_made_each_time(database):
+    outer = Steps(pay := Outside())
+    outer.external = True
+    runs = Runs(Code(twice, step=outer, ask=Ask()), database)
+    run = await reply_in_turn(runs, await runs.astart("a", 1), None)
+    assert (run.result, pay.made) == ((2, 2), [1, 1])
+
+
+async def test_a_call_that_timed_out_before_a_wait_is_new_after_it_with_a_new_key(database):
+    keys = []
+
+    async def pay(x):
+        keys.append(mf.idempotency_key())
+        if len(keys) == 1:
+            await anyio.sleep_forever()
+        return "paid"
+
+    def runs(seconds):
+        step = nn.Timeout(nn.Lambda(pay, external=True, idempotent=True), seconds)
+        return Runs(Code(twice, step=step, ask=Ask()), database)
+
+    run = await reply_in_turn(runs(60), await runs(1).astart("a", 1), None)
+    assert (run.result, len(set(keys))) == (("late", "paid"), 2)
+
+
+async def test_an_approval_in_a_branch_that_lost_is_not_used_for_the_next_race(database):
+    pay = Outside()
+    race = nn.Race(Steps(Approve(pay), Ask()), Ask())
+    runs = Runs(Code(twice, step=race, ask=Ask()), database)
+    run = await runs.astart("a", 1)
+    for path in "step.0.steps.0.ask", "step.1", "ask":
+        [question] = (one for one in run.questions if one.path == path)
+        run = await runs.areply("a", question.id, True)
+    assert {one.path for one in run.questions} == {"step.0.steps.0.ask", "step.1"}
+    assert pay.made == [1]
