@@ -5,7 +5,7 @@ from typing import Literal
 from msgflux.nn import Module
 from msgflux.nn.internal import hook_names, settings_of
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, decisions_of, values_of
+from msgflux.records.internal import CallLog, decisions_of, is_open, position_of, values_of
 from msgflux.replay import _stops as stops
 from msgflux.replay._history import CUT_OFF, History, Today
 from msgflux.replay._inputs import comparable, fits
@@ -212,7 +212,18 @@ class Resuming(Policy):
 
 
 class Durable(Resuming):
-    """Any call may have to run again, so all of them are offline."""
+    """A resume from a journal, in which calls may still be running or waiting."""
+
+    def decisions(self, match: Match) -> Decisions | None:
+        """A branch that has won its `Race` by a delta stays the winner, whoever listens now."""
+        if match.entry is not None and is_open(match.entry) and not match.outside:
+            inside = self._history.children.get(match.entry.id, ())
+            branches = [one for one in inside if position_of(one) == "alternative"]
+            left = [one._position.label for one in branches if one._position and is_open(one)]
+            if len(left) == 1 and any(one.status == "cancelled" for one in branches):
+                return {"winner": int(left[0])}
+        return super().decisions(match)
 
     def is_offline(self, match: Match) -> bool:
+        """Any call may have to run again."""
         return not (match.live or match.outside)

@@ -100,3 +100,19 @@ async def test_an_approval_in_a_branch_that_lost_is_not_used_for_the_next_race(d
         run = await runs.areply("a", question.id, True)
     assert {one.path for one in run.questions} == {"step.0.steps.0.ask", "step.1"}
     assert pay.made == [1]
+
+
+async def test_a_branch_that_won_by_a_delta_stays_the_winner_when_no_one_listens(database):
+    async def speak(self, x):
+        await until(lambda: read.made)
+        await mf.aemit("Let me ask.", type="delta")
+        return await self.ask.acall(await self.ask.acall(x))
+
+    read, pay = Outside(held=True), Outside()
+    read.idempotent = True
+    runs = Runs(Steps(nn.Race(Code(speak, ask=Ask()), Steps(read, pay))), database)
+    async with mf.astream(runs.astart, "a", 1) as stream:
+        assert [event.data async for event in stream] == ["Let me ask."]
+    read.go.set()
+    run = await reply_in_turn(runs, stream.result, "first", "second")
+    assert (run.result, read.made, pay.made) == ("second", [1], [])
