@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -127,8 +128,17 @@ class Runs:
         """
         key, question_id = self._key(id), _label("question_id", question_id)
         question = await self._database.run(partial(store.question, key=key, id=question_id))
-        snapshot = encode(self._validated(question.path, value), WHOLE)
+        # As it was given: the run validates it, and a validator may change a value each time.
+        snapshot, meaning = encode(value, WHOLE), self._meaning(question.path, value)
         self._check_storable("The reply holds", snapshot)
+        if question.reply is not None:
+            first = json.loads(question.reply)
+            with suppress(RunError):
+                if (
+                    self._meaning(question.path, self._pipeline.rebuilder().lenient(first))
+                    == meaning
+                ):
+                    snapshot = first
 
         def reply(tx: Transaction) -> Claim | None:
             first = json.loads(store.reply(tx, key, question_id, as_json(snapshot)))
@@ -136,7 +146,10 @@ class Runs:
                 raise RunError(f"{key} has had another reply to this question, which stands.")
             return store.claim(tx, key, self._pipeline.lease)
 
-        return await self._go_on(key, reply)
+        run = await self._go_on(key, reply)
+        if any(one.id == question_id for one in run.questions):  # the run has taken it back
+            raise RunError("The reply does not fit the question. Give one of its Ask's type.")
+        return run
 
     async def aresume(
         self, id: str, *, live: Iterable[str | Module] = (), stubs: _Stubs | None = None
@@ -278,15 +291,17 @@ class Runs:
         if why := unstorable([snapshot], self._pipeline.rebuilder()):
             raise UsageError(f"{what} {why}")
 
-    def _validated(self, path: str, value: object) -> Any:
+    def _meaning(self, path: str, value: object) -> str:
+        """A fingerprint of a reply, validated if its path tells which `Ask` it is for."""
         members = self._pipeline.module.named_modules()
-        ask = next((one for at, one in members if at == path and isinstance(one, Ask)), None)
+        asks = [one for at, one in members if at == path and isinstance(one, Ask)]
         try:
-            return value if ask is None else ask.validate(value)
+            value = asks[0].validate(value) if len(asks) == 1 else value
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
             place = "".join(f"{part}: " for part in first["loc"])
             raise RunError(f"The reply does not fit the question: {place}{first['msg']}.") from None
+        return fingerprint(comparable(encode(value, WHOLE)))
 
 
 def _plainly(method: str, function: Callable[[], Awaitable[T]]) -> T:

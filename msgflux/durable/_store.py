@@ -179,8 +179,7 @@ def wait(
 
     A call that had stopped waiting, as at its timeout, starts its time afresh.
     """
-    sql = f"UPDATE msgflux_runs SET owner = owner WHERE {_ONE} AND owner = ? RETURNING 1"
-    if not tx.execute(sql, (*claim.key, claim.owner)):
+    if not _lock_as_owner(tx, claim):
         return None
     [(reply, due)] = tx.execute(
         "INSERT INTO msgflux_waits AS w VALUES (?, ?, ?, ?, ?, ?, NULL, 1) ON CONFLICT (run, call) "
@@ -189,6 +188,13 @@ def wait(
         (claim.seed, call, token(), path, data, None if seconds is None else tx.now + seconds),
     )
     return reply, None if due is None else due - tx.now
+
+
+def take_back(tx: Transaction, claim: Claim, call: int) -> None:
+    """Forget a call's reply."""
+    if _lock_as_owner(tx, claim):
+        sql = "UPDATE msgflux_waits SET reply = NULL WHERE run = ? AND call = ?"
+        tx.execute(sql, (claim.seed, call))
 
 
 def question(tx: Transaction, key: Key, id: str) -> Wait:
@@ -316,6 +322,11 @@ def _lock(tx: Transaction, key: Key) -> tuple[str, Status]:
     for seed, status in tx.execute(sql, key):
         return seed, status
     raise _unknown(key)
+
+
+def _lock_as_owner(tx: Transaction, claim: Claim) -> bool:
+    sql = f"UPDATE msgflux_runs SET owner = owner WHERE {_ONE} AND owner = ? RETURNING 1"
+    return bool(tx.execute(sql, (*claim.key, claim.owner)))
 
 
 def _unknown(key: Key) -> UnknownRunError:

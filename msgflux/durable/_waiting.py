@@ -2,10 +2,12 @@
 
 import json
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
+from pydantic import ValidationError
 
 from msgflux.durable import _store as store
 from msgflux.durable._activity import Activity
@@ -41,9 +43,16 @@ class Waiting:
         )
 
     async def wait(
-        self, call: TrackedCall, question: Given | None, seconds: float | None
+        self,
+        call: TrackedCall,
+        question: Given | None,
+        seconds: float | None,
+        validate: Callable[[object], object] = lambda reply: reply,
     ) -> Given | None:
-        """The reply to a question, or `None` once the seconds have passed since it first waited."""
+        """The reply to a question, or `None` once the seconds have passed since it first waited.
+
+        A reply that does not fit is taken back, so that another can be given.
+        """
         match, writer = self._player.matcher.matches[call.id], self._writer
         if match.above is not None and match.above.outside:
             raise UsageError(
@@ -58,7 +67,13 @@ class Waiting:
         while not writer.is_closing and (found := await writer.patiently(look)) is not None:
             reply, left = found
             if reply is not None:
-                return Given(self._rebuilt(call, reply))
+                try:
+                    return Given(validate(self._rebuilt(call, reply)))
+                except ValidationError:
+                    await writer.patiently(
+                        partial(store.take_back, claim=writer.claim, call=number)
+                    )
+                    continue
             if left is not None and left <= 0:
                 return None
             await self._rest(call, number, math.inf if left is None else left)

@@ -65,12 +65,12 @@ class Ask(_Wait):
                 'with msgflux.durable.Runs(pipeline, "runs.db").start(id, ...).'
             )
         waiting, call = place
-        reply = await waiting.wait(call, Given(data), self.timeout)
+        reply = await waiting.wait(call, Given(data), self.timeout, self.validate)
         if reply is None:
             error = DeadlineError(f"No reply came within {self.timeout:g} s.")
             error.in_doubt = False  # type: ignore[attr-defined]
             raise error
-        return self.validate(reply.value)
+        return reply.value
 
 
 class Sleep(_Wait):

@@ -186,7 +186,7 @@ class Resuming(Policy):
         history, unused, is_effect = self._history, self._unused, match.safety != "idempotent"
         if moved := [one for one in unused.moved(match) if history.had_effect(one)]:
             return stops.repeats(match, moved)
-        if is_effect and match.is_ambiguous:
+        if is_effect and match.is_ambiguous and match.safety != "wait":  # to ask does no harm
             return stops.ambiguous(match)
         other = self._recorded.next_left(*match.group, besides=unused.aside)
         if other is None or not (fits(other.name, match.name) or history.had_effect(other)):

@@ -116,3 +116,30 @@ async def test_a_branch_that_won_by_a_delta_stays_the_winner_when_no_one_listens
     read.go.set()
     run = await reply_in_turn(runs, stream.result, "first", "second")
     assert (run.result, read.made, pay.made) == ("second", [1], [])
+
+
+async def test_a_validator_changes_a_reply_once(database):
+    runs = Runs(Steps(Ask(Annotated[int, AfterValidator(lambda euros: 100 * euros)])), database)
+    [question] = (await runs.astart("a", 1)).questions
+    for same in 2, 2, "2":
+        assert (await runs.areply("a", question.id, same)).result == 200
+
+
+async def test_a_question_made_inside_forward_refuses_a_reply_and_takes_another(database):
+    async def ask(self, x):
+        return [await Ask(int).acall(x) for _ in range(2)]
+
+    runs = Runs(Code(ask), database)
+    run = await runs.astart("a", 1)
+    with pytest.raises(RunError, match="does not fit"):
+        await reply_in_turn(runs, run, "many")
+    assert (await reply_in_turn(runs, run, 3, 4)).result == [3, 4]
+
+
+async def test_questions_that_share_a_path_each_get_their_own_reply(database):
+    step = Code(lambda self, x: self.ask.acall(x), ask=Ask(int))
+    runs = Runs(Steps(Approve(Approve(step))), database)
+    run = await runs.astart("a", 1)
+    with pytest.raises(RunError, match="does not fit"):
+        await reply_in_turn(runs, run, 1)
+    assert (await reply_in_turn(runs, run, True, True, 5)).result == 5
