@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgflux.basics.internal import Json
@@ -15,6 +15,7 @@ from msgflux.values.internal import (
 )
 
 Inputs = dict[str, Any]  # the snapshots of a call's `args` and `kwargs`, made comparable
+Fits = Callable[[object, object], bool]  # `fits` or `equals`
 
 # What version 1 did not keep of HTTP values, and of values that are stored as their text.
 _ADDED = ("elapsed", "history", "encoding", "reason_phrase", "http_version", "library", "type")
@@ -77,6 +78,11 @@ def inputs_of(values: Mapping[str, Any]) -> Inputs:
 
 def fingerprint(inputs: object) -> str:
     return json.dumps(inputs, sort_keys=True)
+
+
+def equals(recorded: object, actual: object) -> bool:
+    """For values that were stored whole, in which `[redacted]` is text like any other."""
+    return fingerprint(recorded) == fingerprint(actual)
 
 
 def fits(recorded: object, actual: object) -> bool:

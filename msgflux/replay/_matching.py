@@ -24,7 +24,7 @@ from msgflux.nn.internal import (
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, values_of
 from msgflux.replay._history import History, Today
-from msgflux.replay._inputs import Inputs, fingerprint, fits, inputs_of
+from msgflux.replay._inputs import Inputs, equals, fingerprint, fits, inputs_of
 from msgflux.replay._recorded import ANYWHERE, TOP, RecordedCalls
 from msgflux.runtime.internal import Place, Safety, TrackedCall
 from msgflux.values.internal import REDACTED, Snapshots
@@ -96,7 +96,8 @@ class Matcher:
         self, log: CallLog, entries: list[Entry], history: History, today: Today, resume: bool
     ) -> None:
         first = history.holds_binding if resume else lambda entry: False
-        self.recorded = RecordedCalls(entries, history.root, first)
+        self._fits = equals if log.policy.keeps_secrets else fits
+        self.recorded = RecordedCalls(entries, history.root, first, self._fits)
         self.matches: dict[int, Match] = {}
         self._log, self._history, self._today, self._resume = log, history, today, resume
         self._snapshots = Snapshots(log.policy, log.classes)
@@ -120,7 +121,7 @@ class Matcher:
         was_external = first is not None and first.id in self._history.externals
         match.was_external = was_external and safety is None and not hands_over(module)
         match.entry = entry = None if match.was_external else self._take(match)
-        match.is_equal = entry is not None and fits(inputs_of(values_of(entry)), match.inputs)
+        match.is_equal = entry is not None and self._fits(inputs_of(values_of(entry)), match.inputs)
         match.is_ambiguous = (
             self._resume and match.safety is not None and self._is_ambiguous(match, call)
         )

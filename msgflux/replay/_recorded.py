@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgflux.basics.internal import relative
 from msgflux.records import Entry
 from msgflux.records.internal import children_of, placed, role_of, values_of
-from msgflux.replay._inputs import Inputs, fingerprint, fits, inputs_of
+from msgflux.replay._inputs import Fits, Inputs, fingerprint, inputs_of
 from msgflux.runtime.internal import Place
 from msgflux.values.internal import REDACTED
 
@@ -27,7 +27,7 @@ class _Group:
         self._redacted: deque[tuple[Entry, Inputs]] = deque()
 
     def with_inputs(
-        self, inputs: Inputs, first: Callable[[Entry], bool], taken: Container[int]
+        self, inputs: Inputs, first: Callable[[Entry], bool], taken: Container[int], fits: Fits
     ) -> Iterator[deque[Entry]]:
         if self._by_inputs is None:
             self._by_inputs = defaultdict(deque)
@@ -60,15 +60,20 @@ class RecordedCalls:
         entries: All those on the tape.
         root: The call to replay, or `None` for every outermost call.
         first: Says which of several equal calls to give out before the others.
+        fits: Says whether recorded inputs stand for those of a live call.
 
     Attributes:
         keys: Each entry's key, by its id.
     """
 
     def __init__(
-        self, entries: Sequence[Entry], root: Entry | None, first: Callable[[Entry], bool]
+        self,
+        entries: Sequence[Entry],
+        root: Entry | None,
+        first: Callable[[Entry], bool],
+        fits: Fits,
     ) -> None:
-        self._children, self._first = children_of(entries), first
+        self._children, self._first, self._fits = children_of(entries), first, fits
         self.keys: dict[int, str] = {}
         self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)  # by caller and key
         self._by_key: dict[str, list[Entry]] = defaultdict(list)  # taken or not
@@ -120,8 +125,9 @@ class RecordedCalls:
 
     def take_equal(self, caller: int, key: str, inputs: Inputs) -> Entry | None:
         """The first call left with these inputs."""
-        group = self._groups.get((caller, key))
-        for entries in () if group is None else group.with_inputs(inputs, self._first, self._taken):
+        if (group := self._groups.get((caller, key))) is None:
+            return None
+        for entries in group.with_inputs(inputs, self._first, self._taken, self._fits):
             if (entry := self._pop(entries)) is not None:
                 return self.take(entry)
         return None

@@ -143,3 +143,15 @@ async def test_questions_that_share_a_path_each_get_their_own_reply(database):
     with pytest.raises(RunError, match="does not fit"):
         await reply_in_turn(runs, run, 1)
     assert (await reply_in_turn(runs, run, True, True, 5)).result == 5
+
+
+@pytest.mark.parametrize("shown", ["[redacted]", "Pay [redacted]"])
+async def test_an_approval_of_text_that_looks_redacted_holds_for_no_other(database, shown):
+    def runs(text):
+        return Runs(Steps(lambda x: text, Approve(made.append)), database)
+
+    made = []
+    run = await runs(shown).astart("a", 1)
+    with pytest.raises(mf.ReplayMismatch, match="other inputs"):
+        await reply_in_turn(runs("Pay Mallory"), run, True)
+    assert made == []
