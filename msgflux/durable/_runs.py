@@ -53,7 +53,8 @@ class Runs:
         deps: Gets a run's metadata, and gives its objects for `mf.dependency`.
         live: The paths or modules that may always do what would halt a run, as in `Tape.resume`.
         types: The classes of stored values that no annotation in the pipeline names.
-        redact: What to leave out of `Run.tape`. The journal itself holds everything.
+        redact: What to leave out of `Run.tape`, and of the reason for a halt. The journal itself
+            holds everything.
     """
 
     def __init__(
@@ -81,10 +82,11 @@ class Runs:
         self._name = _label("name", _name_of(module) if name is None else name)
         self._live = live if isinstance(live, str | Module) else list(live)
         Choices(live=self._live).check(*_members(module))
-        policy_of(redact)
-        self._redact = redact
+        self._redact, policy = redact, policy_of(redact)
         self._database = Database(database, patience=min(max(int(lease), 2), 10))
-        self._pipeline = Pipeline(self._name, module, self._database, lease, deps, list(types))
+        self._pipeline = Pipeline(
+            self._name, module, self._database, lease, deps, list(types), policy
+        )
 
     @property
     def name(self) -> str:
@@ -179,7 +181,7 @@ class Runs:
 
         A run's failure, and the database's, is logged on the `msgflux` logger.
         """
-        await Worker(self._pipeline, self._session, policy_of(self._redact)).work()
+        await Worker(self._pipeline, self._session).work()
 
     async def aget(self, id: str) -> Run:
         """The run as it is now. Raises `UnknownRunError`."""

@@ -25,7 +25,7 @@ from msgflux.records.internal import values_of
 from msgflux.replay.internal import Choices, Player, Rebuilder, owner_of
 from msgflux.runtime import ExecutionContext, metadata
 from msgflux.runtime.internal import intercepting, network_guard, observed_only
-from msgflux.values.internal import WHOLE, encode
+from msgflux.values.internal import WHOLE, Policy, encode
 
 MOST_CRASHES = 8
 _RESTS, _REST = (
@@ -49,6 +49,7 @@ class Pipeline:
     lease: float
     deps: Callable[[Mapping[str, Any]], Iterable[object]] | None
     types: Sequence[Any]
+    redact: Policy
     unsaved: dict[str, Callable[[Transaction], None]] = field(default_factory=dict)
 
     async def save_the_unsaved(self) -> None:
@@ -89,7 +90,14 @@ class _Session:
         owner_of(journal.log, root, pipeline.module)  # which refuses another pipeline
         self._arguments = self._rebuild([values_of(root)["args"], values_of(root)["kwargs"]])
         self._player = player = Player(
-            journal.log, root, pipeline.module, self._rebuild, choices, resume=True, durable=True
+            journal.log,
+            root,
+            pipeline.module,
+            self._rebuild,
+            choices,
+            resume=True,
+            durable=True,
+            redact=pipeline.redact,
         )
         journal.follow(player)
         self._writer = writer = Writer(

@@ -14,7 +14,6 @@ from msgflux.durable import _store as store
 from msgflux.durable._session import Pipeline
 from msgflux.durable._store import Key
 from msgflux.errors import JournalError
-from msgflux.values.internal import Policy
 
 _MOST_AT_ONCE = 100
 _POLL, _BUSY_POLL = 0.25, 0.02  # seconds
@@ -28,9 +27,8 @@ class Worker:
         self,
         pipeline: Pipeline,
         session: Callable[[Key], Awaitable[Exception | None]],
-        policy: Policy,
     ) -> None:
-        self._pipeline, self._session, self._policy = pipeline, session, policy
+        self._pipeline, self._session = pipeline, session
         self._busy: dict[str, bool] = {}  # by id, whether the run is a suspect
         self._is_away = False
 
@@ -67,4 +65,5 @@ class Worker:
         finally:
             del self._busy[id]
         if error is not None:  # its message may hold data, and is in the run
-            _logger.error("%s stopped with %s.", self._policy.scrub(str(key)), type(error).__name__)
+            which = self._pipeline.redact.scrub(str(key))
+            _logger.error("%s stopped with %s.", which, type(error).__name__)

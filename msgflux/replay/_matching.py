@@ -27,7 +27,7 @@ from msgflux.replay._history import History, Today
 from msgflux.replay._inputs import Inputs, equals, fingerprint, fits, inputs_of
 from msgflux.replay._recorded import ANYWHERE, TOP, RecordedCalls
 from msgflux.runtime.internal import Place, Safety, TrackedCall
-from msgflux.values.internal import REDACTED, Snapshots
+from msgflux.values.internal import REDACTED, Policy, Snapshots
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +39,8 @@ class Match:
         paths: Its path on the tape, and then any others that it is known by.
         position: The kind of its position among its caller's calls.
         shown: Its arguments, as a tape would store them.
+        names: The names of its positional arguments.
+        redact: What errors must leave out of its arguments, if those are stored whole.
         safety: `None` unless it is external.
         entry: Its recorded call. For one that is not external, the nearest will do.
         was_external: Whether the tape has an external call where it is none. It has no entry then.
@@ -61,6 +63,8 @@ class Match:
     position: str | None = None
     inputs: Inputs = field(default_factory=dict)
     shown: dict[str, Any] = field(default_factory=dict)
+    names: tuple[str, ...] = ()
+    redact: Policy | None = None
     safety: Safety | None = None
     entry: Entry | None = None
     was_external: bool = False
@@ -93,8 +97,15 @@ class Matcher:
     """
 
     def __init__(
-        self, log: CallLog, entries: list[Entry], history: History, today: Today, resume: bool
+        self,
+        log: CallLog,
+        entries: list[Entry],
+        history: History,
+        today: Today,
+        resume: bool,
+        redact: Policy | None,
     ) -> None:
+        self._redact = redact
         first = history.holds_binding if resume else lambda entry: False
         self._fits = equals if log.policy.keeps_secrets else fits
         self.recorded = RecordedCalls(entries, history.root, first, self._fits)
@@ -110,9 +121,11 @@ class Matcher:
         first = self.recorded.first(key)
         paths = [self._log.policy.scrub(join_path(self._today.root_path, call.path)), call.path]
         paths += [] if first is None else [first.path]
-        arguments = self._snapshots.arguments(argument_names(module), call.args, call.kwargs)
+        names = argument_names(module)
+        arguments = self._snapshots.arguments(names, call.args, call.kwargs)
         position = None if call.position is None else call.position.kind
         match = Match(above, call.name, paths, key, position, inputs_of(arguments), arguments)
+        match.names, match.redact = names, self._redact
         match.idempotent, match.outside = above.idempotent or module.idempotent, above.outside
         match.live = above.live or self._today.choices.is_live(paths, module)
         match.stands = self._resume and (above.stands or (position == "turn" and above.is_equal))

@@ -37,6 +37,7 @@ from msgflux.runtime.internal import (
     network_guard,
     new_run,
 )
+from msgflux.values.internal import Policy as Redaction
 
 _LEAVE_BRANCHES_OUT = {"winner", "failed", "expired", "lost"}  # decisions, recorded or new
 
@@ -52,6 +53,7 @@ class Player(Interceptor):
         choices: The calls that the user has named.
         resume: Whether what is not settled is to really run.
         durable: Whether the log is the journal of a durable run, which is resumed.
+        redact: What a stop must not show of a journal's values, which are whole.
         allow_redacted: Whether a real call may follow a value that was redacted.
 
     Attributes:
@@ -69,6 +71,7 @@ class Player(Interceptor):
         *,
         resume: bool = False,
         durable: bool = False,
+        redact: Redaction | None = None,
         allow_redacted: bool = False,
     ) -> None:
         watch_network()
@@ -79,7 +82,7 @@ class Player(Interceptor):
         entries = log.resumed if resume and log.resumed else log.entries
         root = root and next(entry for entry in entries if entry.id == root.id)
         self.history = History(entries, root, self.today)
-        self.matcher = Matcher(log, entries, self.history, self.today, resume)
+        self.matcher = Matcher(log, entries, self.history, self.today, resume, redact)
         self.unused = Unused(self.history, self.matcher.recorded.keys)
         self.answers = Answers(self.history, rebuild, self.stop)
         parts = log, self.history, self.today, self.matcher.recorded, self.unused

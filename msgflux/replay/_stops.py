@@ -1,7 +1,7 @@
 """Why a replay or a resume stops, and the ways on."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgflux.basics.internal import Json, shorten
 from msgflux.effects.internal import label_of
@@ -10,7 +10,7 @@ from msgflux.records import Entry
 from msgflux.records.internal import values_of
 from msgflux.replay._inputs import inputs_of
 from msgflux.replay._matching import Match
-from msgflux.values.internal import describe, first_difference, tagged
+from msgflux.values.internal import Decoder, Snapshots, describe, first_difference, tagged
 
 
 class Unanswerable(ReplayMismatch, TapeError):
@@ -50,7 +50,7 @@ def unrecorded(match: Match, ever: bool) -> Stop:
 def other_inputs(match: Match, entry: Entry) -> Stop:
     if (stop := incomplete(match, entry)) is not None:
         return Stop(stop.error, [entry], may_lapse=True)
-    recorded, inputs = inputs_of(values_of(entry)), match.inputs
+    recorded, inputs = (inputs_of(_redacted(match, one)) for one in (values_of(entry), match.shown))
     names = [spec.name for spec in entry.inputs][: len(recorded["args"])]
     difference = first_difference(recorded["kwargs"], inputs["kwargs"], "kwargs")
     if len(names) != len(inputs["args"]):
@@ -58,9 +58,10 @@ def other_inputs(match: Match, entry: Entry) -> Stop:
     else:
         differences = map(first_difference, recorded["args"], inputs["args"], names)
         difference = next(filter(None, differences), difference)
+    unshown = f"{'a secret, ' if match.redact else ''}a response's headers or an array's layout"
     why = (
         "was called with other inputs than the tape has: "
-        f"""{difference or "a response's headers or an array's layout"}. If they depend on a """
+        f"{difference or unshown}. If they depend on a "
         "clock, a random number or a cache, read that through an external module, and take a key "
         "from mf.idempotency_key()"
     )
@@ -226,9 +227,17 @@ def lacks_metadata(key: str) -> ReplayMismatch:
 
 def _with_inputs(match: Match) -> str:
     """So that the reader can tell which of many calls at one path it is."""
-    given = [describe(one, 60) for one in match.shown["args"]]
-    given += [f"{name}={describe(one, 60)}" for name, one in match.shown["kwargs"]]
+    shown = _redacted(match, match.shown)
+    given = [describe(one, 60) for one in shown["args"]]
+    given += [f"{name}={describe(one, 60)}" for name, one in shown["kwargs"]]
     return f" with ({shorten(', '.join(given), 200)})" if given else ""
+
+
+def _redacted(match: Match, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    if match.redact is None:
+        return arguments
+    args, kwargs = Decoder({})([arguments["args"], arguments["kwargs"]])
+    return Snapshots(match.redact, {}).arguments(match.names, tuple(args), dict(kwargs))
 
 
 def _label(entry: Entry) -> str:

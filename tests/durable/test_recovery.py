@@ -155,3 +155,27 @@ async def test_an_approval_of_text_that_looks_redacted_holds_for_no_other(databa
     with pytest.raises(mf.ReplayMismatch, match="other inputs"):
         await reply_in_turn(runs("Pay Mallory"), run, True)
     assert made == []
+
+
+@pytest.mark.parametrize("cause", ["other inputs", "in doubt"])
+async def test_the_reason_for_a_halt_shows_no_secret(database, cause):
+    def login(password, options, iban):
+        if cause == "in doubt":
+            raise TimeoutError
+
+    def runs(secret):
+        def code(self, x):
+            return self.step.acall(secret, {"api_key": secret}, iban=secret)
+
+        steps = Steps(Code(code, step=nn.Lambda(login, external=True)), Ask())
+        return Runs(steps, database, redact=mf.Redactor(keys=["iban"]))
+
+    if cause == "in doubt":
+        with pytest.raises(TimeoutError):
+            await runs("hunter22").astart("a", 1)
+        going_on = runs("hunter22").aresume("a")
+    else:
+        going_on = reply_in_turn(runs("hunter33"), await runs("hunter22").astart("a", 1), None)
+    with pytest.raises(mf.ReplayMismatch, match=cause) as caught:
+        await going_on
+    assert "hunter" not in str(caught.value)
