@@ -109,6 +109,7 @@ class Journal:
             parent = self._ids.get(match.above, ROOT) if old is None else old.parent_id
             entry = new_entry(call, number, parent, call.path)
             entry._key, entry._key_seed = call.key, call.key_seed
+            entry.attributes = self.log.snapshots.plain(call.attributes) if call.attributes else {}
             entry._values = Values(self._values(call, match, old), {})
             if old is not None and is_open(old):
                 entry.start_ns = old.start_ns
