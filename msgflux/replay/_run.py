@@ -63,8 +63,9 @@ async def run_again(
             tape, root, module, rebuild, choices, resume=resume, allow_redacted=allow_redacted
         )
         memory = _remembering(tape, player) if resume else nullcontext()
+        keys = KeySource(tape.id, {one._key_seed for one in player.history.entries})
         try:
-            with KeySource(tape.id), memory, player.playing():
+            with keys, memory, player.playing():
                 output = await call_step(module, mode, tuple(args), dict(kwargs))
         except BaseException as error:
             if player.failure in (None, error) or is_cancellation(error):

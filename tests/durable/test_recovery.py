@@ -179,3 +179,12 @@ async def test_the_reason_for_a_halt_shows_no_secret(database, cause):
     with pytest.raises(mf.ReplayMismatch, match=cause) as caught:
         await going_on
     assert "hunter" not in str(caught.value)
+
+
+async def test_a_resume_of_a_tape_also_makes_the_inner_effect_again():
+    outer = Steps(pay := Outside())
+    outer.external = True
+    module = Code(twice, step=outer, ask=Outside(ValueError()))
+    with mf.Tape(values=True) as tape, pytest.raises(ValueError):  # noqa: PT011
+        await module.acall(1)
+    assert (await tape.aresume(module), pay.made) == ((2, 2), [1, 1])
