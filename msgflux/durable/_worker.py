@@ -44,10 +44,11 @@ class Worker:
 
     async def _due(self) -> dict[str, bool]:
         pipeline, busy = self._pipeline, self._busy
-        room = {"most": max(_MOST_AT_ONCE - len(busy), 0), "most_suspects": 1 - any(busy.values())}
+        most, suspects = max(_MOST_AT_ONCE - len(busy), 0), 1 - any(busy.values())
+        work = partial(store.due_ids, name=pipeline.name, most=most, most_suspects=suspects)
         try:
             await pipeline.save_the_unsaved()
-            due = await pipeline.database.run(partial(store.due_ids, name=pipeline.name, **room))
+            due = await pipeline.database.run(work)
         except JournalError as error:
             if not self._is_away:
                 _logger.error("The worker of %s waits for its database. %s", pipeline.name, error)
