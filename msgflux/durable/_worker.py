@@ -14,7 +14,6 @@ from msgflux.durable import _store as store
 from msgflux.durable._session import Pipeline
 from msgflux.durable._store import Key
 from msgflux.errors import JournalError
-from msgflux.values.internal import Policy
 
 _MOST_AT_ONCE = 100
 _POLL, _BUSY_POLL = 0.25, 0.02  # seconds
@@ -28,9 +27,8 @@ class Worker:
         self,
         pipeline: Pipeline,
         session: Callable[[Key], Awaitable[Exception | None]],
-        policy: Policy,
     ) -> None:
-        self._pipeline, self._session, self._policy = pipeline, session, policy
+        self._pipeline, self._session = pipeline, session
         self._busy: dict[str, bool] = {}  # by id, whether the run is a suspect
         self._is_away = False
 
@@ -46,10 +44,11 @@ class Worker:
 
     async def _due(self) -> dict[str, bool]:
         pipeline, busy = self._pipeline, self._busy
-        room = {"most": max(_MOST_AT_ONCE - len(busy), 0), "most_suspects": 1 - any(busy.values())}
+        most, suspects = max(_MOST_AT_ONCE - len(busy), 0), 1 - any(busy.values())
+        work = partial(store.due_ids, name=pipeline.name, most=most, most_suspects=suspects)
         try:
             await pipeline.save_the_unsaved()
-            due = await pipeline.database.run(partial(store.due_ids, name=pipeline.name, **room))
+            due = await pipeline.database.run(work)
         except JournalError as error:
             if not self._is_away:
                 _logger.error("The worker of %s waits for its database. %s", pipeline.name, error)
@@ -67,4 +66,5 @@ class Worker:
         finally:
             del self._busy[id]
         if error is not None:  # its message may hold data, and is in the run
-            _logger.error("%s stopped with %s.", self._policy.scrub(str(key)), type(error).__name__)
+            which = self._pipeline.redact.scrub(str(key))
+            _logger.error("%s stopped with %s.", which, type(error).__name__)

@@ -37,6 +37,7 @@ from msgflux.runtime.internal import (
     network_guard,
     new_run,
 )
+from msgflux.values.internal import Policy as Redaction
 
 _LEAVE_BRANCHES_OUT = {"winner", "failed", "expired", "lost"}  # decisions, recorded or new
 
@@ -52,6 +53,7 @@ class Player(Interceptor):
         choices: The calls that the user has named.
         resume: Whether what is not settled is to really run.
         durable: Whether the log is the journal of a durable run, which is resumed.
+        redact: What a stop must not show of a journal's values, which are whole.
         allow_redacted: Whether a real call may follow a value that was redacted.
 
     Attributes:
@@ -69,6 +71,7 @@ class Player(Interceptor):
         *,
         resume: bool = False,
         durable: bool = False,
+        redact: Redaction | None = None,
         allow_redacted: bool = False,
     ) -> None:
         watch_network()
@@ -79,7 +82,7 @@ class Player(Interceptor):
         entries = log.resumed if resume and log.resumed else log.entries
         root = root and next(entry for entry in entries if entry.id == root.id)
         self.history = History(entries, root, self.today)
-        self.matcher = Matcher(log, entries, self.history, self.today, resume)
+        self.matcher = Matcher(log, entries, self.history, self.today, resume, redact)
         self.unused = Unused(self.history, self.matcher.recorded.keys)
         self.answers = Answers(self.history, rebuild, self.stop)
         parts = log, self.history, self.today, self.matcher.recorded, self.unused
@@ -150,11 +153,11 @@ class Player(Interceptor):
         self._prepare(match, call)
         verdict = await self._ask(match, partial(self._policy.verdict, match, call.module), mode)
         if entry is not None and verdict == "answer":
-            self._count_as_made(entry, call)
+            self._count_as_made(match, entry, call)
             call.replayed = True
             return await self.answers.outcome(entry, call, mode)
         if entry is not None and verdict == "wait":
-            await self._wait(entry, call, mode)
+            await self._wait(match, entry, call, mode)
             verdict = await self._ask(
                 match, partial(self._policy.after_waiting, match, entry), mode
             )
@@ -189,11 +192,11 @@ class Player(Interceptor):
             if not await self._patience.wait(mode, last=verdict.passes):
                 return verdict
 
-    async def _wait(self, entry: Entry, call: TrackedCall, mode: Mode) -> None:
+    async def _wait(self, match: Match, entry: Entry, call: TrackedCall, mode: Mode) -> None:
         try:
             await self.answers.wait_to_be_cancelled(entry, mode)
         except BaseException:
-            self._count_as_made(entry, call)
+            self._count_as_made(match, entry, call)
             call.replayed = True
             raise
 
@@ -233,10 +236,10 @@ class Player(Interceptor):
                 output = await proceed()
         except Exception:
             if entry is not None and {*decided, *call.decisions} & _LEAVE_BRANCHES_OUT:
-                self._count_as_made(entry)
+                self._count_as_made(match, entry)
             raise
         if entry is not None and ("winner" in decided or "winner" in call.decisions):
-            self._count_as_made(entry)
+            self._count_as_made(match, entry)
         verdict = await self._ask(match, partial(self._policy.on_return, match), mode)
         if isinstance(verdict, Stop):
             self.stop(verdict.error)
@@ -266,11 +269,14 @@ class Player(Interceptor):
         if self.failure is not None:  # the code may take the stop for a failure, and undo its work
             raise self.failure
 
-    def _count_as_made(self, entry: Entry, call: TrackedCall | None = None) -> None:
+    def _count_as_made(self, match: Match, entry: Entry, call: TrackedCall | None = None) -> None:
         """The effects inside a recorded call count as this run's, for a `Retry` around it too."""
         with self._lock:
             effects = self.unused.within(entry)
             self.unused.set_aside(entry)
+            # A later call with the same inputs must not get those that were left out of this one.
+            for one in self.history.inside(entry) if match.is_equal else ():
+                self.matcher.recorded.take(one)
         externals = self.history.externals
         if call is not None and entry.id in externals:
             _note(call, dataclasses.replace(externals[entry.id]))
