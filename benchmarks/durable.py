@@ -3,7 +3,7 @@
 Each side has ten async steps that add 1, on asyncio, and a file of its own in the temporary folder.
 LangGraph has `durability="sync"` and `AsyncSqliteSaver`; DBOS has its default SQLite database, with
 its exporters off. Those store each step's result. msgflux also commits before each step. CPU is the
-process's, in all threads. Each figure is the median of 7 interleaved rounds, after one to warm up.
+process's, in all threads. Each figure is the median of 5 interleaved rounds, after one to warm up.
 
 Also printed: what a reply, and a worker's look for work, cost among 100,000 waiting runs, beside
 1,000. Those runs are copies of one, made in SQL.
@@ -26,7 +26,7 @@ import msgflux.nn as nn
 from benchmarks import Row, compare, race
 from msgflux.durable import Ask, Runs
 
-STEPS, AT_ONCE, IN_TURN, ROUNDS = 10, 50, 20, 7
+STEPS, AT_ONCE, IN_TURN, ROUNDS = 10, 50, 10, 5
 Start = Callable[[str], Awaitable[int]]
 ids = map(str, itertools.count())
 

@@ -28,10 +28,8 @@ from msgflux.runtime.internal import intercepting, network_guard, observed_only
 from msgflux.values.internal import WHOLE, Policy, encode
 
 MOST_CRASHES = 8
-_RESTS, _REST = (
-    8,
-    0.001,
-)  # so many quiet pauses of so many seconds show that no task is between calls
+_REST = 0.001  # seconds
+_RESTS = 8  # so many quiet pauses in a row show that no task is between two calls
 _UNWINDING = 5.0  # seconds that the code gets to unwind
 
 
@@ -87,7 +85,8 @@ class _Session:
         self._pipeline, self._claim = pipeline, claim
         self._journal = journal = Journal(claim)
         root, self._rebuild = journal.log.by_id[ROOT], pipeline.rebuilder()
-        owner_of(journal.log, root, pipeline.module)  # which refuses another pipeline
+        if len(claim.lines) > 1 or root.name != pipeline.module.name:
+            owner_of(journal.log, root, pipeline.module)  # which refuses another pipeline
         self._arguments = self._rebuild([values_of(root)["args"], values_of(root)["kwargs"]])
         self._player = player = Player(
             journal.log,

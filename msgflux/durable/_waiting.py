@@ -14,6 +14,7 @@ from msgflux.durable._activity import Activity
 from msgflux.durable._journal import Journal, as_json
 from msgflux.durable._writer import Writer
 from msgflux.errors import ReplayMismatch, TapeError, UsageError
+from msgflux.nn import Race
 from msgflux.replay.internal import Player
 from msgflux.runtime.internal import TrackedCall
 
@@ -59,6 +60,12 @@ class Waiting:
                 f"{call.name} cannot wait inside {match.above.name}, since an external call would "
                 "then be under way for days. Wait first, or wrap that call in Approve."
             )
+        if _holds_up_a_stagger(call):
+            why = (
+                f"{call.name} would wait in a Race that has a stagger, whose next branch would "
+                "never start. Leave the stagger out, and begin that branch with Sleep."
+            )
+            self._player.stop(ReplayMismatch(why, call.path))
         number = self._journal.id_of(match)
         data = None if question is None else as_json(self._journal.log.snapshots.of(question.value))
         look = partial(
@@ -98,3 +105,14 @@ class Waiting:
             return rebuild(json.loads(reply))
         except TapeError as error:
             self._player.stop(ReplayMismatch(f"A reply cannot be read. {error}", call.path))
+
+
+def _holds_up_a_stagger(call: TrackedCall) -> bool:
+    """Whether it is in a branch, other than the last, of a `Race` that starts them one by one."""
+    while (caller := call.caller) is not None:
+        race, position = caller.module, call.position
+        is_staggered = isinstance(race, Race) and race.stagger
+        if is_staggered and position and position.label != len(race.branches) - 1:
+            return True
+        call = caller
+    return False

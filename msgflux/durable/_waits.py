@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import anyio
-from pydantic import StrictBool, TypeAdapter
+from pydantic import SecretBytes, SecretStr, StrictBool, TypeAdapter
 
 from msgflux.basics.internal import is_async, number, positive
 from msgflux.bridge.internal import Mode
@@ -14,10 +15,20 @@ from msgflux.durable._recording import Recording
 from msgflux.durable._waiting import Given, Waiting
 from msgflux.errors import ArgumentError, DeadlineError, ToolDenied, UsageError
 from msgflux.nn import Lambda, Module
-from msgflux.nn.internal import Args, Flow, Kwargs, Wrapper, as_step, call_of, call_step, innermost
+from msgflux.nn.internal import (
+    Args,
+    Flow,
+    Kwargs,
+    Wrapper,
+    argument_names,
+    as_step,
+    call_of,
+    call_step,
+    innermost,
+)
 from msgflux.replay.internal import comparable, fingerprint
 from msgflux.runtime.internal import Safety, TrackedCall, current_scope
-from msgflux.values.internal import WHOLE, encode
+from msgflux.values.internal import DEFAULT_POLICY, WHOLE, encode
 
 
 class _Wait(Module):
@@ -113,7 +124,8 @@ class Approve(Flow, Wrapper):
 
     async def _flow(self, mode: Mode, args: Args, kwargs: Kwargs) -> Any:
         if await self._needs_approval(mode, args, kwargs):
-            data = {"args": list(args), "kwargs": kwargs}
+            names = zip_longest(argument_names(self.step)[: len(args)], args)
+            data = {"args": [_concealed(name, value) for name, value in names], "kwargs": kwargs}
             asked = _state_of(data)
             if not await call_step(self.ask, mode, (data,), {}):
                 raise ToolDenied(f"The call of {innermost(self.step).name} was not approved.")
@@ -133,6 +145,13 @@ class Approve(Flow, Wrapper):
         if needed is None:  # a forgotten `return` must not let every call through
             raise UsageError("when= returned None. Return True to ask, or False not to.")
         return bool(needed)
+
+
+def _concealed(name: str | None, value: object) -> object:
+    """In a list it loses the name by which tapes and logs would know it for a secret."""
+    if not DEFAULT_POLICY.hides(name) or not isinstance(value, str | bytes):
+        return value
+    return SecretStr(value) if isinstance(value, str) else SecretBytes(value)
 
 
 def _finite(name: str, seconds: float) -> float:

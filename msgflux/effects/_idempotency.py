@@ -81,6 +81,8 @@ class KeySource(Enclosure):
             self.call = None
 
     def claim_seed(self, identity: Identity, recorded: str | None) -> str:
+        if recorded is not None and recorded in self._used:
+            return recorded  # uncounted, so that an equal call that was cut off gets its own again
         call = self.call
         seed = self._seed if call is None else seed_of(call, around=self.outer)
         mark = (identity.path, *identity.inputs)

@@ -16,7 +16,7 @@ from msgflux.records._entry import Entry, decisions_of, position_of
 from msgflux.records._keys import placed
 from msgflux.records._line import MAX_LINE, has_too_many_items
 from msgflux.records._log import CallLog
-from msgflux.runtime.internal import stored_label
+from msgflux.runtime.internal import External, stored_label
 from msgflux.values.internal import Packer, Policy, encode
 
 FORMAT, VERSION = "msgflux.tape", 2
@@ -28,6 +28,7 @@ _REQUIRED = (
     *("id", "parent_id", "module_id", "name", "path", "status", "start_ns", "duration_ns"),
     *("inputs", "outputs"),
 )
+_EXTERNAL = tuple(field.name for field in dataclasses.fields(External))
 _required_of = operator.attrgetter(*_REQUIRED)
 _MISSING = {"$": "missing", "type": "object", "reason": "the call's values exceed 64 MiB"}
 _TOO_LARGE = {"args": [_MISSING], "kwargs": [], "output": _MISSING}
@@ -111,7 +112,7 @@ def _scrubbed(entries: Iterable[Entry], policy: Policy) -> Iterator[dict[str, An
 
 
 def _for_replay(entry: Entry, key: str) -> dict[str, object]:
-    decisions = decisions_of(entry).copy()
+    decisions, external = decisions_of(entry).copy(), entry._external
     if "failed" in decisions:
         decisions["failed"] = stored_label(decisions["failed"])
     fields = {
@@ -121,7 +122,7 @@ def _for_replay(entry: Entry, key: str) -> dict[str, object]:
         "after_failure": entry._after_failure,
         "outlived": entry._outlived,
         "key_seed": entry._key_seed,
-        "external": entry._external and _present(dataclasses.asdict(entry._external)),
+        "external": external and _present({name: getattr(external, name) for name in _EXTERNAL}),
     }
     return _present(fields)
 

@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import anyio
@@ -11,7 +12,7 @@ import pytest
 from msgflux.durable import Ask, Runs
 from msgflux.errors import ArgumentError, JournalError, MissingDependencyError
 from tests.durable.parts import Outside, Steps, working
-from tests.support import until
+from tests.support import require, until
 from tests.support.durable_shop import runs_of
 
 pytestmark = pytest.mark.anyio
@@ -160,9 +161,11 @@ def test_a_newer_version_is_refused(tmp_path):
 @pytest.mark.parametrize(
     "url", ["postgresql://me:hunter22@127.0.0.1:9/x", "postgresql://me:hunter22%zz@127.0.0.1:9"]
 )
+@pytest.mark.slow
 def test_no_error_shows_the_password(url):
+    require(find_spec("psycopg"), "psycopg, from the `slow` dependency group")
     with pytest.raises((JournalError, ArgumentError)) as caught:
-        repr(runs := Runs(Steps(), url)) and runs.find()
+        Runs(Steps(), url).find()
     assert "hunter22" not in f"{caught.value} {caught.value.__cause__}"
 
 

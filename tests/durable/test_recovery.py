@@ -188,3 +188,31 @@ async def test_a_resume_of_a_tape_also_makes_the_inner_effect_again():
     with mf.Tape(values=True) as tape, pytest.raises(ValueError):  # noqa: PT011
         await module.acall(1)
     assert (await tape.aresume(module), pay.made) == ((2, 2), [1, 1])
+
+
+async def test_of_two_equal_keyed_calls_the_one_that_was_cut_off_keeps_its_key(database):
+    class Twice(nn.Module):
+        def __init__(self):
+            self.keys, self.pay = [], nn.Lambda(self.send, external=True, idempotent=True)
+
+        async def send(self, x):
+            self.keys.append(mf.idempotency_key())
+            if len(self.keys) == 1:
+                await until(lambda: len(self.keys) == 2)
+                await anyio.sleep_forever()
+
+        async def aforward(self, x):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.pay.acall, x)
+                await until(lambda: self.keys)
+                await self.pay.acall(x)
+                self.ended.set()
+
+    module = Twice()
+    module.ended, runs = anyio.Event(), Runs(module, database)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(runs.astart, "a", 1)
+        await module.ended.wait()
+        tasks.cancel_scope.cancel()
+    assert (await runs.astart("a", 1)).status == "ok"
+    assert (len(module.keys), len(set(module.keys))) == (3, 2)

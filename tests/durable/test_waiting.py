@@ -283,3 +283,25 @@ async def test_waiting_needs_a_run_and_no_external_call_around_it(database):
     outer.external = True
     with pytest.raises(UsageError, match="cannot wait inside Steps"):
         await Runs(outer, database).astart("a", 1)
+
+
+async def test_a_wait_that_would_keep_a_staggered_branch_from_starting_halts(database):
+    other = Outside()
+    with pytest.raises(mf.ReplayMismatch, match="begin that branch with Sleep"):
+        await Runs(Steps(nn.Race(Ask(), other, stagger=60)), database).astart("a", 1)
+    last = Runs(Steps(nn.Race(Outside(KeyError()), Ask(), stagger=60)), database)
+    assert ((await last.astart("b", 1)).status, other.made) == ("waiting", [])
+
+
+async def test_a_secret_among_the_positional_arguments_of_an_approval_stays_off_the_tape(
+    database, tmp_path
+):
+    def login(user, password):
+        return password == "hunter22"
+
+    runs = Runs(Approve(login), database)
+    run = await runs.astart("a", "ann", "hunter22")
+    assert run.questions[0].data["args"][0] == "ann"
+    run = await reply_to_all(runs, run)
+    run.tape.save(path := tmp_path / "run.jsonl")
+    assert (run.result, "hunter22" in path.read_text()) == (True, False)

@@ -7,9 +7,8 @@ import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-
-import psycopg
 
 from tests.support import require
 
@@ -36,6 +35,8 @@ class Server:
 
     def new_database(self):
         name, address = f"runs{next(_numbers)}", f"postgresql://tests@127.0.0.1:{self._port}"
+        import psycopg  # late, since only the slow tests have it
+
         with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{address}/{name}"
@@ -51,6 +52,7 @@ def postgres_server():
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
     )
     require(found, "PostgreSQL's server, such as Debian's `postgresql`")
+    require(find_spec("psycopg"), "psycopg, from the `slow` dependency group")
     with tempfile.TemporaryDirectory() as folder:
         server = Server(Path(found).parent, folder)
         server.start()
