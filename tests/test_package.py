@@ -1,7 +1,7 @@
 """What holds for the package as a whole."""
 
 import builtins
-import importlib.util
+import importlib
 import json
 import pkgutil
 import subprocess
@@ -138,7 +138,7 @@ def test_no_two_classes_that_a_tape_may_hold_share_a_name():
         value
         for module in pkgutil.walk_packages(mf.__path__, "msgflux.")
         if module.name != "msgflux.__main__"
-        if "._provider_" not in module.name or importlib.util.find_spec("pydantic_ai")
+        if "._provider_" not in module.name or find_spec("pydantic_ai")
         for value in vars(importlib.import_module(module.name)).values()
         if isinstance(value, type) and value.__module__ == module.name
     }

@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from msgflux.bridge.internal import LoopCall, is_cancellation, setting, this_loop
+from msgflux.bridge.internal import LoopCall, setting, this_loop
 from msgflux.durable import _store as store
 from msgflux.durable._activity import Activity
 from msgflux.durable._database import Database, Transaction
@@ -153,12 +153,8 @@ class _Session:
             return "ok", self._code.result()
         except Exception as error:
             return "error", error
-        except BaseException as error:
-            if not is_cancellation(error):
-                raise
-            return "error", RuntimeError(
-                "The pipeline raised a cancellation that no one asked for."
-            )
+        except BaseException as error:  # passed on, it would end each worker that took the run
+            return "error", RuntimeError(f"The pipeline raised {type(error).__name__}.")
 
     async def _close(self, status: Status, outcome: object) -> Exception | None:
         writer, waiting = self._writer, list(self._waiting.entries)

@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import stat
+import sys
 import threading
 
 import anyio
@@ -286,3 +287,10 @@ def test_a_mistake_names_its_fix_and_stores_nothing(tmp_path, attempt, kind, tol
     with pytest.raises(kind, match=told):
         attempt(tmp_path / "runs.db")
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_pipeline_that_exits_fails_its_run_and_not_the_process(database):
+    runs = Runs(Steps(sys.exit), database)
+    with pytest.raises(RuntimeError, match="raised SystemExit"):
+        await runs.astart("a", 1)
+    assert (await runs.aget("a")).status == "error"
