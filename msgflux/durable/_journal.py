@@ -202,7 +202,8 @@ class Journal:
             self._changed.clear()
         ended = [one for one in entries if one._external is not None and not is_open(one)]
         waits = [one.id for one in ended if one._external and one._external.safety == "wait"]
-        return Changes({one.id: entry_line(one, WHOLE) for one in entries}, waits, bool(ended))
+        advances = bool(ended) or any(one.id not in self.log.by_id for one in entries)
+        return Changes({one.id: entry_line(one, WHOLE) for one in entries}, waits, advances)
 
     def put_back(self, changes: Changes) -> None:
         with self._lock:

@@ -81,7 +81,7 @@ class Changes(NamedTuple):
     Attributes:
         lines: By id, the calls that have changed.
         ended_waits: The calls among those that no longer wait.
-        advances: Whether an external call among them has ended.
+        advances: Whether one of the calls is new to the run, or is external and has ended.
     """
 
     lines: Mapping[int, str]

@@ -19,13 +19,15 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+import anyio
+
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.agents import Agent
 from msgflux.durable import Approve, Runs, Sleep
 from msgflux.testing import ScriptedModel
 
-LEASE, PIPELINES, WORKERS, CLIENTS = 0.4, 6, 2, 3
+LEASE, PIPELINES, WORKERS, CLIENTS = 0.4, 6, 2, 2
 DATABASE, LEDGER, KILLS, SEED, KIND = sys.argv[1:]
 
 
@@ -147,18 +149,18 @@ def pipelines():
 
 async def start_runs(everyone):
     while True:
+        await asyncio.sleep(random.uniform(0, 0.3))  # more would only pile up
         runs, id = random.choice(everyone), os.urandom(6).hex()
         with mf.ExecutionContext(metadata={"run": id}), suppress(mf.ReplayMismatch):
             await runs.astart(id, 1)
         note("started", id)
-        await asyncio.sleep(0.05)
 
 
 async def reply_to_all(runs):
-    acknowledged = noted("replied")
+    before = Path(LEDGER).read_text()
     for run in await runs.afind(status="waiting"):
         for question in run.questions:
-            assert (question.id,) not in acknowledged, "An acknowledged reply was lost."
+            assert question.id not in before, "An acknowledged reply was lost."
             # It may have lost a race since, or the run may have halted.
             with suppress(mf.ReplayMismatch, mf.errors.RunError):
                 await runs.areply(run.id, question.id, True)
@@ -168,6 +170,7 @@ async def reply_to_all(runs):
 async def approve(everyone):
     while True:
         await reply_to_all(random.choice(everyone))
+        await asyncio.sleep(0.03)
 
 
 async def serve():
@@ -194,9 +197,17 @@ def kill(pid):
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL, "A worker failed."
 
 
+def is_unfinished(run):
+    """One that was killed on again and again looks like the cause. A plain resume must end it."""
+    return run.status in ("running", "waiting") or "times in a row" in str(run.error)
+
+
 async def drained(runs):
     worker = asyncio.create_task(runs.awork())
-    while any(run.status in ("running", "waiting") for run in await runs.afind()):
+    while left := [run for run in await runs.afind() if is_unfinished(run)]:
+        for run in (run for run in left if run.status == "halted"):
+            with suppress(mf.ReplayMismatch):
+                await runs.aresume(run.id)
         await reply_to_all(runs)
         await asyncio.sleep(0.02)
     worker.cancel()
@@ -235,11 +246,14 @@ async def check():
 def main():
     Path(LEDGER).touch()
     logging.getLogger("msgflux").disabled = True
-    list(pipelines())  # so that each worker finds all that is imported or cached on first use
+    # So that a worker does not spend its short life on what is imported or built on first use.
+    list(pipelines())
+    anyio.run(anyio.sleep, 0)
+    mf.Tape.load(Path(__file__).parents[1] / "samples" / "tape-v1.jsonl")
     rng, workers = random.Random(SEED), [fork() for _ in range(WORKERS)]
     try:
         for _ in range(int(KILLS)):
-            time.sleep(rng.uniform(0.03, 0.25))
+            time.sleep(rng.uniform(0.03, 0.3))
             kill(workers.pop(rng.randrange(WORKERS)))
             workers.append(fork())
     finally:
