@@ -63,7 +63,7 @@ def test_replicas_follow_weights_buffers_modes_and_hooks(remote):
         def forward(self):
             return self.weights[0].item(), self.label, self.training
 
-    model = Shows()
+    model = Shows().train()
     step = remote(model)
     assert step() == (1, "a", True)
     step.load_state_dict({"weights.0": np.array(2.0), "label": "b"})

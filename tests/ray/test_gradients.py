@@ -77,7 +77,7 @@ def test_backward_uses_the_weights_and_the_draws_of_the_forward(remote):
 
 
 def test_manual_seed_decides_the_draws(remote):
-    step, draws = remote(nn.Dropout(0.5)), []
+    step, draws = remote(nn.Dropout(0.5).train()), []
     for seed in (1, 1, 2):
         mf.manual_seed(seed)
         draws.append(step(np.ones(64)).tolist())
