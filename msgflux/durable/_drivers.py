@@ -70,7 +70,7 @@ class SQLite(Driver):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         elif not os.path.isfile(self._path):
             raise JournalError(f"There is no database at {self}. Check the path.")
-        self._connection = sqlite3.connect(self._path, self._patience, isolation_level=None)
+        self._connection = sqlite3.connect(self._path, timeout=self._patience, isolation_level=None)
         self.execute("PRAGMA synchronous = FULL")
         self.execute(
             "PRAGMA fullfsync = ON"

@@ -2,18 +2,20 @@
 
 import json
 
+import httpx
 import pytest
-from fastapi.testclient import TestClient
 
 from msgflux.testing import ScriptedModel
 from refunds import create_app, script
+from tests.support.web import serving
 
 ANN, BOB, MANAGER = ({"X-User": name} for name in ("ann", "bob", "manager"))
 
 
 @pytest.fixture
 def client(tmp_path):
-    with TestClient(create_app(ScriptedModel(script), tmp_path)) as running:
+    app = create_app(ScriptedModel(script), tmp_path)
+    with serving(app) as url, httpx.Client(base_url=url, trust_env=False, timeout=20) as running:
         yield running
 
 
