@@ -7,7 +7,7 @@ The files in layers, from the bottom. Only `Tensor.backward` and `GradNode.graph
 
 - What a value is: `_operator`, `_pending`, `_node`, `_memory`, `_tensor_base`.
 - How operations are treated in a block: `_scope`.
-- Computing: `_dispatch`, `_tensor`, `_apply`, `_families`, `_random`, `_sums`.
+- Computing: `_dispatch`, `_in_place`, `_tensor`, `_apply`, `_families`, `_random`, `_sums`.
 - Differentiating: `_sweep`, `_backward`, `_derivative`, `_transforms`, `_transfer`.
 - Graphs as data: `_trace`, `_graph`, `_graph_operator`, `_recorder`.
 - Operations: `_primitive` for users' own, and `_ops` for NumPy's.

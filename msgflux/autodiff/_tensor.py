@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import Any, Self, TypeAlias, cast
@@ -12,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from msgflux.autodiff._dispatch import FUNCTIONS, call_function, call_ufunc
+from msgflux.autodiff._in_place import in_place
 from msgflux.autodiff._node import Leaf, Source
 from msgflux.autodiff._pending import Data, is_placeholder, resolve
 from msgflux.autodiff._scope import grad_scope
-from msgflux.autodiff._tensor_base import TensorBase, check_unspent, computed_data, memory_view
+from msgflux.autodiff._tensor_base import TensorBase, check_unspent, computed_data
 from msgflux.autodiff._types import Array, Axes, Params, Rule, Shaped
 from msgflux.errors import GradientError, ShapeError, UnsupportedError, UsageError
-from msgflux.runtime.internal import in_observer
 
 
 def check_real(array: Array) -> Array:
@@ -55,44 +54,6 @@ def _binary(ufunc: np.ufunc) -> tuple[_Binary, _Binary]:
     return (
         lambda self, other: FUNCTIONS[ufunc](self, other),
         lambda self, other: FUNCTIONS[ufunc](other, self),
-    )
-
-
-def _in_place(ufunc: np.ufunc) -> _Binary:
-    """It gives a new tensor, and spends those that would have changed in NumPy."""
-
-    def update(self: Tensor, other: object) -> Tensor:
-        view = memory_view(self)
-        if view.memory.is_parameter:
-            raise parameter_in_place()
-        result: Tensor = FUNCTIONS[ufunc](self, other)
-        if self.shape:  # NumPy's scalars are replaced, so they may change their type
-            result = _fitted(result, self)
-        if not in_observer():
-            caller = sys._getframe(1)
-            view.memory.place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-            view.memory.result = id(result)
-            view.mark(changed=True)
-        return result
-
-    return update
-
-
-def _fitted(result: Tensor, target: Tensor) -> Tensor:
-    """The result of an in-place operator, as NumPy would store it in the target."""
-    fix = "Write `t = t + v`, whose result may have another shape and dtype."
-    if result.shape != target.shape:
-        raise ShapeError(f"A result of shape {result.shape} does not fit {target.shape}. {fix}")
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise UsageError(f"A {result.dtype} result does not fit a tensor of {target.dtype}. {fix}")
-    return result if result.dtype == target.dtype else result.astype(target.dtype)
-
-
-def parameter_in_place() -> UsageError:
-    return UsageError(
-        "A parameter, or a view of one, is not changed in place. For a new tensor, write "
-        "`t = t + v`. To move the parameter, write `p.assign(p.value() - step)`, or use an "
-        "optimizer from msgflux.optim."
     )
 
 
@@ -226,19 +187,19 @@ class Tensor(TensorBase):
     __le__, __ge__ = _binary(np.less_equal)
     __eq__ = _equality(np.equal)
     __ne__ = _equality(np.not_equal)
-    __iadd__ = _in_place(np.add)
-    __isub__ = _in_place(np.subtract)
-    __imul__ = _in_place(np.multiply)
-    __itruediv__ = _in_place(np.divide)
-    __ifloordiv__ = _in_place(np.floor_divide)
-    __imod__ = _in_place(np.remainder)
-    __ipow__ = _in_place(np.power)
-    __imatmul__ = _in_place(np.matmul)
-    __iand__ = _in_place(np.bitwise_and)
-    __ior__ = _in_place(np.bitwise_or)
-    __ixor__ = _in_place(np.bitwise_xor)
-    __ilshift__ = _in_place(np.left_shift)
-    __irshift__ = _in_place(np.right_shift)
+    __iadd__ = in_place(np.add)
+    __isub__ = in_place(np.subtract)
+    __imul__ = in_place(np.multiply)
+    __itruediv__ = in_place(np.divide)
+    __ifloordiv__ = in_place(np.floor_divide)
+    __imod__ = in_place(np.remainder)
+    __ipow__ = in_place(np.power)
+    __imatmul__ = in_place(np.matmul)
+    __iand__ = in_place(np.bitwise_and)
+    __ior__ = in_place(np.bitwise_or)
+    __ixor__ = in_place(np.bitwise_xor)
+    __ilshift__ = in_place(np.left_shift)
+    __irshift__ = in_place(np.right_shift)
 
     all = _method(np.all)
     any = _method(np.any)

@@ -13,6 +13,7 @@ from msgflux.autodiff._families import (
     sum_present,
 )
 from msgflux.autodiff._graph_operator import GraphOperator
+from msgflux.autodiff._in_place import parameter_in_place
 from msgflux.autodiff._messages import call_location
 from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._node import UNTRACKED, Source, next_key
@@ -23,7 +24,7 @@ from msgflux.autodiff._random import RandomStream, Seed, generator, own_stream
 from msgflux.autodiff._scope import GradBlock, GradScope, LazyQueue, grad_scope, is_recording
 from msgflux.autodiff._sums import long_sum
 from msgflux.autodiff._sweep import AwaitedCotangents, fit_to
-from msgflux.autodiff._tensor import Value, as_tensor, new_leaf, own_array, parameter_in_place, wrap
+from msgflux.autodiff._tensor import Value, as_tensor, new_leaf, own_array, wrap
 from msgflux.autodiff._tensor_base import (
     check_unspent,
     computed_data,

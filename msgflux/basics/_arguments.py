@@ -40,6 +40,12 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+def finite(name: str, value: object) -> float:
+    if (checked := number(name, value)) == math.inf:
+        raise ArgumentError(f"{name} must be finite.")
+    return checked
+
+
 def positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not (isinstance(value, numbers.Real) and float(value) > 0):
         raise ArgumentError(f"{name} must be a number above 0, not {value!r}.")

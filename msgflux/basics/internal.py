@@ -1,6 +1,6 @@
 """What other packages use of `basics`, and users do not."""
 
-from msgflux.basics._arguments import choice, count, flag, number, positive
+from msgflux.basics._arguments import choice, count, finite, flag, number, positive
 from msgflux.basics._callables import is_async, is_built_in, is_internal, name_of, positional_names
 from msgflux.basics._files import atomic_create, atomic_write
 from msgflux.basics._json import Json

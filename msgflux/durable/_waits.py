@@ -1,6 +1,5 @@
 """The modules that make a durable run wait."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import zip_longest
@@ -9,11 +8,11 @@ from typing import Any
 import anyio
 from pydantic import SecretBytes, SecretStr, StrictBool, TypeAdapter
 
-from msgflux.basics.internal import is_async, number, positive
+from msgflux.basics.internal import finite, is_async, positive
 from msgflux.bridge.internal import Mode
 from msgflux.durable._recording import Recording
 from msgflux.durable._waiting import Given, Waiting
-from msgflux.errors import ArgumentError, DeadlineError, ToolDenied, UsageError
+from msgflux.errors import DeadlineError, ToolDenied, UsageError
 from msgflux.nn import Lambda, Module
 from msgflux.nn.internal import (
     Args,
@@ -40,9 +39,10 @@ class _Wait(Module):
 
     def _place(self) -> tuple[Waiting, TrackedCall] | None:
         """`None` outside a durable run."""
-        innermost, call = current_scope.get().interceptors[-1:], call_of(self)
-        found = (one.waiting for one in innermost if isinstance(one, Recording))
-        return None if call is None else next(((one, call) for one in found), None)
+        chain, call = current_scope.get().interceptors, call_of(self)
+        if call is None or not chain or not isinstance(chain[-1], Recording):
+            return None
+        return chain[-1].waiting, call
 
 
 class Ask(_Wait):
@@ -57,7 +57,7 @@ class Ask(_Wait):
 
     def __init__(self, type: Any = Any, *, timeout: float | None = None) -> None:
         self.type = type
-        self.timeout = None if timeout is None else _finite("timeout", positive("timeout", timeout))
+        self.timeout = None if timeout is None else finite("timeout", positive("timeout", timeout))
         self._adapter  # noqa: B018 - so that a type that cannot be checked is refused now
 
     @cached_property
@@ -89,7 +89,7 @@ class Sleep(_Wait):
 
     async def aforward(self, seconds: float) -> None:
         """Return when the time has passed. Outside a durable run, it simply sleeps."""
-        seconds = _finite("seconds", number("seconds", seconds))
+        seconds = finite("seconds", seconds)
         if (place := self._place()) is None:
             await anyio.sleep(seconds)
         else:
@@ -152,12 +152,6 @@ def _concealed(name: str | None, value: object) -> object:
     if not DEFAULT_POLICY.hides(name) or not isinstance(value, str | bytes):
         return value
     return SecretStr(value) if isinstance(value, str) else SecretBytes(value)
-
-
-def _finite(name: str, seconds: float) -> float:
-    if seconds == math.inf:
-        raise ArgumentError(f"{name} must be finite.")
-    return seconds
 
 
 def _state_of(data: object) -> str:

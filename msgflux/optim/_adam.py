@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from msgflux.autodiff.internal import Array, DType
+from msgflux.basics.internal import finite
 from msgflux.errors import ArgumentError
 from msgflux.optim._group import Settings
-from msgflux.optim._optimizer import Optimizer, Params, Setting, blocks, finite, flag
+from msgflux.optim._optimizer import Optimizer, Params, Setting, blocks, flag
 from msgflux.optim._pack import State
 
 _FLUSH_EVERY = 64  # steps

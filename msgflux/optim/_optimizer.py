@@ -1,13 +1,12 @@
 """What all optimizers share."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from msgflux.autodiff.internal import Array
-from msgflux.basics.internal import count, number
+from msgflux.basics.internal import count
 from msgflux.errors import ArgumentError, StateError, UsageError
 from msgflux.nn import Parameter
 from msgflux.optim._group import ParameterGroup, Settings, state_dtype
@@ -17,12 +16,6 @@ _BLOCK_BYTES = 2**18
 _T = TypeVar("_T")
 
 Params = Iterable[Parameter] | Iterable[Mapping[str, Any]]
-
-
-def finite(name: str, value: object) -> float:
-    if (checked := number(name, value)) == math.inf:
-        raise ArgumentError(f"{name} must be finite.")
-    return checked
 
 
 def flag(name: str, value: object) -> bool:
