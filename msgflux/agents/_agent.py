@@ -25,7 +25,7 @@ from msgflux.runtime.internal import Commitment, Position, attempting, emit_in, 
 
 T = TypeVar("T")
 
-Prompt = str | Message | Sequence[str | dict[str, Any]]
+AgentInput = str | Message | Sequence[str | dict[str, Any]]
 _Step = Callable[..., Any]
 
 
@@ -48,7 +48,7 @@ class Agent(Module, Generic[T]):
     Args:
         model: Any module with the call `(messages, *, tools=(), output_schema=None) -> Reply`.
         instructions: The system message. Or a function or module that gives it, once in each run;
-            if that takes an argument, it gets the prompt.
+            if that takes an argument, it gets the prompt. A `Prompt` is one that can be learned.
         tools: Typed functions, modules and agents. A dict gives them other names.
         output_type: `str`, or any type that pydantic can read from JSON.
         max_turns: How often a run may call the model.
@@ -111,7 +111,7 @@ class Agent(Module, Generic[T]):
             self.name = name
         self._reader()  # so that a type without a schema is refused now
 
-    def forward(self, prompt: Prompt, *, conversation: Conversation | None = None) -> T:
+    def forward(self, prompt: AgentInput, *, conversation: Conversation | None = None) -> T:
         """Answer a prompt.
 
         Args:
@@ -126,7 +126,7 @@ class Agent(Module, Generic[T]):
         """
         return drive(self._run(SYNC, prompt, conversation))
 
-    async def aforward(self, prompt: Prompt, *, conversation: Conversation | None = None) -> T:
+    async def aforward(self, prompt: AgentInput, *, conversation: Conversation | None = None) -> T:
         """`forward`, for `acall`."""
         return await self._run(ASYNC, prompt, conversation)
 
@@ -146,8 +146,8 @@ class Agent(Module, Generic[T]):
             prompt: The whole task. The agent sees nothing else of this conversation.
         """
 
-    async def _run(self, mode: Mode, prompt: Prompt, conversation: Conversation | None) -> T:
-        question = _as_message(prompt)
+    async def _run(self, mode: Mode, prompt: AgentInput, conversation: Conversation | None) -> T:
+        question = as_message(prompt)
         if conversation is None:
             return await self._loop(mode, [*await self._system(mode, prompt), question])
         with claimed(conversation):
@@ -240,7 +240,7 @@ class Agent(Module, Generic[T]):
             content=f"That answer is invalid: {fault}. Answer again, with only the corrected JSON.",
         )
 
-    async def _system(self, mode: Mode, prompt: Prompt) -> list[Message]:
+    async def _system(self, mode: Mode, prompt: AgentInput) -> list[Message]:
         text: Any = self.instructions
         if callable(text):
             step = as_module(text)
@@ -295,7 +295,7 @@ def _needs_argument(step: Module) -> bool:
     return False
 
 
-def _as_message(prompt: Prompt) -> Message:
+def as_message(prompt: AgentInput) -> Message:
     if isinstance(prompt, Message):
         return prompt
     if isinstance(prompt, str):
