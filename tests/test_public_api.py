@@ -12,9 +12,13 @@ from pathlib import Path
 import pytest
 
 import msgflux
+import msgflux.evals
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MADE_BY_MSGFLUX = (msgflux.Call, msgflux.Entry, msgflux.RemovableHandle, msgflux.Stream)
+MADE_BY_MSGFLUX = (
+    *(msgflux.Call, msgflux.Entry, msgflux.RemovableHandle, msgflux.Stream),
+    *(msgflux.evals.Case, msgflux.evals.Report),
+)
 PROTOCOLS = (
     "__call__",
     "__enter__",

@@ -1,11 +1,11 @@
 """Tokens, summed over a tape."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from msgflux.errors import TapeError, UsageError
 from msgflux.models import Usage
 from msgflux.models.internal import USAGE_ATTRIBUTES
-from msgflux.runtime.internal import TokenTally
+from msgflux.records.internal import own_usage
 from msgflux.tape import Tape
 
 
@@ -27,9 +27,7 @@ def usage(tape: Tape) -> Usage:
             f"This tape dropped {tape.dropped:,} calls, whose tokens are unknown. "
             "Record with a higher max_entries."
         )
-    tallies: dict[int | None, TokenTally] = defaultdict(TokenTally)
     used = Counter[str]()
-    for entry in reversed(tape.entries):  # children first
-        parent = tallies[entry.parent_id]
-        used.update(tallies[entry.id].close(entry.attributes, entry.replayed, parent))
+    for _, own in own_usage(tape.entries):
+        used.update(own)
     return Usage(**{field: used[name] for field, name in USAGE_ATTRIBUTES.items()})

@@ -45,6 +45,12 @@ def atomic_create(target: str, data: bytes) -> None:
             rest = rest[os.write(descriptor, rest) :]
 
 
+def create_private(path: str) -> None:
+    """Make an empty file for another library to fill, unless there is one."""
+    with suppress(FileExistsError):
+        os.close(_open_private(path, None))
+
+
 @contextmanager
 def _staged(target: str, old_mode: int | None, private: bool, shown: str) -> Iterator[int]:
     """The descriptor of a hidden file, which is synced and renamed when the block has ended."""

@@ -53,6 +53,16 @@ def make_private_folder(path: str) -> None:
             os.chmod(path, 0o700)
 
 
+def make_subfolder(parent: str, name: str) -> str:
+    """`make_private_folder`, for one in which all may write who may in a shared parent."""
+    if not os.path.isdir(path := os.path.join(parent, name)):
+        make_private_folder(path)
+        with suppress(OSError):  # another user may just have made it
+            if os.stat(path).st_gid == shared_group(parent):
+                os.chmod(path, os.stat(parent).st_mode & (stat.S_ISGID | 0o770))
+    return path
+
+
 def _own_groups(user: int) -> set[int]:
     """The groups that a user's folders have when no one has chosen one."""
     import pwd

@@ -11,10 +11,9 @@ import click
 from msgflux.cli._console import print_lines, print_notice
 from msgflux.cli._files import Search, load, load_log, reason, write
 from msgflux.cli._replay import replay_and_compare
-from msgflux.cli._runs import list_runs, show_run
-from msgflux.durable.internal import STATUSES
+from msgflux.cli._search import Selection, list_folder, selection_options, together
 from msgflux.errors import ArgumentError, MsgfluxError
-from msgflux.views.internal import Statistics, chrome_trace, first_difference, listing, page, tree
+from msgflux.views.internal import Statistics, chrome_trace, first_difference, page, tree
 
 _DIFFERENT, _FAILED = 1, 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
@@ -22,6 +21,12 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports these signals
 _file = click.Path(readable=False)  # for completion alone: opening it gives the better error
 _output = click.option(
     "-o", "--output", type=_file, metavar="FILE", help="Where to write, or - for standard output."
+)
+_replay_options = together(
+    click.option("--live", multiple=True, metavar="GLOB", help="Really make what would stop here."),
+    click.option("--external", multiple=True, metavar="GLOB", help="Answer these from the tape."),
+    click.option("--type", "types", multiple=True, metavar="MODULE:CLASS", help="A value's class."),
+    click.option("--allow-redacted", is_flag=True, help="Run even if arguments were redacted."),
 )
 
 
@@ -44,15 +49,18 @@ def commands() -> None:
 @click.argument("path", metavar="TAPE|FOLDER", type=_file)
 @click.option("-a", "--all", "unfold", is_flag=True, help="Unfold runs of more than 20 calls.")
 @click.option("-d", "--details", is_flag=True, help="Add values, and each error's frames.")
-@click.option("--where", multiple=True, metavar="KEY=VALUE", help="List tapes with this metadata.")
-def show(path: str, unfold: bool, details: bool, where: tuple[str, ...]) -> None:
+@selection_options
+def show(path: str, unfold: bool, details: bool, **options: Any) -> None:
     """Print a tape's tree of calls, or list a folder's tapes."""
-    if not (where or os.path.isdir(path)):
-        print_lines(tree(load_log(path), unfold=unfold, details=details))
-    elif unfold or details:
-        raise ArgumentError("--all and --details are for one tape's tree. Name its file alone.")
+    selection = Selection(options)
+    if os.path.isdir(path):
+        if unfold or details:
+            raise ArgumentError("--all and --details are for one tape's tree. Name its file alone.")
+        list_folder(path, selection)
+    elif selection.given:
+        raise ArgumentError(f"The filters pick tapes from a folder, and {path} is none.")
     else:
-        print_lines(listing(Search([path], where)))
+        print_lines(tree(load_log(path), unfold=unfold, details=details))
 
 
 @commands.command()
@@ -64,7 +72,7 @@ def stats(paths: tuple[str, ...], as_json: bool) -> None:
     PATHS are tapes, or folders to search at any depth for *.jsonl and *.jsonl.gz.
     """
     statistics, search = Statistics(), Search(paths)
-    for _, log in search:
+    for log in search:
         statistics.add(log)
     statistics.skipped = search.skipped
     print_lines(
@@ -103,10 +111,7 @@ def diff(first: str, second: str, no_values: bool) -> int:
 @click.argument("target", metavar="PACKAGE.MODULE:ATTRIBUTE")
 @click.option("--entry", "path", metavar="PATH", help="Replay only the call at this path.")
 @click.option("--nth", type=click.IntRange(1), metavar="N", help="Which, if there are several.")
-@click.option("--external", multiple=True, metavar="GLOB", help="Answer these paths from the tape.")
-@click.option("--live", multiple=True, metavar="GLOB", help="Really make what would stop here.")
-@click.option("--type", "types", multiple=True, metavar="MODULE:CLASS", help="A value's class.")
-@click.option("--allow-redacted", is_flag=True, help="Run even if arguments were redacted.")
+@_replay_options
 def replay(tape: str, target: str, **options: Any) -> int:
     """Run a recorded call again, on today's code.
 
@@ -114,6 +119,30 @@ def replay(tape: str, target: str, **options: Any) -> int:
     is 0 if the outcome is the recorded one, 1 if it is not, and 2 if the tape cannot be replayed.
     """
     return 0 if replay_and_compare(load(tape), target, **options) else _DIFFERENT
+
+
+@commands.command("eval")
+@click.argument("folder", type=_file)
+@click.argument("target", metavar="PACKAGE.MODULE:ATTRIBUTE")
+@click.option("--score", required=True, metavar="MODULE:FUNCTION", help="Of an output and a tape.")
+@click.option("--stub", "stubs", multiple=True, metavar="GLOB=MODULE:FUNCTION", help="Fake a call.")
+@click.option("--baseline", metavar="MODULE:ATTRIBUTE", help="The old pipeline, to ask again too.")
+@selection_options
+@click.option("-o", "--output", type=_file, metavar="FOLDER", help="Save the report and its tapes.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--strict", is_flag=True, help="Fail if any one case is worse.")
+@click.option("--jobs", type=click.IntRange(1), default=8, metavar="N", help="Cases at once (8).")
+@click.option("--redact", metavar="MODULE:REDACTOR", help="The one that the recorder had.")
+@_replay_options
+def eval_(folder: str, target: str, **options: Any) -> int:
+    """Try a pipeline on a folder's tapes, and say whether it is better.
+
+    The exit status is 1 if it is clearly worse or any case stopped, and 2 if it cannot be tried.
+    """
+    from msgflux.cli._eval import evaluate_folder  # late, since only this command needs it
+
+    selection = Selection(options)
+    return 0 if evaluate_folder(folder, target, selection, **options) else _DIFFERENT
 
 
 @commands.command()
@@ -142,7 +171,7 @@ def view(tape: str, output: str | None) -> None:
 @commands.command()
 @click.argument("database")
 @click.argument("id", required=False)
-@click.option("--status", type=click.Choice(STATUSES), help="List only runs with this status.")
+@click.option("--status", help="List only runs with this status, such as waiting.")
 @click.option("--name", help="Only the runs of the pipeline with this name.")
 @click.option("--json", "as_json", is_flag=True, help="List them as JSON.")
 @click.option("-o", "--output", type=_file, metavar="FILE", help="Save the run's tape.")
@@ -158,6 +187,8 @@ def runs(
 
     DATABASE is an SQLite file or a postgresql:// URL.
     """
+    from msgflux.cli._runs import list_runs, show_run  # late, since only this command needs them
+
     if id is None and output is None:
         list_runs(database, name, status, as_json)
     elif id is None or status or as_json:

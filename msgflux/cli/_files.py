@@ -3,17 +3,16 @@
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgflux.basics.internal import atomic_write
 from msgflux.cli._console import print_notice
 from msgflux.errors import ArgumentError, TapeError
-from msgflux.records.internal import CallLog, read_into
+from msgflux.records.internal import CallLog
+from msgflux.store.internal import tape_names
 from msgflux.tape import Tape
-from msgflux.tape.internal import log_of
-from msgflux.views.internal import as_text
+from msgflux.tape.internal import log_of, read_tape
 
 _TAPE_SUFFIX = re.compile(r"\.jsonl(\.gz)?$", re.IGNORECASE)
 
@@ -27,11 +26,8 @@ def reason(error: Exception) -> str:
 def load(path: str) -> Tape:
     if os.path.isdir(path):
         raise ArgumentError(f"{path} is a folder. Name one tape in it, which `msgflux show` lists.")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tape = Tape.load(path)
-    for warning in caught:
-        print_notice(f"warning: {warning.message}")
+    if tear := read_tape(tape := Tape(), path):
+        print_notice(f"warning: {tear}")
     return tape
 
 
@@ -44,36 +40,24 @@ class Search:
 
     Args:
         paths: Tapes, or folders to search at any depth.
-        where: Conditions of the form `KEY=VALUE`, which a tape's metadata must all meet.
     """
 
-    def __init__(self, paths: Sequence[str], where: Sequence[str] = ()) -> None:
-        for condition in where:
-            if "=" not in condition:
-                raise ArgumentError(f"--where takes KEY=VALUE, such as request_id={condition}.")
-        self._paths, self._where = paths, where
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
         self.skipped = 0  # files that could not be read
 
-    def __iter__(self) -> Iterator[tuple[str, CallLog]]:
+    def __iter__(self) -> Iterator[CallLog]:
         found = False
         for file in _tape_files(self._paths):
             try:
-                if not self._where or _has_metadata(file, self._where):
-                    yield file, load_log(file)
-                    found = True
+                yield load_log(file)
+                found = True
             except (TapeError, OSError) as error:
                 self.skipped += 1
                 print_notice(f"skipped: {reason(error)}")
         if not found:
-            wanted = f" with {' and '.join(self._where)}" if self._where else ""
             places = ", ".join(self._paths)
-            raise TapeError(f"Found no readable *.jsonl or *.jsonl.gz tape{wanted} in {places}.")
-
-
-def _has_metadata(file: str, where: Sequence[str]) -> bool:
-    header = CallLog()
-    read_into(header, file, header_only=True)
-    return {f"{key}={as_text(value)}" for key, value in header.metadata.items()}.issuperset(where)
+            raise TapeError(f"Found no readable *.jsonl or *.jsonl.gz tape in {places}.")
 
 
 def _tape_files(paths: Iterable[str]) -> Iterator[str]:
@@ -88,12 +72,15 @@ def _tape_files(paths: Iterable[str]) -> Iterator[str]:
 
 
 def _below(top: str) -> Iterator[str]:
-    for folder, folders, names in os.walk(top, onerror=lambda error: print_notice(reason(error))):
+    paths = (os.path.join(f, name) for f in folders_below(top) for name in sorted(tape_names(f)))
+    return filter(os.path.isfile, paths)
+
+
+def folders_below(top: str) -> Iterator[str]:
+    """It, and each in it that is not hidden."""
+    for folder, folders, _ in os.walk(top, onerror=lambda error: print_notice(reason(error))):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            path = os.path.join(folder, name)
-            if not name.startswith(".") and _TAPE_SUFFIX.search(name) and os.path.isfile(path):
-                yield path
+        yield folder
 
 
 def write(text: str, output: str | None, *, source: str, suffix: str) -> None:

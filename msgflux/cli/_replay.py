@@ -1,13 +1,12 @@
 """Replays a tape on the user's own code, and compares what happens with what was recorded."""
 
 import fnmatch
-import re
 import sys
 from collections.abc import Sequence
 
 from msgflux.basics.internal import join_path, relative
 from msgflux.cli._console import print_lines, print_notice
-from msgflux.cli._targets import build_module, import_target
+from msgflux.cli._targets import as_options, build_module, import_target
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.records import Entry
 from msgflux.records.internal import decisions_of, role_of, values_of
@@ -19,15 +18,6 @@ from msgflux.views.internal import CallDifference, call_differences, in_outcome
 
 # Inside a call with one of these decisions, a replay leaves out what did not decide the outcome.
 _DECISIONS = {"winner", "failed", "expired", "batch_size"}
-# The errors of `Tape.replay` name its keywords. Here they must name the command's options.
-_AS_OPTIONS = {
-    r"allow_redacted=True": "--allow-redacted",
-    r"\bentry=": "--nth or --entry",
-    r", or stubs=\{.*?\} to answer it": "",
-    r"live=\[(['\"].*?['\"])\]": r"--live \1",
-    r"\blive=": "--live",
-    r"types=\[(\w+)\]": r"--type package.module:\1",
-}
 
 
 def replay_and_compare(
@@ -58,19 +48,19 @@ def replay_and_compare(
                 allow_redacted=allow_redacted,
             )
     except TapeError as error:
-        raise TapeError(_with_options(str(error))) from None
+        raise TapeError(as_options(str(error))) from None
     except ReplayMismatch as error:
         mismatch = error
     except (Exception, SystemExit) as error:  # the pipeline's own is an outcome like any other
         if isinstance(error, ArgumentError) and not again.entries:
-            raise ArgumentError(_with_options(str(error))) from None
+            raise ArgumentError(as_options(str(error))) from None
         if not again.entries:
             raise
 
     ours, theirs = root, again.entries[0]
     _align(tape, root, again)
     if mismatch is not None:
-        print_lines(["The replay left the tape.", f"  {_with_options(str(mismatch))}"])
+        print_lines(["The replay left the tape.", f"  {as_options(str(mismatch))}"])
         return False
     same = (
         _equal_but_for_redaction(ours, theirs, "output") or in_outcome(ours, theirs, True) is None
@@ -92,12 +82,6 @@ def replay_and_compare(
         place = found.place(log_of(tape), log_of(again))
         print_lines([f"{heading} at {place}", *found.lines("recorded", "replayed")])
     return same
-
-
-def _with_options(message: str) -> str:
-    for keyword, option in _AS_OPTIONS.items():
-        message = re.sub(keyword, option, message)
-    return message
 
 
 def _chosen_entry(tape: Tape, path: str | None, nth: int | None) -> Entry | None:

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from msgflux.basics.internal import printable
+from msgflux.basics.internal import choice, printable
 from msgflux.bridge.internal import run_on_loop
 from msgflux.cli._console import print_lines, print_notice
-from msgflux.durable.internal import Database, Row, rows, run_of
+from msgflux.durable.internal import STATUSES, Database, Row, rows, run_of
 from msgflux.errors import ArgumentError
 from msgflux.tape.internal import log_of
 from msgflux.values.internal import DEFAULT_POLICY, Decoder, describe, encode, text_excerpt
@@ -19,6 +19,8 @@ _SHOWN_OF_ERRORS = 600
 
 
 def list_runs(address: str, name: str | None, status: str | None, as_json: bool) -> None:
+    if status is not None:
+        choice("--status", status, STATUSES)
     database = Database(address, create=False)
     found = [_summary(database, row) for row in _rows(database, name=name, status=status)]
     if as_json:

@@ -9,6 +9,6 @@ outermost call, a rule for which to keep (`_keep`), a watch on those that go on 
 from msgflux.observe._logging import LoggingHooks
 from msgflux.observe._otel import OpenTelemetryHooks
 from msgflux.observe._recorder import FlightRecorder
-from msgflux.store import find_tapes
+from msgflux.store import TapeStore, find_tapes
 
-__all__ = ["FlightRecorder", "LoggingHooks", "OpenTelemetryHooks", "find_tapes"]
+__all__ = ["FlightRecorder", "LoggingHooks", "OpenTelemetryHooks", "TapeStore", "find_tapes"]

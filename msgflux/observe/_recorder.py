@@ -10,6 +10,7 @@ from msgflux.observe._disclosure import Disclosure
 from msgflux.observe._keep import KeepRule, kind_of, kind_of_failures
 from msgflux.observe._long_calls import LongCalls, Request
 from msgflux.records.internal import BoundedLog, CallLog
+from msgflux.replay.internal import in_evaluation
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import tracked
 from msgflux.store.internal import BLOCK, Folder, Writer
@@ -87,7 +88,7 @@ class FlightRecorder(ForwardHooks):
         request = self._request.get()
         log = None if request is None else request.log
         if request is None or log is None:  # background work may outlive its request
-            if self._closed:
+            if self._closed or in_evaluation.get():
                 return
             self._writer.expect()
             show = self._show

@@ -4,7 +4,6 @@ import gzip
 import io
 import itertools
 import os
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, cast
@@ -23,13 +22,16 @@ _NO_TAPE = "it is no msgflux tape. Give a file that Tape.save or the flight reco
 _decode = InertDecoder()
 
 
-def read_into(log: CallLog, path: str | os.PathLike[str], *, header_only: bool = False) -> None:
+def read_into(
+    log: CallLog, path: str | os.PathLike[str], *, header_only: bool = False
+) -> str | None:
+    """Returns a warning if the file is cut short."""
     with open(path, "rb") as file:
         reader = _Reader(file)
         try:
             recorded, resumed = reader.header(log)
             if header_only:
-                return
+                return None
             log.by_id = reader.entries(recorded)
             log.entries, log.resumed = [*log.by_id.values()], [*reader.entries(resumed).values()]
             reader.end(expected := recorded + resumed)
@@ -38,10 +40,8 @@ def read_into(log: CallLog, path: str | os.PathLike[str], *, header_only: bool =
             raise TapeError(f"Cannot read {os.fspath(path)}{where}: {error}") from None
     if lost := expected - len(log.entries) - len(log.resumed):
         log.dropped += lost
-        warnings.warn(
-            f"{os.fspath(path)} is cut short: {lost} of its {expected} entries are lost.",
-            stacklevel=3,
-        )
+        return f"{os.fspath(path)} is cut short: {lost} of its {expected} entries are lost."
+    return None
 
 
 class _Reader:

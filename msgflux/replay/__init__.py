@@ -9,7 +9,7 @@
 4. `_answers` gives what the entry holds, with the classes that `_types` finds.
 
 `_metadata` restores the call's context, `_offline` watches the code between those calls, and
-`_memory` keeps what a resume really did.
+`_memory` keeps what a resume really did. `_trial` is what an evaluation adds to a replay.
 """
 
 __all__: list[str] = []

@@ -6,24 +6,32 @@ from typing import Any
 
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn import Module
+from msgflux.replay._trial import Trial
 
 Stub = Callable[..., Any]
 
 
 class Choices:
-    """A call is known by several paths: on the tape, and from the module that is replayed."""
+    """A call is known by several paths: on the tape, and from the module that is replayed.
+
+    Attributes:
+        modules: Those among `live`.
+        trial: What an evaluation asks, if this is for one.
+    """
 
     def __init__(
         self,
         external: Iterable[str] = (),
         live: Iterable[str | Module] = (),
         stubs: Mapping[str, Stub] | None = None,
+        trial: Trial | None = None,
     ) -> None:
+        self.trial = trial
         self._external = _listed("external", external, (str,), 'globs, such as ["lookup.*"]')
         chosen = _listed("live", live, (str, Module), 'globs or modules, such as ["*.model"]')
         self._globs = [one for one in chosen if isinstance(one, str)]
-        self._modules = [one for one in chosen if isinstance(one, Module)]
-        self._members = {id(one) for module in self._modules for one in module.modules()}
+        self.modules = [one for one in chosen if isinstance(one, Module)]
+        self._members = {id(one) for module in self.modules for one in module.modules()}
         self._stubs = {} if stubs is None else stubs
         if not isinstance(self._stubs, Mapping) or not all(
             isinstance(glob, str) and callable(stub) for glob, stub in self._stubs.items()
@@ -32,7 +40,7 @@ class Choices:
 
     @property
     def has_live(self) -> bool:
-        return bool(self._globs or self._modules)
+        return bool(self._globs or self.modules)
 
     def is_external(self, paths: Sequence[str]) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._external for path in paths)
@@ -58,7 +66,7 @@ class Choices:
                         f"{option}= has {glob!r}, which matches no path in the module or on the "
                         f"tape. The paths include {known}."
                     )
-        for module in self._modules:
+        for module in self.modules:
             if module.name not in names:
                 raise ArgumentError(
                     f"live= has a {module.name}, which is neither in the module nor on the tape. "

@@ -78,6 +78,7 @@ class Player(Interceptor):
         self.failure: ReplayMismatch | None = None
         self.advice: str | None = None
         self.today = Today(module, root.path if root else "", choices or Choices(), rebuild)
+        self._trial = self.today.choices.trial
         self._metadata = None if root is None else Metadata(log, root, rebuild)
         entries = log.resumed if resume and log.resumed else log.entries
         root = root and next(entry for entry in entries if entry.id == root.id)
@@ -155,6 +156,8 @@ class Player(Interceptor):
         if entry is not None and verdict == "answer":
             self._count_as_made(match, entry, call)
             call.replayed = True
+            if self._trial is not None:
+                self._trial.answered[call.id] = entry
             return await self.answers.outcome(entry, call, mode)
         if entry is not None and verdict == "wait":
             await self._wait(match, entry, call, mode)
@@ -223,7 +226,10 @@ class Player(Interceptor):
             await lapse_around(call, mode)
             if (refusal := self._refusal(match)) is not None:
                 self.stop(refusal)
-            match.outside = True
+            with self._lock:
+                if self._trial is not None and not match.outside:
+                    self._trial.live_calls += 1
+                match.outside = True
         with self._lock:
             match.ran, call.recorded = True, self._policy.decisions(match)
             if entry is not None:

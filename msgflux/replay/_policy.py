@@ -82,9 +82,12 @@ class Replaying(Policy):
             return "run" if self._history.was_cut_off(entry) or self._has_live(entry) else "wait"
         if entry is None:
             return self._unanswered(match)
+        is_live_read, trial = match.live and match.safety == "idempotent", self._today.choices.trial
+        if is_live_read and trial is not None and trial.wants_afresh(entry):
+            return stops.afresh(match)
         recorded, settings = values_of(entry).get("settings"), settings_of(module)
         if recorded is None or settings is None:
-            if match.live and match.safety == "idempotent":
+            if is_live_read:
                 return "run"
         else:
             then, now = comparable(recorded), comparable(encode(settings, self._log.policy))
@@ -94,7 +97,6 @@ class Replaying(Policy):
         if gone := [hook for hook in hooks if hook not in hook_names(module)]:
             return stops.hook_is_gone(match, gone[0])
         verdict = self._as_recorded(match, entry)
-        is_live_read = match.live and match.safety == "idempotent"
         is_the_end = verdict == "wait" and (is_live_read or self._history.was_cut_off(entry))
         return self.after_waiting(match, entry) if is_the_end else verdict
 

@@ -18,6 +18,7 @@ from msgflux.replay._inputs import adds_redacted, comparable, is_error_of
 from msgflux.replay._memory import remember
 from msgflux.replay._player import Player
 from msgflux.replay._stops import lack_in, redacted_result
+from msgflux.replay._trial import Trial
 from msgflux.replay._types import Rebuilder
 from msgflux.runtime import ExecutionContext
 from msgflux.values.internal import REDACTED, VERBATIM, encode, tagged
@@ -40,6 +41,7 @@ async def run_again(
     mode: Mode,
     *,
     resume: bool,
+    trial: Trial | None = None,
     entry: Entry | None = None,
     external: Iterable[str] = (),
     live: Iterable[str | Module] = (),
@@ -51,11 +53,12 @@ async def run_again(
         raise UsageError(f"A replay runs a module instance, not {module!r}.")
     if isinstance(types, type):
         raise UsageError("types= takes lists of classes, such as [Order].")
-    choices = Choices(external, live, stubs)
+    choices = Choices(external, live, stubs, trial)
     check_whole(tape)
     root = entry_to_replay(tape, entry)
     module = owner_of(tape, root, module)
-    choices.check(*paths_and_names(tape, root, module))
+    if trial is None:  # an evaluation checks them against all its tapes
+        choices.check(*paths_and_names(tape, root, module))
     rebuild = Rebuilder(tape.classes, types, module)
     args, kwargs = _arguments(root, rebuild, allow_redacted)
     with _alone(tape) if resume else nullcontext():

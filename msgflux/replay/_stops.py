@@ -73,6 +73,11 @@ def other_settings(match: Match, recorded: Json, actual: Json) -> Stop:
     return _stop(match, f"has other settings than the tape has: {difference}")
 
 
+def afresh(match: Match) -> Stop:
+    """It is live, so this only lets a stub answer it, as one did for the other side."""
+    return _stop(match, "must be made afresh for the baseline")
+
+
 def hook_is_gone(match: Match, hook: str) -> Stop:
     return _stop(
         match, f"no longer has the hook {hook}, which changed or refused the recorded call"

@@ -12,4 +12,5 @@ from msgflux.replay._run import (
     paths_and_names,
     run_again,
 )
+from msgflux.replay._trial import Trial, in_evaluation
 from msgflux.replay._types import Rebuilder

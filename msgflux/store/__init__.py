@@ -1,10 +1,13 @@
-"""A folder of tapes.
+"""A folder of tapes, with its index and its feedback.
 
-`_folder` names its files, keeps it within a size and finds tapes in it. `_writer` is the thread
-that keeps requests from waiting for the disk, and `_backlog` its queue. `_shutdown` makes the
-process wait for that thread before it ends, by the means in `_sigterm`.
+- Writing: `_folder` names the files and keeps them within a size. `_writer` is the thread that
+  keeps requests from waiting for the disk, and `_backlog` its queue. `_shutdown` makes the process
+  wait for that thread before it ends, by the means in `_sigterm`.
+- Reading: `_store` answers a `_query` from the `_index`, which is kept in a `_database` and has
+  each tape's `_facts` and `_words`.
+- `_feedback` is kept in files of its own, since it cannot be made again from the tapes.
 """
 
-from msgflux.store._folder import find_tapes
+from msgflux.store._store import TapeStore, find_tapes
 
-__all__ = ["find_tapes"]
+__all__ = ["TapeStore", "find_tapes"]

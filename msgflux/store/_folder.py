@@ -1,22 +1,20 @@
-"""A folder of flight recordings: how they are named, kept within a size, and found."""
+"""A folder of flight recordings: how they are named, and kept within a size."""
 
 import gzip
 import hashlib
 import os
 import re
 import time
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from msgflux.basics.internal import atomic_create, make_private_folder
-from msgflux.errors import ArgumentError, TapeError, UsageError
+from msgflux.errors import TapeError, UsageError
 from msgflux.records.internal import CallLog, file_lines, read_into
-from msgflux.tape import Tape
+from msgflux.store._facts import Facts, facts_of
+from msgflux.store._feedback import Feedback
 
 BLOCK = 4096  # a file takes whole blocks, and most tapes are smaller than one
 
@@ -39,8 +37,10 @@ class _Recording(NamedTuple):
 
 class Folder:
     def __init__(self, directory: str | os.PathLike[str], max_bytes: int) -> None:
-        self.path = _absolute(directory)
+        self.path = absolute(directory)
         self._max_bytes = max_bytes
+        self._feedback = Feedback(self.path)
+        self._spared: dict[str, Facts] = {}  # by name, since each trim comes to them again
         self.forget()
         with suppress(OSError):  # the service must start; the first lost tape reports it
             make_private_folder(self.path)
@@ -55,9 +55,7 @@ class Folder:
         if size > self._max_bytes:
             raise TapeError(f"it takes {size:,} bytes, which is more than max_bytes")
         digest = hashlib.blake2s(kind.encode(errors="replace"), digest_size=4).hexdigest()
-        root = tape.entries[0]  # the parts of a call that is still running go by when they end
-        time_ns = root.start_ns + (root.duration_ns if root.status == "running" else 0)
-        name = f"{_stamp(time_ns)}-{tape.id}-{digest}.jsonl.gz"
+        name = f"{_stamp(time_of(tape))}-{tape.id}-{digest}.jsonl.gz"
         recording = _Recording(name, digest, size)
         try:
             self._add(recording, data)
@@ -68,11 +66,28 @@ class Folder:
     def _add(self, new: _Recording, data: bytes) -> None:
         self._allowance -= new.size
         if self._allowance < 0:
-            for victim in _victims(self._scan(), new, self._max_bytes * _FILL):
-                with suppress(FileNotFoundError):  # another process may be doing the same
-                    os.unlink(os.path.join(self.path, victim.name))
+            self._trim(new)
             self._allowance = self._max_bytes * _STRIDE
         atomic_create(os.path.join(self.path, new.name), data)
+
+    def _trim(self, new: _Recording) -> None:
+        stored, self._feedback = self._scan(), self._feedback.refreshed()
+        self._spared = {r.name: self._spared[r.name] for r in stored if r.name in self._spared}
+        for victim in _victims(stored, new, self._max_bytes * _FILL, self._has_feedback):
+            with suppress(FileNotFoundError):  # another process may be doing the same
+                os.unlink(os.path.join(self.path, victim.name))
+
+    def _has_feedback(self, recording: _Recording) -> bool:
+        if not self._feedback.notes:
+            return False
+        if (facts := self._spared.get(recording.name)) is None:
+            header = CallLog()
+            with suppress(OSError, TapeError):
+                read_into(header, os.path.join(self.path, recording.name), header_only=True)
+            facts = facts_of(header.metadata)
+        if has_feedback := self._feedback.covers(facts):
+            self._spared[recording.name] = facts
+        return has_feedback
 
     def _scan(self) -> list[_Recording]:
         """List the recordings, and delete what killed processes left unfinished."""
@@ -87,11 +102,14 @@ class Folder:
         return found
 
 
-def _victims(stored: list[_Recording], new: _Recording, room: float) -> Iterator[_Recording]:
+def _victims(
+    stored: list[_Recording], new: _Recording, room: float, is_spared: Callable[[_Recording], bool]
+) -> Iterator[_Recording]:
     """The recordings to delete so that the rest, and the new one, fit.
 
     The more room the newer tapes of its kind take, the sooner one goes. So the commonest kind
     loses its oldest, and a kind loses its last only when no other has two. Ties go by age.
+    Those that are spared go after all others.
     """
     taken = Counter({new.kind: new.size})
     ranked = []
@@ -99,72 +117,41 @@ def _victims(stored: list[_Recording], new: _Recording, room: float) -> Iterator
         ranked.append((-taken[recording.kind], recording))
         taken[recording.kind] += recording.size
     excess = taken.total() - room
-    for _, recording in sorted(ranked):
+    for recording in _spared_last((recording for _, recording in sorted(ranked)), is_spared):
         if excess <= 0:
             return
         excess -= recording.size
         yield recording
 
 
-def find_tapes(directory: str | os.PathLike[str], /, **metadata: Any) -> Iterator[Tape]:
-    """Yield the tapes in a folder, oldest first, reading one at a time.
-
-    It reads the files named `*.jsonl` and `*.jsonl.gz`. One that is damaged, or has just been
-    deleted, is skipped with a warning.
-
-    Args:
-        directory: A flight recorder's folder, or any other.
-        **metadata: What a tape's metadata must hold, such as `request_id="r1"`. Every flight
-            recording has a `trace_id`. Of the other files, only the first line is read.
-
-    Raises:
-        ArgumentError: There is no such folder.
-    """
-    folder = _absolute(directory)
-    try:
-        names = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        raise ArgumentError(
-            f"{folder} is not a folder. Give the one that the tapes are in; for a single file, "
-            "use Tape.load."
-        ) from None
-    paths = [
-        os.path.join(folder, name)
-        for name in names
-        if name.lower().endswith((".jsonl", ".jsonl.gz")) and not name.startswith(".")
-    ]
-    return _load(sorted(paths, key=_age), metadata)
-
-
-def _load(paths: list[str], wanted: Mapping[str, Any]) -> Iterator[Tape]:
-    for path in paths:
-        try:
-            tape = Tape.load(path) if not wanted or _matches(path, wanted) else None
-        except (OSError, TapeError) as error:
-            warnings.warn(f"Skipped a tape. {error}", stacklevel=2)
+def _spared_last(
+    recordings: Iterator[_Recording], is_spared: Callable[[_Recording], bool]
+) -> Iterator[_Recording]:
+    """It asks about no more of them than it must, since that reads a file."""
+    spared = []
+    for recording in recordings:
+        if is_spared(recording):
+            spared.append(recording)
         else:
-            if tape is not None:
-                yield tape
+            yield recording
+    yield from spared
 
 
-def _matches(path: str, wanted: Mapping[str, Any]) -> bool:
-    header = CallLog()
-    read_into(header, path, header_only=True)
-    found = header.metadata
-    return all(key in found and _equal(found[key], value) for key, value in wanted.items())
+def tape_names(folder: str) -> list[str]:
+    """The names that a tape's file may have."""
+    names = (name for name in os.listdir(folder) if not name.startswith("."))
+    return [name for name in names if name.lower().endswith((".jsonl", ".jsonl.gz"))]
 
 
-def _equal(found: Any, wanted: Any) -> bool:
-    return bool(np.array_equal(found, wanted) if hasattr(found, "shape") else found == wanted)
+def is_recording(name: str) -> bool:
+    """Whether a flight recorder wrote the file, which then never changes."""
+    return _RECORDING.fullmatch(name) is not None
 
 
-def _age(path: str) -> str:
-    """A recording's name starts with its time. Any other file goes by when it was written."""
-    name = os.path.basename(path)
-    if not _RECORDING.fullmatch(name):
-        with suppress(OSError):
-            return f"{_stamp(os.stat(path).st_mtime_ns)}-{name}"
-    return name
+def time_of(tape: CallLog) -> int:
+    """When it began. The parts of a call that is still running go by when they end."""
+    root = tape.entries[0]
+    return root.start_ns + (root.duration_ns if root.status == "running" else 0)
 
 
 def _stamp(ns: int) -> str:
@@ -181,7 +168,7 @@ def _on_disk(size: int) -> int:
     return -(-size // BLOCK) * BLOCK
 
 
-def _absolute(directory: str | os.PathLike[str]) -> str:
+def absolute(directory: str | os.PathLike[str]) -> str:
     if not isinstance(directory, str | os.PathLike):
         raise UsageError(f"directory takes the path of a folder, not {type(directory).__name__}.")
     return os.path.abspath(os.path.expanduser(directory))

@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import warnings
 from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, Self, Unpack, overload
 
@@ -38,6 +39,10 @@ class Tape(Recorder, AlsoAsync):
         lazy: Check each operation's shapes at once, but compute nothing until a value is read.
         max_entries: Calls beyond this are only counted, in `dropped`.
         redact: What to leave out of values, attributes, metadata and error messages.
+
+    Attributes:
+        feedback: What people have said of its request, if it came from a `TapeStore`. It is no part
+            of the tape's file.
     """
 
     def __init__(
@@ -53,6 +58,7 @@ class Tape(Recorder, AlsoAsync):
         max_entries = count("max_entries", max_entries, 0)
         super().__init__(CallLog(values=values, max_entries=max_entries, policy=policy_of(redact)))
         self._shares_messages = flag("values", values) | flag("error_messages", error_messages)
+        self.feedback: dict[str, Any] = {}
         self._grad = grad
         self._queue = LazyQueue() if lazy else None
         self._gradients: GradientLog | None = None
@@ -146,9 +152,9 @@ class Tape(Recorder, AlsoAsync):
             TapeError: It is no tape, is damaged, or is past the limits. If only its end is torn
                 off, the rest is returned, with a warning.
         """
-        tape = cls(error_messages=True, redact=redact)
-        tape._log.close()
-        read_into(tape._log, path)
+        tape = cls(redact=redact)
+        if tear := read_tape(tape, path):
+            warnings.warn(tear, stacklevel=2)
         return tape
 
     def replay(self, module: Module, **options: Unpack[ReplayOptions]) -> Any:
@@ -248,6 +254,13 @@ class Tape(Recorder, AlsoAsync):
 
     def __repr__(self) -> str:
         return f"<Tape {self.id[:8]} with {len(self.entries)} entries>"
+
+
+def read_tape(tape: Tape, path: str | os.PathLike[str]) -> str | None:
+    """Fill a new tape from a file. Returns a warning if that is cut short."""
+    tape._shares_messages = True
+    tape._log.close()
+    return read_into(tape._log, path)
 
 
 def log_of(tape: Tape) -> CallLog:

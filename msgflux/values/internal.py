@@ -31,4 +31,5 @@ from msgflux.values._rounding import is_close
 from msgflux.values._secrets import REQUEST_SECRETS, Secret, without_secrets
 from msgflux.values._snapshots import Snapshots, tagged
 from msgflux.values._spec import MOST_SPECS, input_specs, output_specs
+from msgflux.values._texts import texts_in
 from msgflux.values._writer import MAX_ITEMS

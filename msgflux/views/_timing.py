@@ -1,6 +1,7 @@
 """Where the time of a tape's calls went."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 from msgflux.records import Entry
 from msgflux.records.internal import children_of
@@ -9,13 +10,22 @@ from msgflux.records.internal import children_of
 def self_times(entries: Sequence[Entry]) -> dict[int, int]:
     """For each entry's id, the nanoseconds of its span during which no child was running."""
     children = children_of(entries)
-    times = {}
-    for entry in entries:
-        reached, end, own = entry.start_ns, entry.start_ns + entry.duration_ns, entry.duration_ns
-        for child in sorted(children.get(entry.id, ()), key=lambda child: child.start_ns):
-            start, stop = max(child.start_ns, reached), min(child.start_ns + child.duration_ns, end)
-            if stop > start:
-                own -= stop - start
-                reached = stop
-        times[entry.id] = own
-    return times
+    return {
+        entry.id: entry.duration_ns - time_covered(children.get(entry.id, ()), entry)
+        for entry in entries
+    }
+
+
+def time_covered(entries: Iterable[Entry], within: Entry | None = None) -> int:
+    """The nanoseconds during which any of them was running."""
+    reached, end = (0, math.inf) if within is None else (within.start_ns, _end(within))
+    covered = 0
+    for entry in sorted(entries, key=lambda entry: entry.start_ns):
+        start, stop = max(entry.start_ns, reached), int(min(_end(entry), end))
+        if stop > start:
+            covered, reached = covered + stop - start, stop
+    return covered
+
+
+def _end(entry: Entry) -> int:
+    return entry.start_ns + entry.duration_ns

@@ -5,5 +5,7 @@ from msgflux.views._diff import CallDifference, call_differences, first_differen
 from msgflux.views._html import embedded, page
 from msgflux.views._listing import listing
 from msgflux.views._stats import Statistics
-from msgflux.views._text import as_text, duration
+from msgflux.views._summary import STATUSES, Summary, summary_of
+from msgflux.views._text import as_text, counted, duration
+from msgflux.views._timing import time_covered
 from msgflux.views._tree import render, tree

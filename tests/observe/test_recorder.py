@@ -215,7 +215,7 @@ def test_a_tape_that_can_be_made_to_fit_one_block_does(tmp_path):
     serve(recorder, sizes, nn.Lambda(lambda n: "x" * n))
     recorder.close()
     assert [len(tape.entries[0].output) for tape in find_tapes(tmp_path)] == list(sizes)
-    assert max(file.stat().st_size for file in tmp_path.iterdir()) <= 4096
+    assert max(file.stat().st_size for file in tmp_path.glob("*.gz")) <= 4096
 
 
 @posix
@@ -230,7 +230,7 @@ print(recorder.lost)
 """
     done = subprocess.run(command(code, tmp_path), capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr.count("lost a tape")) == ("3\n", 1)
-    assert (stored(tmp_path), len(os.listdir(tmp_path))) == ([3], 1)
+    assert (len(os.listdir(tmp_path)), stored(tmp_path)) == (1, [3])
 
 
 def test_the_folder_is_trimmed_of_its_own_oldest_files_alone(tmp_path, monkeypatch):
@@ -246,7 +246,7 @@ def test_the_folder_is_trimmed_of_its_own_oldest_files_alone(tmp_path, monkeypat
     recorder = FlightRecorder(tmp_path, sample=1, max_bytes=200 * 4096)
     serve(recorder, range(1, 301))
     recorder.close()
-    assert len(scans) == 50
+    assert scans.count(str(tmp_path)) == 50
     assert not stale.exists()
     for file in (fresh, *others):
         file.unlink()
@@ -310,7 +310,7 @@ def test_find_tapes_skips_damaged_and_vanished_files(tmp_path):
     _, vanished, damaged, _ = sorted(tmp_path.iterdir())
     header = gzip.decompress(damaged.read_bytes()).splitlines(keepends=True)[0]
     damaged.write_bytes(header + b"{}\n")
-    assert stored(tmp_path, n=4) == [4]  # with no warning, as only the header was read
+    assert stored(tmp_path, n=4) == [4]  # with no warning, since its header rules it out
     assert stored(tmp_path, directory=None) == []
     tapes = find_tapes(tmp_path)
     vanished.unlink()

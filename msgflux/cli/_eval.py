@@ -1,0 +1,72 @@
+"""`msgflux eval`: the user's pipeline on a folder's tapes."""
+
+import itertools
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+from msgflux.cli._console import print_lines, print_notice
+from msgflux.cli._search import Selection
+from msgflux.cli._targets import as_options, build_module, import_target
+from msgflux.errors import ArgumentError, MsgfluxError
+from msgflux.evals import Report, evaluate
+from msgflux.evals.internal import as_json, check_target
+from msgflux.store.internal import Catalog, Query
+
+
+def evaluate_folder(
+    folder: str, target: str, selection: Selection, *, output: str | None, **options: Any
+) -> bool:
+    """Print the report, and return whether the change passes."""
+    is_json, is_strict = options.pop("as_json"), options.pop("strict")
+    if output is not None:
+        check_target(output)  # before any call is paid for
+    with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the report
+        report = _evaluated(folder, target, selection, **options)
+    text = (
+        json.dumps(as_json(report), indent=2)
+        if is_json
+        else as_options(str(report), has_stubs=True)
+    )
+    print_lines(text.split("\n"))
+    if output is not None:
+        report.save(output)
+        print_notice(f"wrote {output}")
+    return not (report.stopped or report.verdict == "worse" or (is_strict and report.worse))
+
+
+def _evaluated(
+    folder: str,
+    target: str,
+    selection: Selection,
+    *,
+    score: str,
+    stubs: Sequence[str],
+    baseline: str | None,
+    jobs: int,
+    types: Sequence[str],
+    redact: str | None,
+    **options: Any,
+) -> Report:
+    catalog = Catalog(folder, print_notice, None if redact is None else import_target(redact))
+    found = [*itertools.islice(catalog.search(Query(**selection.filters)), selection.limit)]
+    if not found:
+        raise selection.none_in(folder)
+    module, old = build_module(target), None if baseline is None else build_module(baseline)
+    options |= {"stubs": dict(map(_stub, stubs)), "types": [*map(import_target, types)]}
+    try:
+        tapes = catalog.tapes(found)
+        return evaluate(module, tapes, import_target(score), baseline=old, limit=jobs, **options)
+    except MsgfluxError as error:
+        raise ArgumentError(as_options(str(error), has_stubs=True)) from None
+
+
+def _stub(given: str) -> tuple[str, Any]:
+    glob, equals, target = given.rpartition("=")
+    if not equals or not callable(function := import_target(target)):
+        raise ArgumentError(
+            f"--stub takes GLOB=package.module:function, as in '*.refund=app:fake', not {given}."
+        )
+    return glob, function

@@ -1,0 +1,143 @@
+"""One request in a report."""
+
+import gzip
+import os
+import shutil
+import tempfile
+import weakref
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgflux.errors import TapeError
+from msgflux.records import Entry
+from msgflux.records.internal import CallLog, file_lines
+from msgflux.replay.internal import entry_to_replay
+from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
+
+Role = Literal["recorded", "new", "baseline"]
+
+
+class TapeFolder:
+    """Where a report's tapes are. Until it is saved, that is a private folder that goes with it.
+
+    Attributes:
+        classes: Those that the tapes' values had, which a file cannot supply.
+    """
+
+    def __init__(self, path: str | None = None) -> None:
+        self.path = path or tempfile.mkdtemp(prefix="msgflux-evaluation-")
+        self.classes: dict[str, type] = {}
+        if path is None:
+            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def add(self, log: CallLog) -> str:
+        """Returns the name of its file."""
+        self.classes.update(log.classes)
+        lines = file_lines(log if log.values else log.without_messages())
+        name = f"{os.urandom(16).hex()}.jsonl.gz"
+        with open(os.path.join(self.path, name), "wb") as file:
+            file.write(gzip.compress(b"".join(lines), 6, mtime=0))
+        return name
+
+    def load(self, name: str) -> Tape:
+        tape = Tape.load(os.path.join(self.path, name))
+        for entry in tape.entries:
+            if entry._values is not None:
+                entry._values.classes = self.classes
+        return tape
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Case:
+    """One recorded request, as the new module and the baseline have answered it.
+
+    Its tapes are read from disk each time that they are asked for.
+
+    Attributes:
+        id: That of the recorded tape.
+        metadata: The request's.
+        feedback: That of the recorded tape.
+        score: That of the new module, or `None` if the case stopped.
+        baseline: That of the baseline, or `None` if the case stopped.
+        error: What the new module raised, as text, if anything. It then scores 0.
+        baseline_error: The same for the baseline.
+        stop: Why the case has no scores, if it has none.
+        path: That of the call at which it stopped, if it was at one.
+        live_calls: How many external calls were really made for the new module.
+        baseline_live_calls: The same for the baseline.
+        tokens: What the request would use with the new module. A call that the tape answered counts
+            with its recorded tokens.
+        baseline_tokens: The same for the baseline.
+        seconds: How long it would take with the new module, counted in the same way.
+        baseline_seconds: The same for the baseline.
+    """
+
+    id: str
+    metadata: dict[str, Any]
+    feedback: dict[str, Any]
+    score: float | None = None
+    baseline: float | None = None
+    error: str | None = None
+    baseline_error: str | None = None
+    stop: str | None = None
+    path: str | None = None
+    live_calls: int = 0
+    baseline_live_calls: int = 0
+    tokens: int = 0
+    baseline_tokens: int = 0
+    seconds: float = 0.0
+    baseline_seconds: float = 0.0
+    _files: dict[Role, str] = field(default_factory=dict)
+    _folder: TapeFolder
+
+    @property
+    def outcome(self) -> Literal["better", "worse", "same", "stopped"]:
+        """Which of the report's lists it is in."""
+        if self.score is None or self.baseline is None:
+            return "stopped"
+        if abs(self.score - self.baseline) <= 1e-9 * abs(self.baseline):  # sums round differently
+            return "same"
+        return "better" if self.score > self.baseline else "worse"
+
+    @property
+    def tape(self) -> Tape:
+        """The recorded tape."""
+        return self._load("recorded")
+
+    @property
+    def new_tape(self) -> Tape:
+        """The run of the new module, as far as it got. It is empty if the replay was refused."""
+        return self._load("new")
+
+    @property
+    def baseline_tape(self) -> Tape:
+        """The run of `baseline=`, or else the recorded tape."""
+        return self._load("baseline" if "baseline" in self._files else "recorded")
+
+    @property
+    def output(self) -> Any:
+        """What the new module returned, as its tape has it, or `None`."""
+        return None if (root := root_of(self.new_tape)) is None else root.output
+
+    @property
+    def baseline_output(self) -> Any:
+        """The same for the baseline."""
+        return None if (root := root_of(self.baseline_tape)) is None else root.output
+
+    def _load(self, role: Role) -> Tape:
+        tape = self._folder.load(self._files[role]) if role in self._files else Tape()
+        tape.feedback = dict(self.feedback)
+        return tape
+
+    def __repr__(self) -> str:
+        scores = "" if self.stop else f": {self.baseline:g} to {self.score:g}"
+        return f"<Case {self.id[:8]} {self.outcome}{scores}>"
+
+
+def root_of(tape: Tape) -> Entry | None:
+    """The call that a replay would run, if there is just one."""
+    try:
+        return entry_to_replay(log_of(tape), None)
+    except TapeError:
+        return None

@@ -1,0 +1,21 @@
+"""The tokens that recorded calls used."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgflux.records._entry import Entry
+from msgflux.runtime.internal import TokenTally
+
+_TOTAL = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")  # the others are in these
+
+
+def own_usage(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Mapping[str, int]]]:
+    """Each call, with the usage attributes that no call inside it has counted."""
+    tallies: dict[int | None, TokenTally] = defaultdict(TokenTally)
+    for entry in reversed(entries):  # children first
+        parent = tallies[entry.parent_id]
+        yield entry, tallies[entry.id].close(entry.attributes, entry.replayed, parent)
+
+
+def total_tokens(usage: Mapping[str, int]) -> int:
+    return sum(int(usage.get(name, 0)) for name in _TOTAL)
