@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from msgflux.cli._console import print_lines, print_notice
+from msgflux.cli._feedback import import_feedback
 from msgflux.cli._files import Search, load, load_log, reason, write
 from msgflux.cli._replay import replay_and_compare
 from msgflux.cli._search import Selection, list_folder, selection_options, together
@@ -143,6 +144,19 @@ def eval_(folder: str, target: str, **options: Any) -> int:
 
     selection = Selection(options)
     return 0 if evaluate_folder(folder, target, selection, **options) else _DIFFERENT
+
+
+@commands.command()
+@click.argument("folder", type=_file)
+@click.argument("file", metavar="FILE.csv", type=_file)
+@click.option("--key", metavar="NAME", help="The metadata that the column of ids holds.")
+@click.option("--redact", metavar="MODULE:REDACTOR", help="The one that the recorder had.")
+def feedback(folder: str, file: str, key: str | None, redact: str | None) -> None:
+    """Import labels as feedback on a folder's tapes.
+
+    One column names the request: request_id, or else trace_id. Each other column is a value.
+    """
+    import_feedback(folder, file, key, redact)
 
 
 @commands.command()
