@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 from tqdm import tqdm
 
@@ -23,19 +23,19 @@ from msgflux.views.internal import counted
 _END: Any = object()
 
 
-class _Options(TypedDict, total=False):
-    live: Iterable[str | Module]
-    stubs: Mapping[str, Callable[..., Any]] | None
-    baseline: Module | None
-    limit: int
-    progress: bool
-    external: Iterable[str]
-    types: Iterable[Any]
-    allow_redacted: bool
-
-
 def evaluate(
-    module: Module, tapes: Iterable[Tape], score: Score, **options: Unpack[_Options]
+    module: Module,
+    tapes: Iterable[Tape],
+    score: Score,
+    *,
+    live: Iterable[str | Module] = (),
+    stubs: Mapping[str, Callable[..., Any]] | None = None,
+    baseline: Module | None = None,
+    limit: int = 8,
+    progress: bool = True,
+    external: Iterable[str] = (),
+    types: Iterable[Any] = (),
+    allow_redacted: bool = False,
 ) -> Report:
     """Replay each tape on today's module, and compare its score with that of the recorded output.
 
@@ -48,24 +48,24 @@ def evaluate(
         score: Given an output and the recorded tape, gives a number or a bool, where more is
             better. It may be async, or a module. An `Agent` gets one prompt, with the request, the
             output and the feedback. A run that raised scores 0.
-
-    Other Parameters:
-        live (list[str | Module]): Globs or modules whose calls are really made where the tape
-            cannot answer them, such as `["*.model"]`. No other effect runs.
-        stubs (dict[str, Callable]): By glob, functions that answer such calls instead.
-        baseline (Module): The old module. Its answers are then the baseline, with the calls that
+        live: Globs or modules whose calls are really made where the tape cannot answer them,
+            such as `["*.model"]`. No other effect runs.
+        stubs: By glob, functions that answer such calls instead.
+        baseline: The old module. Its answers are then the baseline, with the calls that
             went live made afresh for it too. Give it whenever feedback has chosen the tapes.
-        limit (int): How many cases run at once, 8 by default.
-        progress (bool): Whether to draw a bar, if standard error is a terminal. It is by default.
-        external (list[str]): As in [`Tape.replay`][msgflux.Tape.replay].
-        types (list[type]): As in `Tape.replay`.
-        allow_redacted (bool): As in `Tape.replay`.
+        limit: How many cases run at once.
+        progress: Whether to draw a bar, if standard error is a terminal.
+        external: As in [`Tape.replay`][msgflux.Tape.replay].
+        types: As in `Tape.replay`.
+        allow_redacted: As in `Tape.replay`.
 
     Raises:
         ArgumentError: There are no tapes, or a glob matches no call.
     """
     refuse_to_stall("evaluate", "await aevaluate(...)")
-    return run_on_loop(partial(aevaluate, module, tapes, score, **options), "evaluate")
+    run = partial(aevaluate, module, tapes, score, live=live, stubs=stubs, baseline=baseline)
+    run = partial(run, external=external, types=types, allow_redacted=allow_redacted)
+    return run_on_loop(partial(run, limit=limit, progress=progress), "evaluate")
 
 
 async def aevaluate(

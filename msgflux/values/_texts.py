@@ -35,9 +35,9 @@ def _members(data: list[Json] | dict[str, Json]) -> list[Json]:
     match data:
         case list():
             return data
-        case {"$": "bytes" | "bytearray", "base64": str(encoded)}:
+        case {"$": "bytes" | "bytearray" | "str", "base64": str(encoded)}:
             with suppress(ValueError):
-                return [base64.b64decode(encoded).decode()]
+                return [base64.b64decode(encoded).decode(errors="surrogatepass")]
             return []
         case {"$": _}:
             return [data[field] for field in _CONTENT if field in data]
