@@ -12,6 +12,7 @@ nav:
       - tutorials/production.md
       - tutorials/agent.md
       - tutorials/replay.md
+      - tutorials/evaluate.md
       - tutorials/feedback.md
       - tutorials/durable.md
       - More on gradients:
@@ -45,6 +46,8 @@ nav:
           - reference/tape.md
           - reference/replay.md
           - reference/observe.md
+          - reference/store.md
+          - reference/evaluation.md
           - reference/command-line.md
           - reference/testing.md
       - Gradients:
