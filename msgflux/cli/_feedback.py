@@ -7,6 +7,7 @@ from msgflux.cli._labels import read_labels
 from msgflux.cli._targets import import_target
 from msgflux.errors import ArgumentError
 from msgflux.store.internal import Catalog, Query, facts_of
+from msgflux.views.internal import counted
 
 _KEYS = ("request_id", "trace_id")
 
@@ -27,7 +28,7 @@ def import_feedback(folder: str, path: str, key: str | None, redact: str | None)
     catalog.add_feedback(rows)
 
     names = ", ".join(dict.fromkeys(name for _, values in rows for name in values))
-    lines = [f"Imported {_rows(len(rows))} by {key}, with {names}."]
+    lines = [f"Imported {counted(len(rows), 'row')} by {key}, with {names}."]
     if len(alone) == len(rows):
         lines += [
             f"None has a tape in {folder}: no tape there has the {key} {alone[0]!r}, for example.",
@@ -37,14 +38,10 @@ def import_feedback(folder: str, path: str, key: str | None, redact: str | None)
         example = f" The first without one is {alone[0]!r}." if alone else ""
         lines.append(f"Found a tape for {len(rows) - len(alone):,} of them.{example}")
     if empty := len(all_rows) - len(rows):
-        lines.append(f"Skipped {_rows(empty)} with only an id.")
+        lines.append(f"Skipped {counted(empty, 'row')} with only an id.")
     print_lines(lines)
     if passed_over:
         print_notice(
             f"warning: line {passed_over[0]} is above the header, so it was not imported. If it "
             "has labels, move the header to the top and import the file again."
         )
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"

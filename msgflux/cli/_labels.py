@@ -14,6 +14,7 @@ _MAX_BYTES, _MAX_LINES = 20_000_000, 500_000
 _TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
 _MINUSES = str.maketrans("\u2010\u2011\u2012\u2013\u2212", "-----")
+_NO_LETTERS = re.compile(r"[\W_]+")
 _NUMBER = re.compile(r"[+-]?(\d{1,15}(\.\d*)?|\.\d+)")
 _ROUNDED = re.compile(r"\d([.,]\d+E[+-]?|E\+)\d+", re.IGNORECASE)  # a hex id may well be 1e23
 
@@ -115,7 +116,11 @@ def _rows(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, l
 
 
 class _Table:
-    """Reads the rows below a header."""
+    """Reads the rows below a header.
+
+    Attributes:
+        columns: The names by their places, without the nameless columns.
+    """
 
     def __init__(self, number: int, header: list[str], key: str) -> None:
         self._key, self._width, self._is_spaced = key, len(header), _has_spaced(header)
@@ -183,11 +188,11 @@ def _rating(number: int, cell: str) -> float:
 
 def _name(cell: str) -> str:
     """So that "Expected Answer" is expected_answer. Many scripts write their vowels as marks."""
-    text = unicodedata.normalize("NFKC", cell).lower()
+    text = unicodedata.normalize("NFKC", cell).lower().replace("\ufe0f", "")  # an emoji's own mark
     kept = (c if c.isalnum() or unicodedata.category(c)[0] == "M" else " " for c in text)
     return "_".join("".join(kept).split())
 
 
 def _letters(cell: str) -> str:
     """So that "Request ID" and "requestId" both match request_id."""
-    return _name(cell).replace("_", "")
+    return _NO_LETTERS.sub("", unicodedata.normalize("NFKC", cell).lower())
