@@ -2,7 +2,7 @@
 
 python examples/learn_from_feedback.py                                     # the bundled sample
 python examples/learn_from_feedback.py --train train.csv --test test.csv   # columns: text, category
-python examples/learn_from_feedback.py learn TAPES LABELS OLD NEW          # the second process
+python examples/learn_from_feedback.py learn TAPES [LABELS] OLD NEW        # the second process
 """
 
 import argparse
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,9 +26,9 @@ import msgflux.nn as nn
 from features import BUCKETS, feature_server
 from msgflux.errors import MsgfluxError, ReplayMismatch, TapeError
 from msgflux.http import HTTP
-from msgflux.observe import FlightRecorder, find_tapes
+from msgflux.observe import FlightRecorder, TapeStore
 from msgflux.optim import Adam
-from tickets import Ticket, TicketFileError, read_labels, read_splits
+from tickets import Ticket, TicketFileError, category_of, read_splits
 from triage import SAMPLE, Router, train
 
 log = logging.getLogger("feedback")
@@ -103,27 +103,28 @@ class Lesson(NamedTuple):
     label: int
 
 
-def join(tapes: str | Path, labels: Mapping[str, str], router: RemoteRouter) -> list[Lesson]:
-    """Pair each label with its request's tape, and say what had to be left out."""
-    if unknown := sorted(set(labels.values()) - set(router.categories)):
-        log.warning(f"the router lacks some categories, such as {unknown[0]!r}")
-    wanted = {key: category for key, category in labels.items() if category not in unknown}
-    lessons = []
-    for tape in find_tapes(tapes):
+def lessons_from(tapes: Iterable[mf.Tape], router: RemoteRouter) -> list[Lesson]:
+    """A lesson from each tape and the category in its feedback. It says what it leaves out."""
+    lessons, unknown = [], set()
+    for tape in tapes:
+        request_id = tape.metadata.get("request_id")
+        category = category_of(str(tape.feedback["category"]))
         entry = next((e for e in tape.entries if e.name == router.name and e.status == "ok"), None)
-        request_id = tape.metadata.get("request_id", "")
-        if entry is None or request_id not in wanted:
-            continue
-        label = router.categories.index(wanted.pop(request_id))
-        try:
-            tape.replay(router, entry=entry)  # so that one odd tape cannot end a long training
-        except (TapeError, ReplayMismatch) as error:
-            log.warning(f"request {request_id} is left out: {error}")
+        if category not in router.categories:
+            unknown.add(category)
+        elif entry is None:
+            log.warning(f"request {request_id} is left out: the router did not answer it")
         else:
-            lessons.append(Lesson(tape, entry, label))
-    if wanted:
-        log.warning(f"some requests have no tape of a router's answer, such as {min(wanted)!r}")
-    return lessons
+            try:
+                tape.replay(router, entry=entry)  # so that one odd tape cannot end a long training
+            except (TapeError, ReplayMismatch) as error:
+                log.warning(f"request {request_id} is left out: {error}")
+            else:
+                lessons.append(Lesson(tape, entry, router.categories.index(category)))
+    if unknown:
+        log.warning(f"the router lacks some categories, such as {min(unknown)!r}")
+    # Requests that run at once begin in no fixed order, and the training should be repeatable.
+    return sorted(lessons, key=lambda lesson: (str(lesson.entry.args), lesson.label))
 
 
 def learn(
@@ -151,17 +152,21 @@ def learn(
     router.eval()
 
 
-def second_process(tapes: Path, labels: Path, old: Path, new: Path) -> None:
-    """Make a new checkpoint from an old one, with only tapes and labels."""
-    corrections = read_labels(labels)
+def second_process(tapes: Path, labels: Path | None, old: Path, new: Path) -> None:
+    """Make a new checkpoint from an old one, with only tapes and their feedback."""
     mf.manual_seed(0)
     router = RemoteRouter(old)
-    lessons = join(tapes, corrections, router)
+    if labels is not None:
+        command = [sys.executable, "-m", "msgflux", "feedback", "--", str(tapes), str(labels)]
+        if subprocess.run(command).returncode:
+            sys.exit(1)  # it has said why
+    labelled = [t for t in TapeStore(tapes).find(has_feedback=True) if "category" in t.feedback]
+    lessons = lessons_from(labelled, router)
     if not lessons:
-        sys.exit(f"error: no label in {labels} fits both the router and a tape in {tapes}")
+        sys.exit(f"error: no label in {tapes} has both a tape and a category that the router knows")
     learn(router, lessons)
     router.save(new)
-    print(f"learned from {len(lessons)} of {len(corrections)} labels")
+    print(f"learned from {len(lessons)} of {len(labelled)} labels")
 
 
 def accuracy(answers: Mapping[str, str], tickets: Sequence[Ticket]) -> float:
@@ -214,7 +219,9 @@ def main() -> None:
     parser.add_argument("--test", type=Path, metavar="CSV", help="the same columns")
     second = parser.add_subparsers(dest="command").add_parser("learn", help="only learn")
     second.add_argument("tapes", type=Path, help="a flight recorder's folder")
-    second.add_argument("labels", type=Path, help="a CSV file; columns: request_id, category")
+    second.add_argument(
+        "labels", type=Path, nargs="?", help="a CSV to import: request_id, category"
+    )
     second.add_argument("old", type=Path, help="the checkpoint to start from")
     second.add_argument("new", type=Path, help="the checkpoint to write")
     args = parser.parse_args()

@@ -55,20 +55,10 @@ def read_tickets(path: Path) -> list[Ticket]:
     Raises:
         TicketFileError: If the file is unreadable, has no tickets, or has a broken row.
     """
-    return [Ticket(*row) for row in _read(path, "text")]
-
-
-def read_labels(path: Path) -> dict[str, str]:
-    """Read the `request_id` and `category` columns in the same way. A later row for an id wins."""
-    return dict(_read(path, "request_id"))
-
-
-def _read(path: Path, key: str) -> list[tuple[str, str]]:
-    """Each row's cell in the column `key`, and its category."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            if rows := list(_parse(file.readlines(), key)):
-                return rows
+            if tickets := list(_parse(file.readlines())):
+                return tickets
         fault = "there are no tickets below the header"
     except OSError as error:
         fault = f"cannot read it: {error.strerror}"
@@ -79,8 +69,13 @@ def _read(path: Path, key: str) -> list[tuple[str, str]]:
     raise TicketFileError(f"{path}: {fault}")
 
 
-def _parse(lines: list[str], key: str) -> Iterator[tuple[str, str]]:
-    start, delimiter, header = _find_header(lines, key)
+def category_of(cell: str) -> str:
+    """The category that someone meant, so that "Billing." is billing."""
+    return " ".join(_tidy(cell).lower().split()).rstrip(".")
+
+
+def _parse(lines: list[str]) -> Iterator[Ticket]:
+    start, delimiter, header = _find_header(lines)
     for number, row in _rows(lines, start, delimiter):
         if not any(row) or _names(row) == header:  # joined files repeat their header
             continue
@@ -90,26 +85,26 @@ def _parse(lines: list[str], key: str) -> Iterator[tuple[str, str]]:
                 f"put double quotes around a text that contains {delimiter!r}"
             )
         cells = dict(zip(header, row, strict=False))
-        for column in (key, "category"):
+        for column in Ticket._fields:
             if not cells.get(column):
                 raise TicketFileError(f"line {number} has no {column}; add it or delete the row")
-        yield cells[key], " ".join(cells["category"].lower().split()).rstrip(".")
+        yield Ticket(cells["text"], category_of(cells["category"]))
 
 
-def _find_header(lines: list[str], key: str) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The first line that names both columns: its number, its delimiter and all its names."""
     for (number, line), delimiter in product(enumerate(lines[:50], 1), DELIMITERS):
         # One line at a time, so that a stray quote in a title cannot hide the header.
         [cells] = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
         header = _names(cells)
-        if key in header and "category" in header:
-            if twice := [name for name in (key, "category") if header.count(name) > 1]:
+        if "text" in header and "category" in header:
+            if twice := [name for name in Ticket._fields if header.count(name) > 1]:
                 raise TicketFileError(f"line {number} names {twice[0]!r} twice; rename one")
             return number, delimiter, header
     if not (first := next(filter(None, map(str.strip, lines)), "")):
         raise TicketFileError("the file is empty")
     raise TicketFileError(
-        f"no header names both a {key!r} and a 'category' column; add one, with commas "
+        "no header names both a 'text' and a 'category' column; add one, with commas "
         f'between the names, and save it as "CSV UTF-8". The file begins {first[:80]!r}'
     )
 

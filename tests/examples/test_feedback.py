@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,11 +13,11 @@ import learn_from_feedback
 import msgflux as mf
 import msgflux.nn as nn
 from features import BUCKETS, feature_server
-from learn_from_feedback import Desk, RemoteRouter, join, serve
-from msgflux.observe import FlightRecorder, find_tapes
+from learn_from_feedback import Desk, RemoteRouter, lessons_from, serve
+from msgflux.observe import FlightRecorder, TapeStore, find_tapes
 from tests.examples.command import banking77
 from tests.support import Witness
-from tickets import TicketFileError, read_labels, read_splits, read_tickets
+from tickets import read_splits, read_tickets
 from triage import SAMPLE, Router, train
 
 TICKETS = read_tickets(SAMPLE / "train.csv")[:20]
@@ -54,6 +55,19 @@ def past(tmp_path_factory):
     return SimpleNamespace(old=old, tapes=tapes, url=url, ids=ids, live=live)
 
 
+@pytest.fixture
+def tapes(past, tmp_path):
+    """A copy, for a test's own feedback."""
+    return shutil.copytree(past.tapes, tmp_path / "tapes")
+
+
+def labelled(folder, labels):
+    store = TapeStore(folder)
+    for request_id, category in labels.items():
+        store.add_feedback({"request_id": request_id}, category=category)
+    return list(store.find(has_feedback=True))
+
+
 def test_the_sample_learns_from_its_tapes():
     result = run()
     before, after = accuracies(result)
@@ -62,23 +76,33 @@ def test_the_sample_learns_from_its_tapes():
     assert "learned from 162 of 162 labels" in result.stdout
 
 
-def test_a_replay_has_the_live_gradients_with_the_service_stopped(past):
+def test_a_replay_has_the_live_gradients_with_the_service_stopped(past, tapes):
     with pytest.raises(httpx.ConnectError):
         httpx.post(f"{past.url}/ngrams", json={"text": "Hello"}, trust_env=False)
     router = RemoteRouter(past.old, past.url)
-    [(tape, entry, _)] = join(past.tapes, {past.ids[0]: TICKETS[0].category}, router)
+    [(tape, entry, _)] = lessons_from(labelled(tapes, {past.ids[0]: TICKETS[0].category}), router)
     assert gradients(router, lambda: tape.replay(router, entry=entry)) == past.live
 
 
-def test_labels_are_joined_by_id_and_the_rest_reported(past, caplog):
+def test_feedback_becomes_lessons_and_the_rest_is_reported(past, tapes, caplog):
     router = RemoteRouter(past.old)
-    labels = {past.ids[i]: TICKETS[i].category for i in (7, 2)}
-    labels |= {past.ids[0]: "gardening", "stray": TICKETS[0].category}
-    lessons = join(past.tapes, labels, router)
+    labels = {past.ids[7]: TICKETS[7].category, past.ids[2]: f"{TICKETS[2].category.upper()}."}
+    labels |= {past.ids[0]: "gardening", "stray": TICKETS[0].category, "other": TICKETS[0].category}
+    with mf.ExecutionContext(metadata={"request_id": "other"}), mf.Tape() as other:
+        nn.ReLU()(np.ones(1))
+    other.save(tapes / "other.jsonl")
+    lessons = lessons_from(labelled(tapes, labels), router)
     found = {(*lesson.entry.args, router.categories[lesson.label]) for lesson in lessons}
     assert found == {TICKETS[2], TICKETS[7]}
     assert "'gardening'" in caplog.text
-    assert "'stray'" in caplog.text
+    assert "request other is left out: the router did not answer it" in caplog.text
+
+
+def test_the_order_of_arrival_does_not_change_the_lessons(past, tapes):
+    router = RemoteRouter(past.old)
+    found = labelled(tapes, {id: t.category for id, t in zip(past.ids, TICKETS, strict=True)})
+    assert len(found) == len(TICKETS)
+    assert lessons_from(found, router) == lessons_from(found[::-1], router)
 
 
 def test_a_swap_under_load_fails_no_request(past, tmp_path):
@@ -106,41 +130,39 @@ def test_a_tape_that_cannot_be_replayed_is_left_out(past, tmp_path, caplog):
     text = (tmp_path / "run.jsonl").read_text()
     (tmp_path / "run.jsonl").write_text(text.replace("/ngrams", "/older"))
     labels = {tape.metadata["request_id"]: TICKETS[0].category}
-    assert join(tmp_path, labels, RemoteRouter(past.old)) == []
+    assert lessons_from(labelled(tmp_path, labels), RemoteRouter(past.old)) == []
     assert "is left out: HTTP at 'router.features' was called with other inputs" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"request_id,category\nAb1,login\n007,billing\n",
-        b"Corrections\r\nCategory;Request ID;by\r\nLogin; Ab1 ;x\r\nBilling;007;\r\n",
-        b"\xef\xbb\xbfrequest-id\tcategory\nAb1\tbilling\n\n007\tbilling\nAb1\tlogin",
-    ],
-)
-def test_labels_are_read_as_people_save_them(tmp_path, content):
-    (tmp_path / "labels.csv").write_bytes(content)
-    assert read_labels(tmp_path / "labels.csv") == {"Ab1": "login", "007": "billing"}
+def test_learn_imports_a_file_and_later_needs_none(past, tapes, tmp_path):
+    rows = [f"{TICKETS[i].category.title()}; {past.ids[i]} ;x" for i in (2, 7)]
+    lines = ["Corrections", "Category;Request ID;by", *rows, "login;stray;", f";{past.ids[0]};x"]
+    (tmp_path / "labels.csv").write_text("\r\n".join(lines))
+    first = run("learn", tapes, tmp_path / "labels.csv", past.old, tmp_path / "first")
+    assert "'stray'" in first.stdout
+    again = run("learn", tapes, past.old, tmp_path / "again")
+    for result in first, again:
+        assert (result.returncode, result.stderr) == (0, "")
+        assert "learned from 2 of 2 labels" in result.stdout
+    routers = RemoteRouter(tmp_path / "first"), RemoteRouter(tmp_path / "again")
+    for one, other in zip(*(router.parameters() for router in routers), strict=True):
+        np.testing.assert_array_equal(one.value(), other.value())
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("id,category\n1,login", "no header names both a 'request_id' and a 'category'"),
-        ("request_id,category\n,login", "line 2 has no request_id"),
+        ("request_id,category\nstray,login\n", "error: no label in"),
+        ("id,category\n1,login", "no header names 'request_id'"),
+        ("request_id,category\n,login", "line 2 has values but no request_id"),
     ],
 )
-def test_faulty_labels_are_refused(tmp_path, content, message):
+def test_nothing_to_learn_writes_no_checkpoint(past, tapes, tmp_path, content, message):
     (tmp_path / "labels.csv").write_text(content)
-    with pytest.raises(TicketFileError, match=message):
-        read_labels(tmp_path / "labels.csv")
-
-
-def test_nothing_to_learn_writes_no_checkpoint(past, tmp_path):
-    (tmp_path / "labels.csv").write_text("request_id,category\nstray,login\n")
-    result = run("learn", past.tapes, tmp_path / "labels.csv", past.old, tmp_path / "new")
+    result = run("learn", tapes, tmp_path / "labels.csv", past.old, tmp_path / "new")
     assert result.returncode == 1
-    assert "error: no label in" in result.stderr
+    [line] = result.stderr.splitlines()
+    assert message in line
     assert not (tmp_path / "new").exists()
 
 
