@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from importlib.resources import files
 from string import Template
 
+from msgflux.errors import ArgumentError
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, named_values, role_of, values_of
 from msgflux.values.internal import describe, fact, spec_text
@@ -24,12 +25,41 @@ _MAX_EVENTS = 50  # for each entry
 _Scrub = Callable[[str], str]  # values are redacted as they are recorded, but names are not
 
 
+_START = """mountViewer(
+  document.getElementById("viewer"), JSON.parse(document.getElementById("tape").textContent)
+).focus();"""
+
+
+class Viewer:
+    """What the viewer's script is told of one tape."""
+
+    def __init__(self, log: CallLog, *, lazy: bool = False) -> None:
+        self._log = log
+
+    def data(self) -> dict[str, object]:
+        return _data(self._log, None, 4_000)
+
+    def answer(self, question: Mapping[str, str]) -> dict[str, object]:
+        raise ArgumentError("The viewer has no such question.")
+
+
+def viewer_style() -> str:
+    return _source("viewer.css")
+
+
+def viewer_script() -> str:
+    return _source("viewer.js")
+
+
+def _source(name: str) -> str:
+    return files("msgflux.views").joinpath("viewer", name).read_text("utf-8")
+
+
 def page(log: CallLog, *, max_entries: int | None = None, value_length: int = 4_000) -> str:
     """A whole document. Its policy lets it run its own script and style, and fetch nothing."""
-    template, style, script = (
-        files("msgflux.views").joinpath("viewer", f"viewer.{kind}").read_text("utf-8")
-        for kind in ("html", "css", "js")
-    )
+    template = _source("viewer.html")
+    style = viewer_style() + "body { margin: 0 } #viewer { height: 100vh }"
+    script = viewer_script() + _START
     data = json.dumps(_data(log, max_entries, value_length), separators=(",", ":"))
     return Template(template).substitute(
         style=style,
@@ -78,6 +108,7 @@ def _data(log: CallLog, max_entries: int | None, value_length: int) -> dict[str,
         "hasValues": log.values,
         "calls": [
             {
+                "id": str(entry.id),
                 "parent": index.get(entry.parent_id, -1),
                 "name": scrub(entry.name),
                 "path": scrub(entry.path),

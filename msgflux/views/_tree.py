@@ -1,13 +1,14 @@
 """A tape as a tree of text."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgflux.basics.internal import printable, shorten
 from msgflux.records import Entry
 from msgflux.records.internal import CallLog, children_of, named_values
 from msgflux.values.internal import Policy, describe, outline
+from msgflux.views._origins import origins
 from msgflux.views._text import counted, duration, key_values, padded, width_of
 
 _MAX_SIBLINGS = 20  # after this many calls in one parent, only failures are shown, up to as many
@@ -22,6 +23,8 @@ _SHORT_NAMES = {
     "gen_ai.usage.input_tokens": "tokens_in",
     "gen_ai.usage.output_tokens": "tokens_out",
 }
+
+_Origins = Mapping[int, Entry]
 
 
 class _Line(NamedTuple):
@@ -62,11 +65,11 @@ def _heading(log: CallLog, policy: Policy) -> str:
 def _call_lines(
     entries: Sequence[Entry], unfold: bool, scrub: Callable[[str], str]
 ) -> Iterator[_Line]:
-    children = children_of(entries)
+    children, began = children_of(entries), origins(entries)
     # Each item: an entry or a count of hidden ones, its parent, its depth and prefix, and the
     # prefix of its children.
     stack: list[tuple[Entry | int, Entry | None, int, str, str]] = [
-        (item, None, 0, "", "") for item in reversed(_shown(children[None], unfold))
+        (item, None, 0, "", "") for item in reversed(_shown(children[None], None, began, unfold))
     ]
     while stack:
         item, parent, depth, prefix, below = stack.pop()
@@ -74,9 +77,9 @@ def _call_lines(
             yield _Line(f"{prefix}… {item:,} more")
             continue
         margin = below + ("│   " if children[item.id] else "    ")
-        inside = _shown(children[item.id], unfold)
+        inside = _shown(children[item.id], item, began, unfold)
         text = prefix + printable(_signature(item, parent, scrub))
-        yield _Line(text, item, margin, _error(item, inside))
+        yield _Line(text, item, margin, _error(item, began))
         for index, child in enumerate(reversed(inside)):
             branch, continuation = ("├─ ", "│  ") if index else ("└─ ", "   ")
             if depth >= _MAX_DEPTH:
@@ -84,20 +87,23 @@ def _call_lines(
             stack.append((child, item, depth + 1, below + branch, below + continuation))
 
 
-def _shown(entries: list[Entry], unfold: bool) -> list[Entry | int]:
+def _shown(
+    entries: list[Entry], parent: Entry | None, began: _Origins, unfold: bool
+) -> list[Entry | int]:
     if unfold or len(entries) <= _MAX_SIBLINGS + 1:
         return [*entries]
     failed = [entry for entry in entries[_MAX_SIBLINGS:] if entry.status == "error"]
     failures = failed[:_MAX_SIBLINGS]
+    if parent is not None and parent.id in began:  # the way to its error's message is never hidden
+        failures += [one for one in failed[_MAX_SIBLINGS:] if began.get(one.id) is began[parent.id]]
     hidden = len(entries) - _MAX_SIBLINGS - len(failures)
     return [*entries[:_MAX_SIBLINGS], *failures, *([hidden] if hidden else [])]
 
 
-def _error(entry: Entry, inside: list[Entry | int]) -> str:
+def _error(entry: Entry, began: _Origins) -> str:
     if entry.error is None:
         return ""
-    below = (child.error[:2] for child in inside if isinstance(child, Entry) and child.error)
-    return entry.error.type if entry.error[:2] in below else str(entry.error)
+    return str(entry.error) if began[entry.id] is entry else entry.error.type
 
 
 def _signature(entry: Entry, parent: Entry | None, scrub: Callable[[str], str]) -> str:

@@ -1,9 +1,36 @@
 "use strict";
+function mountViewer(root, tape, { open, onSelect } = {}) {
+root.classList.add("viewer");
+root.innerHTML = `<header>
+  <div data-part="summary"></div>
+  <div data-part="tools">
+    <input data-part="search" type="search" aria-label="Search" placeholder="Search calls, errors, values" autocomplete="off" spellcheck="false">
+    <span data-part="found" role="status"></span>
+    <button data-part="next-error">Next error</button>
+    <button data-part="fold">Fold</button>
+    <button data-part="unfold">Unfold</button>
+    <button data-part="zoom">Zoom</button>
+    <button data-part="theme" title="Switch between light and dark">Theme</button>
+  </div>
+</header>
+<main>
+  <section data-part="waterfall">
+    <div data-part="axis" aria-hidden="true"><span>Call</span><span class="time">Time</span><div data-part="ticks"></div></div>
+    <div data-part="calls" role="tree" aria-label="Calls" tabindex="0"><div data-part="rows" role="none"></div></div>
+  </section>
+  <aside data-part="details" aria-label="The selected call" tabindex="0"></aside>
+</main>
+<footer>
+  <span><kbd>↑</kbd><kbd>↓</kbd> move</span><span><kbd>←</kbd><kbd>→</kbd> fold</span>
+  <span><kbd>/</kbd> search</span><span><kbd>n</kbd> next match</span>
+  <span><kbd>e</kbd> next error</span><span><kbd>z</kbd> zoom</span><span><kbd>Esc</kbd> reset</span>
+  <span class="key external">external</span><span class="key cancelled">cancelled</span>
+</footer>
+`;
 // Text from the tape enters the page only as text nodes, never as markup.
 
 const ROW = 24; // pixels, as in viewer.css
-const byId = (id) => document.getElementById(id);
-const tape = JSON.parse(byId("tape").textContent);
+const byId = (id) => root.querySelector(`[data-part="${id}"]`);
 const list = byId("calls");
 const search = byId("search");
 
@@ -233,6 +260,7 @@ function select(call) {
   }
   drawRows();
   drawDetails();
+  if (call) onSelect?.(call.id);
 }
 
 function reveal(call) {
@@ -324,7 +352,7 @@ const searchKeys = {
   Escape: reset,
 };
 
-document.addEventListener("keydown", (event) => {
+root.addEventListener("keydown", (event) => {
   if (!selected || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   const inTree = event.target === list || event.target === document.body;
   const keys = event.target === search ? searchKeys : { ...pageKeys, ...(inTree && treeKeys) };
@@ -369,4 +397,7 @@ let opening = calls.find((call) => !call.parent && call.status === "error") ?? c
 while (opening?.error && passedOn(opening)) opening = passedOn(opening);
 drawSummary();
 layOut();
-select(opening);
+const withId = (id) => calls.find((call) => call.id === id);
+select(withId(open) ?? opening);
+return { select: (id) => select(withId(id)), focus: () => list.focus() };
+}
