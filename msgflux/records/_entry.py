@@ -162,6 +162,15 @@ def role_of(entry: Entry) -> Role:
     return entry._role
 
 
+def external_of(entry: Entry) -> External | None:
+    """How an external call went. A file has that only with its values, and not in version 1."""
+    return entry._external
+
+
+def is_partial(entry: Entry) -> bool:
+    return entry._partial
+
+
 def decisions_of(entry: Entry) -> Decisions:
     return entry._decisions or {}
 

@@ -1,13 +1,15 @@
-"""Recorded values as text of bounded length, for people to read."""
+"""Recorded values as text for people to read."""
 
 import enum
 import itertools
-import pprint
+import sys
 from collections import deque
 from typing import Any
 
 import numpy as np
 
+from msgflux.autodiff import Tensor
+from msgflux.autodiff.internal import data_of
 from msgflux.basics.internal import shorten
 from msgflux.errors import TapeError
 from msgflux.values._builtins import BASES, base_of, base_value
@@ -17,20 +19,36 @@ from msgflux.values._spec import Spec
 from msgflux.values._standins import Record
 
 
-def describe(snapshot: Any, limit: int, *, width: int | None = None) -> str:
-    """A snapshot much as `repr` would show its value. With a width, it may take several lines."""
+def describe(snapshot: Any, limit: int) -> str:
+    """A snapshot much as `repr` would show its value."""
+    return text_of(_decoded(snapshot), limit)
+
+
+def describe_whole(snapshot: Any) -> str:
+    """The same with nothing left out, and an array as its rows alone."""
+    value = _decoded(snapshot)
+    value = data_of(value) if isinstance(value, Tensor) else value
+    return _rows(value) if isinstance(value, np.ndarray) else text_of(value, sys.maxsize)
+
+
+def _decoded(snapshot: Any) -> object:
     try:
-        value = InertDecoder()(snapshot)
+        return InertDecoder()(snapshot)
     except TapeError:
-        return "<damaged value>"
-    return text_of(value, limit, width=width)
+        return _Verbatim("<damaged value>")
 
 
-def text_of(value: Any, limit: int, *, width: int | None = None) -> str:
-    value = _Pruner(limit).prune(value)
-    text = repr(value)
-    if width is not None and len(text) > width:
-        text = pprint.pformat(value, width=width, sort_dicts=False)
+def _rows(array: np.ndarray[Any, Any], margin: str = " ") -> str:
+    """NumPy's own printing is slow, and rounds."""
+    if array.ndim > 1 and array.size:
+        return "[" + f",\n{margin}".join(_rows(row, margin + " ") for row in array) + "]"
+    if array.ndim == 1 and array.dtype.kind in "biufcmM":
+        return "[" + ", ".join(map(str, array)) + "]"
+    return text_of(array.tolist() if array.size else [], sys.maxsize)
+
+
+def text_of(value: Any, limit: int) -> str:
+    text = repr(_Pruner(limit).prune(value))
     return text if len(text) <= 2 * limit else f"{text[: 2 * limit]}…"
 
 

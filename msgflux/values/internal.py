@@ -11,7 +11,7 @@ from msgflux.values._compare import (
     in_value,
 )
 from msgflux.values._decode import Decoder, InertDecoder
-from msgflux.values._describe import describe, fact, outline, spec_text, text_of
+from msgflux.values._describe import describe, describe_whole, fact, outline, spec_text, text_of
 from msgflux.values._encode import encode
 from msgflux.values._exceptions import errors_in, without_data
 from msgflux.values._excerpts import excerpt, text_excerpt

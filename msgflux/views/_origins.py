@@ -6,6 +6,7 @@ from msgflux.records import Entry
 from msgflux.records.internal import children_of, decisions_of, values_of
 from msgflux.values.internal import errors_in
 
+_FRAMES = 10  # an error's summary keeps only this many, the innermost
 _OWN_FAILURES = ("expired", "refused")  # the decisions after which a flow module itself raises
 
 
@@ -16,6 +17,8 @@ def origins(entries: Sequence[Entry]) -> dict[int, Entry]:
     found: dict[int, Entry] = {}
     for entry in reversed(failed):  # children first
         source = _source(entry, children[entry.id])
+        if source is not None and found[source.id] is source and _raised_alike(entry, source):
+            source = None
         found[entry.id] = entry if source is None else found[source.id]
     return {entry.id: found[entry.id] for entry in failed}
 
@@ -50,6 +53,16 @@ def _may_be_same(caller: Entry, child: Entry) -> bool:
     if child.module_id is None and inner[1:] and _function(inner[0]) not in map(_function, outer):
         inner = inner[1:]
     return outer[-len(inner) :] == inner  # a traceback grows only at its outer end
+
+
+def _raised_alike(caller: Entry, origin: Entry) -> bool:
+    """Whether the same code raised in both. In passing an error on, it would have added a frame."""
+    if caller.error is None or caller.error != origin.error or caller.name != origin.name:
+        return False
+    frames = caller.error.frames
+    if caller.module_id is None or not 0 < len(frames) < _FRAMES:
+        return False
+    return _function(frames[0])[1] in ("forward", "aforward", caller.name)
 
 
 def _of_its_class(entry: Entry) -> int:
