@@ -1,13 +1,16 @@
 """The harness of benchmarks/. No figure is timed here."""
 
+import json
 import subprocess
 import sys
 
+import httpx
 import pytest
 
-from benchmarks import Row, race
+from benchmarks import Row, few_shot, race
 from benchmarks._page import ON_PAGE, page
 from benchmarks._run import FOLDER, names
+from msgflux.agents import ChatModel
 
 
 def benchmarks(*args):
@@ -55,3 +58,28 @@ def test_a_benchmark_that_cannot_run_fails_the_command(monkeypatch):
     result = benchmarks("router")
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("router: ")  # it lacks its data, or PyTorch
+
+
+def test_the_few_shot_experiment_counts_wrong_answers_and_records_once(monkeypatch, tmp_path):
+    asked = []
+
+    def always_card(request):
+        asked.append(json.loads(request.content)["messages"][1]["content"])
+        message = {"role": "assistant", "content": "card"}
+        return httpx.Response(200, json={"choices": [{"message": message}]})
+
+    transport = httpx.MockTransport(always_card)
+    model = ChatModel("smol", base_url="http://127.0.0.1/v1", transport=transport)
+    monkeypatch.setattr(few_shot, "small_model", lambda *_: model)
+    tickets = {
+        part: [few_shot.Ticket(f"{word} {part}", word) for word in ("card", "refund")]
+        for part in ("learn", "evaluate")
+    }
+    for _ in range(2):
+        rows = few_shot.experiment("", tickets, str(tmp_path))
+        assert {row.peer: (row.ours, row.theirs) for row in rows} == {
+            "no examples": (1, 1),
+            "nearest label alone": (1, 0),
+            "random examples": (1, 1),
+        }
+    assert (asked.count("card learn"), asked.count("card evaluate")) == (1, 5)
