@@ -26,6 +26,8 @@ nav:
       - how-to/stream-events.md
       - how-to/read-tapes.md
       - how-to/wrap-another-agent.md
+      - how-to/learn-from-examples.md
+      - how-to/gepa.md
       - how-to/route-tickets.md
       - how-to/pretrained-encoder.md
       - how-to/compile.md
