@@ -40,6 +40,7 @@ INNER = (
     "replay",
     "runtime",
     "store",
+    "ui",
     "values",
     "views",
 )

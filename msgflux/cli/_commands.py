@@ -13,6 +13,7 @@ from msgflux.cli._feedback import import_feedback
 from msgflux.cli._files import Search, load, load_log, reason, write
 from msgflux.cli._replay import replay_and_compare
 from msgflux.cli._search import Selection, list_folder, selection_options, together
+from msgflux.cli._targets import import_target
 from msgflux.errors import ArgumentError, MsgfluxError
 from msgflux.views.internal import Statistics, chrome_trace, first_difference, page, tree
 
@@ -23,6 +24,7 @@ _file = click.Path(readable=False)  # for completion alone: opening it gives the
 _output = click.option(
     "-o", "--output", type=_file, metavar="FILE", help="Where to write, or - for standard output."
 )
+_redact = click.option("--redact", metavar="MODULE:REDACTOR", help="The one that the recorder had.")
 _replay_options = together(
     click.option("--live", multiple=True, metavar="GLOB", help="Really make what would stop here."),
     click.option("--external", multiple=True, metavar="GLOB", help="Answer these from the tape."),
@@ -133,7 +135,7 @@ def replay(tape: str, target: str, **options: Any) -> int:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--strict", is_flag=True, help="Fail if any one case is worse.")
 @click.option("--jobs", type=click.IntRange(1), default=8, metavar="N", help="Cases at once (8).")
-@click.option("--redact", metavar="MODULE:REDACTOR", help="The one that the recorder had.")
+@_redact
 @_replay_options
 def eval_(folder: str, target: str, **options: Any) -> int:
     """Try a pipeline on a folder's tapes, and say whether it is better.
@@ -150,7 +152,7 @@ def eval_(folder: str, target: str, **options: Any) -> int:
 @click.argument("folder", type=_file)
 @click.argument("file", metavar="FILE.csv", type=_file)
 @click.option("--key", metavar="NAME", help="The metadata that the column of ids holds.")
-@click.option("--redact", metavar="MODULE:REDACTOR", help="The one that the recorder had.")
+@_redact
 def feedback(folder: str, file: str, key: str | None, redact: str | None) -> None:
     """Import labels as feedback on a folder's tapes.
 
@@ -180,6 +182,28 @@ def view(tape: str, output: str | None) -> None:
     By default, run.jsonl gives run.html in the current folder.
     """
     write(page(load_log(tape)), output, source=tape, suffix=".html")
+
+
+@commands.command()
+@click.argument("folder", type=_file)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="0 is a free one."
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@_redact
+def ui(folder: str, port: int, no_browser: bool, redact: str | None) -> None:
+    """Read, search, label and compare a folder's tapes in a browser.
+
+    FOLDER may also be a saved evaluation. It listens on 127.0.0.1 until it is interrupted.
+    """
+    from msgflux.ui.internal import serve  # late, since it needs the `ui` extra
+
+    def say(address: str) -> None:
+        print_lines([address])
+        print_notice(f"serving {folder} at this address, until you press Ctrl-C")
+
+    redactor = None if redact is None else import_target(redact)
+    serve(folder, port=port, browser=not no_browser, redact=redactor, say=say)
 
 
 @commands.command()

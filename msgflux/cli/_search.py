@@ -10,8 +10,8 @@ import click
 
 from msgflux.cli._console import print_lines, print_notice
 from msgflux.cli._files import folders_below
-from msgflux.errors import ArgumentError, TapeError
-from msgflux.store.internal import Catalog, Filters, Query, tape_names
+from msgflux.errors import TapeError
+from msgflux.store.internal import Catalog, Filters, Query, conditions_of, tape_names
 from msgflux.views.internal import STATUSES, Summary, listing
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +46,7 @@ class Selection:
         self.limit: int | None = options.pop("limit")
         values: Any = {name: options.pop(name) for name in Filters.__annotations__}
         self._where: Sequence[str] = values["where"]
-        self.filters: Filters = values | {"where": _metadata(self._where) or None}
+        self.filters: Filters = values | {"where": conditions_of(self._where) or None}
         self._others = any(value is not None for name, value in values.items() if name != "where")
         self.given = bool(self._where or self._others or self.limit)
 
@@ -54,17 +54,6 @@ class Selection:
         wanted = f" with {' and '.join(self._where)}" if self._where else ""
         wanted += " that passes the filters" if self._others else ""
         return TapeError(f"Found no readable *.jsonl or *.jsonl.gz tape{wanted} in {path}.")
-
-
-def _metadata(conditions: Sequence[str]) -> dict[str, str]:
-    metadata: dict[str, str] = {}
-    for condition in conditions:
-        key, equals, value = condition.partition("=")
-        if not equals:
-            raise ArgumentError(f"--where takes KEY=VALUE, such as request_id={condition}.")
-        if metadata.setdefault(key, value) != value:
-            raise ArgumentError(f"--where has two values for {key}, and no tape has both.")
-    return metadata
 
 
 def list_folder(top: str, selection: Selection) -> None:

@@ -135,6 +135,12 @@ class Case:
         return f"<Case {self.id[:8]} {self.outcome}{scores}>"
 
 
+def compared_files(case: Case) -> tuple[str, str]:
+    """The names of its baseline's tape and of its new one."""
+    files = case._files
+    return files.get("baseline", files.get("recorded", "")), files.get("new", "")
+
+
 def root_of(tape: Tape) -> Entry | None:
     """The call that a replay would run, if there is just one."""
     try:

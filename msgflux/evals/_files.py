@@ -56,6 +56,10 @@ def case_fields(case: Case) -> dict[str, Any]:
     return fields
 
 
+def tapes_folder(folder: str | os.PathLike[str]) -> str:
+    return os.path.join(folder, _TAPES)
+
+
 def is_report(folder: str | os.PathLike[str]) -> bool:
     with suppress(OSError), open(Path(folder, _REPORT), "rb") as file:
         return FORMAT.encode() in file.read(200)
@@ -113,7 +117,7 @@ def read_report(folder: str | os.PathLike[str]) -> tuple[list[Case], list[str]]:
         ) from None
     except (ValueError, RecursionError) as error:
         raise TapeError(f"Cannot read {path / _REPORT}: {error}") from None
-    tapes, decode, cases = TapeFolder(str(path / _TAPES)), InertDecoder(), []
+    tapes, decode, cases = TapeFolder(tapes_folder(path)), InertDecoder(), []
     for fields in map(dict, stored.cases):
         for name in _SNAPSHOTS:
             fields[name] = {key: decode(one) for key, one in fields[name].items()}

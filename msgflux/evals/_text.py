@@ -23,17 +23,22 @@ _VERDICTS = {"better": "Better", "worse": "Worse", "unclear": "No clear differen
 
 
 def lines_of(report: Report) -> Iterator[str]:
-    yield from map(printable, summary_of(report))
+    yield from map(printable, summary_lines(report))
+    yield from (printable(f"Note: {note}") for note in report.notes)
+    if report.stopped:
+        yield from ("", "Stopped:")
+        for first, *others in _by_reason(report.stopped)[:_REASONS]:
+            more = f" and {len(others):,} more" if others else ""
+            yield printable(f"  {label_of(first)}{more}: {first.stop}")
     worst = sorted(report.worse, key=lambda case: (case.score or 0) - (case.baseline or 0))
     if worst:
         yield from ("", "Worse:" if len(worst) <= _EXAMPLES else "The worst:")
         yield from (f"  {printable(_example(case))}" for case in worst[:_EXAMPLES])
 
 
-def summary_of(report: Report) -> Iterator[str]:
-    reasons = _by_reason(report.stopped)
-    if reasons:
-        yield _stops(report, reasons)
+def summary_lines(report: Report) -> Iterator[str]:
+    if report.stopped:
+        yield _stops(report, _by_reason(report.stopped))
     if report.verdict != "stopped":
         yield _verdict(report)
         yield from _figures(report)
@@ -41,12 +46,6 @@ def summary_of(report: Report) -> Iterator[str]:
         baseline = sum(case.baseline_live_calls for case in report.cases)
         share = f", {baseline:,} of them for the baseline" if baseline else ""
         yield f"{counted(report.live_calls, 'live call')}{share}."
-    yield from (f"Note: {note}" for note in report.notes)
-    if reasons:
-        yield from ("", "Stopped:")
-        for first, *others in reasons[:_REASONS]:
-            more = f" and {len(others):,} more" if others else ""
-            yield f"  {label_of(first)}{more}: {first.stop}"
 
 
 def label_of(case: Case) -> str:

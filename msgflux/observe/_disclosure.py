@@ -1,6 +1,5 @@
 """What a log record or a span may say about a call: redacted, short, and plain JSON data."""
 
-import base64
 import itertools
 import json
 from collections.abc import Container, Mapping
@@ -12,7 +11,7 @@ from msgflux.records import ErrorSummary
 from msgflux.records.internal import summarise
 from msgflux.runtime import Call
 from msgflux.values import Redactor
-from msgflux.values.internal import REDACTED, excerpt, policy_of, text_excerpt
+from msgflux.values.internal import excerpt, policy_of, readable, text_excerpt
 
 _LABEL = 200
 _VALUE = 4_000
@@ -35,7 +34,7 @@ class Disclosure:
 
     def value(self, value: Any, key: object = None) -> Any:
         """JSON data. What is too long becomes text, which ends early."""
-        data = _readable(excerpt(value, self.policy, _VALUE, key))
+        data = readable(excerpt(value, self.policy, _VALUE, key))
         if isinstance(data, list | dict) and len(text := as_json(data)) > _VALUE:
             return f"{text[:_VALUE]}…"
         return data
@@ -62,33 +61,3 @@ class Disclosure:
 
 def named_arguments(call: Call) -> dict[str, Any]:
     return dict(zip(argument_names(call.module), call.args, strict=False)) | call.kwargs
-
-
-def _readable(data: Any) -> Any:
-    """A snapshot without the tags that only serve to rebuild it."""
-    if type(data) is list:
-        return [_readable(item) for item in data]
-    if type(data) is not dict:
-        return data
-    match data.get("$"):
-        case None:
-            return {key: _readable(item) for key, item in data.items()}
-        case "redacted":
-            return _readable(data.get("value", REDACTED))
-        case "missing":
-            return f"<{data['type']}: {data['reason']}>"
-        case "int":
-            number = int(data["value"], 16)
-            return number if abs(number) < 2**63 else data["value"]
-        case "str":
-            return base64.b64decode(data["base64"]).decode(errors="backslashreplace")
-        case "object":
-            return {name: _readable(item) for name, item in data["fields"].items()}
-        case "dict":
-            return {str(_readable(key)): _readable(item) for key, item in data["items"]}
-        case "exception":
-            return f"{data['types'][0].rpartition(':')[2]}: {_readable(data['message'])}"
-    for field in ("value", "items"):
-        if field in data:
-            return _readable(data[field])
-    return {name: _readable(item) for name, item in data.items() if name != "$"}

@@ -1,15 +1,16 @@
 """Metadata as text, which is how a search and feedback name a request."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgflux.errors import UsageError
+from msgflux.errors import ArgumentError, UsageError
 from msgflux.values.internal import VERBATIM, InertDecoder, encode
 from msgflux.views.internal import as_text
 
 Facts = dict[str, str]
 
+TAPE_ID = "tape_id"  # names any tape, also one that has no metadata
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
 
 
@@ -21,6 +22,22 @@ def facts_of(metadata: Mapping[str, Any]) -> Facts:
             f"{type(metadata).__name__}."
         )
     return {storable(str(key)): storable(_text(value)) for key, value in metadata.items()}
+
+
+def facts_of_tape(tape_id: str, metadata: Mapping[str, Any]) -> Facts:
+    return facts_of({TAPE_ID: tape_id, **metadata})
+
+
+def conditions_of(conditions: Iterable[str]) -> Facts:
+    """From texts of the form `KEY=VALUE`."""
+    facts: Facts = {}
+    for condition in conditions:
+        key, equals, value = condition.partition("=")
+        if not equals:
+            raise ArgumentError(f"A condition takes KEY=VALUE, such as request_id={condition}.")
+        if facts.setdefault(key, value) != value:
+            raise ArgumentError(f"The conditions have two values for {key}, and no tape has both.")
+    return facts
 
 
 def storable(text: str) -> str:

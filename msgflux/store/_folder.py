@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgflux.basics.internal import atomic_create, make_private_folder
 from msgflux.errors import TapeError, UsageError
 from msgflux.records.internal import CallLog, file_lines, read_into
-from msgflux.store._facts import Facts, facts_of
+from msgflux.store._facts import Facts, facts_of_tape
 from msgflux.store._feedback import Feedback
 
 BLOCK = 4096  # a file takes whole blocks, and most tapes are smaller than one
@@ -84,7 +84,7 @@ class Folder:
             header = CallLog()
             with suppress(OSError, TapeError):
                 read_into(header, os.path.join(self.path, recording.name), header_only=True)
-            facts = facts_of(header.metadata)
+            facts = facts_of_tape(header.id, header.metadata)
         if has_feedback := self._feedback.covers(facts):
             self._spared[recording.name] = facts
         return has_feedback
@@ -138,9 +138,11 @@ def _spared_last(
 
 
 def tape_names(folder: str) -> list[str]:
-    """The names that a tape's file may have."""
-    names = (name for name in os.listdir(folder) if not name.startswith("."))
-    return [name for name in names if name.lower().endswith((".jsonl", ".jsonl.gz"))]
+    return [*filter(is_tape_name, os.listdir(folder))]
+
+
+def is_tape_name(name: str) -> bool:
+    return name.lower().endswith((".jsonl", ".jsonl.gz")) and not name.startswith(".")
 
 
 def is_recording(name: str) -> bool:

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 from msgflux.errors import ArgumentError, TapeError
 from msgflux.records.internal import CallLog, read_into
 from msgflux.store._database import Database
-from msgflux.store._facts import Facts, facts_of, storable
+from msgflux.store._facts import Facts, facts_of_tape, storable
 from msgflux.store._folder import is_recording, tape_names, time_of
 from msgflux.store._query import LATEST, Query
 from msgflux.store._words import TOKENIZER, matching, words_of
@@ -25,8 +25,9 @@ T = TypeVar("T")
 
 # A tape's `place` is its time, moved a little if another has that. So `facts` and `words` give
 # their matches in order of time, and a search reads only as many as it shows.
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS identity AS SELECT random();
 CREATE TABLE IF NOT EXISTS scan (stamp TEXT, time REAL);
 CREATE TABLE IF NOT EXISTS files (
     name BLOB PRIMARY KEY, stamp TEXT, place INTEGER, problem TEXT
@@ -45,6 +46,11 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
 );
 CREATE TABLE IF NOT EXISTS packed_words (place INTEGER PRIMARY KEY, text BLOB)
 """
+_WITH_ANY_FACT = """
+SELECT place FROM json_each(?) fact CROSS JOIN facts
+WHERE facts.key = json_extract(fact.value, '$[0]')
+AND facts.value = json_extract(fact.value, '$[1]')
+"""
 _FLAWED = "WHERE problem IS NOT NULL"
 _FINAL, _UNKNOWN = "final", "unknown"  # stamps: of a whole recording, and of a file never opened
 _SETTLED = 2  # seconds; two changes to a folder within this time may leave it with one stamp
@@ -59,6 +65,10 @@ class Found(NamedTuple):
     place: int
     name: str
     summary: Summary
+
+    @property
+    def facts(self) -> Facts:
+        return _facts(self.summary)
 
 
 class Problem(NamedTuple):
@@ -87,11 +97,12 @@ class Index:
     def search(self, query: Query, *, oldest_first: bool = False) -> Iterator[Found | Problem]:
         """The tapes, and among them the flawed files that might have matched.
 
-        It leaves feedback aside, and holds no lock while its caller works.
+        It leaves `has_feedback` aside, and holds no lock while its caller works.
         """
+        seen: list[object] = []  # one refresh serves all its pages, unless the index is made again
 
         def page(since: int, until: int, size: int) -> list[Found]:
-            return self._read(lambda db: _select(db, query, since, until, size, oldest_first))
+            return self._read(lambda db: _select(db, query, since, until, size, oldest_first), seen)
 
         def pages(found: list[Found]) -> Iterator[Found]:
             since, until, size = query.since, query.until, _FIRST_PAGE
@@ -101,18 +112,23 @@ class Index:
                 since, until = (last + 1, until) if oldest_first else (since, last)
                 yield from (found := page(since, until, size))
 
-        first, problems = self._read(
-            lambda db: (
-                _select(db, query, query.since, query.until, _FIRST_PAGE, oldest_first),
-                sorted(_problems(db, query), reverse=not oldest_first),
-            )
+        first = page(query.since, query.until, _FIRST_PAGE)
+        problems = self._read(
+            lambda db: sorted(_problems(db, query), reverse=not oldest_first), seen
         )
         parts: list[Iterable[Found | Problem]] = [problems, pages(first)]
         return heapq.merge(*parts, key=lambda one: one.place, reverse=not oldest_first)
 
-    def _read(self, select: Callable[[Connection], T]) -> T:
+    def place_of(self, name: str) -> int | None:
+        select = "SELECT place FROM files WHERE name = ?"
+        rows = self._read(lambda db: db.execute(select, (os.fsencode(name),)).fetchall(), [])
+        return rows[0][0] if rows else None
+
+    def _read(self, select: Callable[[Connection], T], seen: list[object]) -> T:
         def work(db: Connection) -> T:
-            self._refresh(db)
+            if (identity := db.execute("SELECT * FROM identity").fetchall()) not in seen:
+                self._refresh(db)
+                seen.append(identity)
             return select(db)
 
         try:
@@ -166,14 +182,14 @@ class Index:
             )
         except TapeError as error:
             problem = f"Skipped a tape. {str(error).replace(path, name, 1)}"
-            header = facts_of(log.metadata) if log.metadata else None
+            header = facts_of_tape(log.id, log.metadata) if log.metadata else None
             return _File(name, stamp, status.st_mtime_ns, problem, header)
         return _File(
             name,
             _FINAL if is_recording(name) and not tear else stamp,
             time_of(log) if log.entries else status.st_mtime_ns,
             tear and tear.replace(path, name, 1),
-            facts_of(log.metadata),
+            facts_of_tape(log.id, log.metadata),
             summary_of(log),
             words_of(log),
         )
@@ -220,7 +236,7 @@ def _add(db: Connection, file: _File) -> None:
     error, duration = tape.error and storable(tape.error), float(tape.duration_ns)
     row = place, name, tape.status, error, duration, json.dumps(tape)
     execute("INSERT INTO tapes VALUES (?, ?, ?, ?, ?, ?)", row)
-    facts = ((*fact, place) for fact in facts_of(tape.metadata).items())
+    facts = ((*fact, place) for fact in _facts(tape).items())
     db.executemany("INSERT INTO facts VALUES (?, ?, ?)", facts)
     execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (place, file.words))
     # To take a row out of `words`, SQLite must be given its text again.
@@ -245,7 +261,7 @@ def _forget(db: Connection, names: Iterable[str]) -> None:
             (name,),
         )
         for place, summary, packed in found.fetchall():
-            facts = ((*fact, place) for fact in facts_of(_summary(summary).metadata).items())
+            facts = ((*fact, place) for fact in _facts(_summary(summary)).items())
             db.executemany("DELETE FROM facts WHERE (key, value, place) = (?, ?, ?)", facts)
             text, had_words = zlib.decompress(packed).decode(), True
             execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (place, text))
@@ -275,6 +291,9 @@ def _select(
     optional = {
         "status = ?": query.status,
         "error IN (SELECT value FROM json_each(?))": query.errors and json.dumps(query.errors),
+        f"tapes.place IN ({_WITH_ANY_FACT})": None
+        if query.any_of is None
+        else json.dumps(query.any_of),
         "duration > ?": query.slower_than,
         f"{place} >= ?": since,
         f"{place} < ?": until,
@@ -300,6 +319,10 @@ def _problems(db: Connection, query: Query) -> Iterator[Problem]:
 def _commonness(db: Connection, key: str, value: str) -> int:
     some = "SELECT count(*) FROM (SELECT 1 FROM facts WHERE key = ? AND value = ? LIMIT 1000)"
     return int(db.execute(some, (key, value)).fetchone()[0])
+
+
+def _facts(tape: Summary) -> Facts:
+    return facts_of_tape(tape.id, tape.metadata)
 
 
 def _summary(text: str) -> Summary:

@@ -32,7 +32,11 @@ class Filters(TypedDict, total=False):
 
 
 class Query:
-    """Takes the arguments of `TapeStore.find`. Its times are in nanoseconds."""
+    """Takes the arguments of `TapeStore.find`. Its times are in nanoseconds.
+
+    Attributes:
+        any_of: If it is set, keys and values of which a tape's metadata must have one.
+    """
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class Query:
         self.since = 0 if since is None else _time_ns("since", since)
         self.until = LATEST if until is None else _time_ns("until", until)
         self.slower_than = None if slower_than is None else number("slower_than", slower_than) * 1e9
+        self.any_of: list[tuple[str, str]] | None = None
         self.has_feedback = None if has_feedback is None else flag("has_feedback", has_feedback)
 
 

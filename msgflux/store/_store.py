@@ -10,7 +10,7 @@ import numpy as np
 
 from msgflux.basics.internal import count
 from msgflux.errors import TapeError
-from msgflux.store._facts import facts_of
+from msgflux.store._facts import facts_of_tape
 from msgflux.store._feedback import Feedback, add_notes, note_of
 from msgflux.store._folder import absolute
 from msgflux.store._index import Found, Index, Problem
@@ -43,28 +43,23 @@ class Catalog:
         """Each item is a request's metadata, and the values for it. All are stored, or none."""
         add_notes(self.path, [note_of(where, values, self._policy) for where, values in items])
 
-    def search(self, query: Query, *, oldest_first: bool = False) -> Iterator[Found]:
-        found = self._index.search(query, oldest_first=oldest_first)
-        self.feedback = self.feedback.refreshed()
-        return self._wanted(found, query.has_feedback)
-
-    def _wanted(
-        self, found: Iterable[Found | Problem], has_feedback: bool | None
+    def search(
+        self, query: Query, *, oldest_first: bool = False, notify: Notify | None = None
     ) -> Iterator[Found]:
-        for problem in self.feedback.problems:
-            self._notify(f"Skipped some feedback. {problem}")
-        covers = self.feedback.covers
-        for one in found:
-            if isinstance(one, Problem):
-                self._notify(one.text)
-            elif has_feedback is None or has_feedback == covers(facts_of(one.summary.metadata)):
-                yield one
+        self.feedback = feedback = self.feedback.refreshed()
+        if query.has_feedback:  # so that the index passes over most of the others
+            query.any_of = [min(note.where.items()) for note in feedback.notes]
+        found = self._index.search(query, oldest_first=oldest_first)
+        return _wanted(found, feedback, query.has_feedback, notify or self._notify)
+
+    def place_of(self, name: str) -> int | None:
+        return self._index.place_of(name)
 
     def load(self, name: str) -> Tape:
         """The tape in a file of the folder, with its feedback."""
         tape = Tape(redact=self._redact)
         read_tape(tape, os.path.join(self.path, name))  # if it is cut short, the search has said so
-        tape.feedback = self.feedback.values_for(facts_of(tape.metadata))
+        tape.feedback = self.feedback.values_for(facts_of_tape(tape.id, tape.metadata))
         return tape
 
     def tapes(self, found: Iterable[Found], *, tell_of_gone: bool = False) -> Iterator[Tape]:
@@ -76,6 +71,18 @@ class Catalog:
                     self._notify(f"Skipped a tape. {error}")
             else:
                 yield tape
+
+
+def _wanted(
+    found: Iterable[Found | Problem], feedback: Feedback, has_feedback: bool | None, notify: Notify
+) -> Iterator[Found]:
+    for problem in feedback.problems:
+        notify(f"Skipped some feedback. {problem}")
+    for one in found:
+        if isinstance(one, Problem):
+            notify(one.text)
+        elif has_feedback is None or has_feedback == feedback.covers(one.facts):
+            yield one
 
 
 class TapeStore:
@@ -116,7 +123,7 @@ class TapeStore:
             text: Whole words, in any case and order, which must all be among a tape's values,
                 metadata, attributes, errors or names. None is an operator.
             where: What its metadata must hold, such as `{"request_id": "r1"}`. Values are compared
-                as text.
+                as text, and `"tape_id"` stands for the tape's own id.
             status: How the request ended: `"ok"`, `"error"`, `"cancelled"`, `"waiting"` or
                 `"running"`.
             error: The class of the error that ended it, or the name of exactly that class.
@@ -140,7 +147,7 @@ class TapeStore:
 
         Args:
             where: Its metadata, such as `{"request_id": "r1"}`. Every tape that has all of it gets
-                the values.
+                the values. `"tape_id"` stands for a tape's own id.
             **values: Any data that a tape can store, such as `rating=-1` or `expected="refund"`.
                 Each replaces an earlier value of that name.
         """

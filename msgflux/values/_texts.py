@@ -24,11 +24,10 @@ def texts_in(snapshots: Iterable[Json]) -> Iterator[str]:
             if id(item) not in seen:
                 seen[id(item)] = item
                 stack += reversed(_members(item))
-        elif isinstance(item, str) or type(item) is int:
-            if (text := str(item)) not in texts:
-                texts.add(text)
-                yield text
-                stack += _unescaped(text)
+        elif type(item) in (str, int) and (text := str(item)) not in texts:
+            texts.add(text)
+            yield text
+            stack += _unescaped(text)
 
 
 def _members(data: list[Json] | dict[str, Json]) -> list[Json]:

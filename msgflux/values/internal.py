@@ -17,6 +17,7 @@ from msgflux.values._exceptions import errors_in, without_data
 from msgflux.values._excerpts import excerpt, text_excerpt
 from msgflux.values._in_place import change_in_place
 from msgflux.values._pool import bytes_of
+from msgflux.values._readable import readable
 from msgflux.values._redact import (
     DEFAULT_POLICY,
     REDACTED,

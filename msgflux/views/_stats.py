@@ -38,8 +38,8 @@ class _Calls:
             "count": self.statuses.total(),
             "errors": self.statuses["error"],
             "cancelled": self.statuses["cancelled"],
-            "p50_ns": _percentile(ordered, 50),
-            "p95_ns": _percentile(ordered, 95),
+            "p50_ns": percentile(ordered, 50),
+            "p95_ns": percentile(ordered, 95),
             "self_ns": self.self_ns,
         }
 
@@ -100,6 +100,6 @@ class Statistics:
         return sorted(rows, key=lambda row: (-row["self_ns"], row["path"], row["name"]))
 
 
-def _percentile(ordered: list[int], percent: int) -> int | None:
+def percentile(ordered: list[int], percent: int) -> int | None:
     """By nearest rank, so that it is a time that some call really took."""
     return ordered[(len(ordered) * percent - 1) // 100] if ordered else None

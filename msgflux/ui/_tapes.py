@@ -1,0 +1,111 @@
+"""Opens the tapes of one folder for the viewer, singly or two side by side."""
+
+import functools
+import itertools
+import os
+import shlex
+from typing import Any, NamedTuple
+
+from starlette.datastructures import QueryParams
+
+from msgflux.errors import TapeError
+from msgflux.records import Entry
+from msgflux.records.internal import CallLog, read_into
+from msgflux.store.internal import is_tape_name
+from msgflux.views.internal import CallDifference, Summary, Viewer, call_differences, summary_of
+
+_DIFFERENCES = 100
+
+
+class Gone(TapeError):
+    """The folder has no such file, or no longer."""
+
+
+class Opened(NamedTuple):
+    log: CallLog
+    viewer: Viewer
+    summary: Summary
+    tear: str | None
+
+
+class Tapes:
+    """It keeps the last few in memory, since the viewer asks for their large values one by one."""
+
+    def __init__(self, folder: str, within: str) -> None:
+        self._folder, self._within = folder, os.path.join(os.path.realpath(within), "")
+        self._read = functools.lru_cache(4)(_read)
+
+    def is_inside(self, name: str) -> bool:
+        """A link may lead out of the folder."""
+        return os.path.realpath(os.path.join(self._folder, name)).startswith(self._within)
+
+    def open(self, name: str) -> Opened:
+        path = os.path.join(self._folder, name)
+        is_named = is_tape_name(name) and name == os.path.basename(name) and "\0" not in name
+        if not (is_named and self.is_inside(name) and os.path.isfile(path)):
+            raise Gone(
+                f"The folder has no tape {name}. A recorder deletes old tapes to keep within its "
+                "max_bytes, and those with feedback last."
+            )
+        status = os.stat(path)
+        return self._read(path, status.st_mtime_ns, status.st_size)
+
+    def page(self, name: str) -> dict[str, Any]:
+        tape = self.open(name)
+        path = shlex.quote(os.path.abspath(os.path.join(self._folder, name)))
+        return {
+            **row_of(name, tape.summary),
+            "viewer": tape.viewer.data(),
+            "tear": tape.tear,
+            "replay": f"msgflux replay {path} package.module:pipeline" if tape.log.values else None,
+        }
+
+    def ask(self, query: QueryParams) -> object:
+        """The viewer's own questions."""
+        question = dict(query)
+        return self.open(question.pop("file", "")).viewer.answer(question)
+
+    def comparison(self, first: str, second: str) -> dict[str, Any]:
+        logs = self.open(first).log, self.open(second).log
+        values = all(log.values for log in logs)
+        found = call_differences(logs[0].entries, logs[1].entries, values=values)
+        # No call runs inside one that a tape answered.
+        real = (one for one in found if not any(caller.replayed for caller in one.callers or ()))
+        # As in `msgflux diff`, what was cancelled is more likely an effect than a cause.
+        some = sorted(itertools.islice(real, _DIFFERENCES), key=lambda one: one.cancelled)
+        return {
+            "sides": [self.page(first), self.page(second)],
+            "hasValues": values,
+            "differences": [_difference(one, *logs) for one in some],
+            "hasMore": next(real, None) is not None,
+        }
+
+
+def _read(path: str, *stamp: int) -> Opened:
+    tear = read_into(log := CallLog(), path)
+    return Opened(log, Viewer(log, lazy=True), summary_of(log), tear)
+
+
+def row_of(name: str, tape: Summary) -> dict[str, Any]:
+    """What a page says of a tape outside the viewer. JavaScript counts time in milliseconds."""
+    shown = ("id", "name", "status", "request", "answer", "tokens")
+    return {
+        "file": name,
+        **{field: getattr(tape, field) for field in shown},
+        "label": tape.metadata.get("request_id", tape.id[:8])[:100],
+        "time": tape.start_ns // 10**6,
+        "duration": tape.duration_ns,
+    }
+
+
+def _difference(found: CallDifference, first: CallLog, second: CallLog) -> dict[str, Any]:
+    """A side that lacks the call opens at its caller."""
+    callers: tuple[Entry | None, ...] = found.callers or (None, None)
+    entries = found.recorded or callers[0], found.actual or callers[1]
+    where, *texts = found.difference
+    return {
+        "place": found.place(first, second),
+        "where": where,
+        "texts": texts,
+        "calls": [entry and str(entry.id) for entry in entries],
+    }

@@ -1,0 +1,59 @@
+// Text from a tape enters a page only as a text node or a property, never as markup.
+
+/** `tag` may have classes, as in "a.row.bad". A plain object among the rest sets properties. */
+export function el(tag, ...rest) {
+  const [name, ...classes] = tag.split(".");
+  const node = document.createElement(name);
+  node.classList.add(...classes);
+  for (const part of rest.flat()) {
+    if (part?.constructor === Object) Object.assign(node, part);
+    else if (part) node.append(part);
+  }
+  return node;
+}
+
+/** What someone wrote, in the direction of its own script. */
+export const written = (tag, text) => el(tag, { dir: "auto" }, text);
+
+export const byId = (id) => document.getElementById(id);
+
+export function button(label, key, action, className = "") {
+  const hint = key && el("kbd", { ariaHidden: true }, key);
+  return el(`button${className}`, { type: "button", onclick: action, ariaKeyShortcuts: key }, label, hint);
+}
+
+/** Draws again, and gives the focus back to the element with the same `data-key`. */
+export function redraw(parent, ...children) {
+  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  parent.replaceChildren(...children.flat().filter(Boolean));
+  const keyed = [...parent.querySelectorAll("[data-key]")];
+  if (key) keyed.find((node) => node.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+export function keyed(key, node) {
+  node.dataset.key = key;
+  return node;
+}
+
+export function sized(node, style) {
+  Object.assign(node.style, style);
+  return node;
+}
+
+export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
+
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export function duration(ns) {
+  if (ns < 999500) return `${Math.round(ns / 1e3)} µs`;
+  return ns < 999950000 ? `${(ns / 1e6).toFixed(1)} ms` : `${(ns / 1e9).toFixed(2)} s`;
+}
+
+/** In the reader's time zone, and without the day if that is today. */
+export function moment(milliseconds) {
+  const [date, now] = [new Date(milliseconds), new Date()];
+  const day = date.toDateString() !== now.toDateString() && { month: "short", day: "numeric" };
+  const year = date.getFullYear() !== now.getFullYear() && { year: "numeric" };
+  const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+  return date.toLocaleString(undefined, { ...year, ...day, ...clock });
+}
