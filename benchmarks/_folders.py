@@ -10,7 +10,7 @@ from msgflux.agents import Agent
 from msgflux.observe import FlightRecorder
 from msgflux.testing import ScriptedModel
 
-WORDS = "card transfer refund account payment pending blocked fee limit abroad late twice".split()
+WORDS = ("card", "transfer", "refund", "account", "payment", "pending", "blocked", "fee", "late")
 RARE = "zanzibar"  # only the middle request has it
 
 

@@ -3,8 +3,9 @@
 import itertools
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from msgflux.cli._console import print_lines, print_notice
@@ -14,6 +15,7 @@ from msgflux.errors import ArgumentError, MsgfluxError
 from msgflux.evals import Report, evaluate
 from msgflux.evals.internal import as_json, check_target
 from msgflux.store.internal import Catalog, Query
+from msgflux.views.internal import counted
 
 
 def evaluate_folder(
@@ -21,10 +23,17 @@ def evaluate_folder(
 ) -> bool:
     """Print the report, and return whether the change passes."""
     is_json, is_strict = options.pop("as_json"), options.pop("strict")
+    unread: list[str] = []
     if output is not None:
         check_target(output)  # before any call is paid for
+        if Path(output).resolve().is_relative_to(Path(folder).resolve()):
+            raise ArgumentError(
+                f"In {folder}, a report's tapes would pass for requests. Give -o another folder."
+            )
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the report
-        report = _evaluated(folder, target, selection, **options)
+        report = _evaluated(folder, target, selection, unread.append, **options)
+    if unread:
+        report.notes.append(f"{counted(len(unread), 'file')} could not be read whole. {unread[0]}")
     text = (
         json.dumps(as_json(report), indent=2)
         if is_json
@@ -34,13 +43,15 @@ def evaluate_folder(
     if output is not None:
         report.save(output)
         print_notice(f"wrote {output}")
-    return not (report.stopped or report.verdict == "worse" or (is_strict and report.worse))
+    is_worse = report.verdict == "worse" or (is_strict and report.worse)
+    return not (is_worse or report.stopped or unread)
 
 
 def _evaluated(
     folder: str,
     target: str,
     selection: Selection,
+    notify: Callable[[str], None],
     *,
     score: str,
     stubs: Sequence[str],
@@ -50,10 +61,10 @@ def _evaluated(
     redact: str | None,
     **options: Any,
 ) -> Report:
-    catalog = Catalog(folder, print_notice, None if redact is None else import_target(redact))
+    catalog = Catalog(folder, notify, None if redact is None else import_target(redact))
     found = [*itertools.islice(catalog.search(Query(**selection.filters)), selection.limit)]
     if not found:
-        raise selection.none_in(folder)
+        raise selection.none_in(f"{folder} itself")
     module, old = build_module(target), None if baseline is None else build_module(baseline)
     options |= {"stubs": dict(map(_stub, stubs)), "types": [*map(import_target, types)]}
     try:

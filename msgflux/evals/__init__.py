@@ -2,7 +2,7 @@
 
 `_evaluate` goes through the tapes, and `_comparison` makes a `_case` of each: it runs each `_side`,
 and gets their `_scores`. A `_report` holds the cases and the `_interval` of their difference, and
-`_text` puts it in words. `_files` keeps the tapes out of memory, and saves them with the report.
+`_text` puts it in words. `_shelves` keep the tapes out of memory, and `_files` is a saved report.
 """
 
 from msgflux.evals._case import Case

@@ -1,51 +1,25 @@
 """One request in a report."""
 
-import gzip
-import os
-import shutil
-import tempfile
-import weakref
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgflux.errors import TapeError
+from msgflux.evals._shelves import Shelf
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, file_lines
 from msgflux.replay.internal import entry_to_replay
 from msgflux.tape import Tape
 from msgflux.tape.internal import log_of
 
 Role = Literal["recorded", "new", "baseline"]
+Cause = Literal["call", "baseline", "score", "tape"]
 
 
-class TapeFolder:
-    """Where a report's tapes are. Until it is saved, that is a private folder that goes with it.
+class Stopped(Exception):
+    """A case can have no scores."""
 
-    Attributes:
-        classes: Those that the tapes' values had, which a file cannot supply.
-    """
-
-    def __init__(self, path: str | None = None) -> None:
-        self.path = path or tempfile.mkdtemp(prefix="msgflux-evaluation-")
-        self.classes: dict[str, type] = {}
-        if path is None:
-            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-    def add(self, log: CallLog) -> str:
-        """Returns the name of its file."""
-        self.classes.update(log.classes)
-        lines = file_lines(log if log.values else log.without_messages())
-        name = f"{os.urandom(16).hex()}.jsonl.gz"
-        with open(os.path.join(self.path, name), "wb") as file:
-            file.write(gzip.compress(b"".join(lines), 6, mtime=0))
-        return name
-
-    def load(self, name: str) -> Tape:
-        tape = Tape.load(os.path.join(self.path, name))
-        for entry in tape.entries:
-            if entry._values is not None:
-                entry._values.classes = self.classes
-        return tape
+    def __init__(self, cause: Cause, why: object, path: str | None = None) -> None:
+        super().__init__(str(why))
+        self.cause, self.path = cause, path
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -63,6 +37,8 @@ class Case:
         error: What the new module raised, as text, if anything. It then scores 0.
         baseline_error: The same for the baseline.
         stop: Why the case has no scores, if it has none.
+        cause: What stopped it: a `"call"` of the new module, the `"baseline"`, the `"score"` or the
+            `"tape"`.
         path: That of the call at which it stopped, if it was at one.
         live_calls: How many external calls were really made for the new module.
         baseline_live_calls: The same for the baseline.
@@ -81,6 +57,7 @@ class Case:
     error: str | None = None
     baseline_error: str | None = None
     stop: str | None = None
+    cause: Cause | None = None
     path: str | None = None
     live_calls: int = 0
     baseline_live_calls: int = 0
@@ -89,7 +66,7 @@ class Case:
     seconds: float = 0.0
     baseline_seconds: float = 0.0
     _files: dict[Role, str] = field(default_factory=dict)
-    _folder: TapeFolder
+    _shelf: Shelf
 
     @property
     def outcome(self) -> Literal["better", "worse", "same", "stopped"]:
@@ -126,7 +103,7 @@ class Case:
         return None if (root := root_of(self.baseline_tape)) is None else root.output
 
     def _load(self, role: Role) -> Tape:
-        tape = self._folder.load(self._files[role]) if role in self._files else Tape()
+        tape = self._shelf.load(self._files[role]) if role in self._files else Tape()
         tape.feedback = dict(self.feedback)
         return tape
 

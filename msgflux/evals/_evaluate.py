@@ -49,7 +49,7 @@ def evaluate(
             better. It may be async, or a module. An `Agent` gets one prompt, with the request, the
             output and the feedback. A run that raised scores 0.
         live: Globs or modules whose calls are really made where the tape cannot answer them,
-            such as `["*.model"]`. No other effect runs.
+            such as `["*.model"]`. An effect runs only if it is named itself.
         stubs: By glob, functions that answer such calls instead.
         baseline: The old module. Its answers are then the baseline, with the calls that
             went live made afresh for it too. Give it whenever feedback has chosen the tapes.
@@ -108,6 +108,7 @@ async def aevaluate(
             "There are no tapes to evaluate. Check the folder and the search's filters. What "
             "`find` returns can be read only once."
         )
+    _stop_errors_if_zero_is_good(cases)
     return Report(cases, [*_notes(cases, comparison, bool(options["live"]), baseline is not None)])
 
 
@@ -130,12 +131,23 @@ def _not_tapes(given: object) -> UsageError:
     )
 
 
+def _stop_errors_if_zero_is_good(cases: list[Case]) -> None:
+    if any((score or 0) < 0 for case in cases for score in (case.score, case.baseline)):
+        for case in cases:
+            if (error := case.error or case.baseline_error) and not case.stop:
+                case.score, case.baseline, case.cause = None, None, "score"
+                case.stop = (
+                    f"It raised {error}. An error scores 0, which would be better than the "
+                    "negative scores of other cases. Keep scores at 0 or above."
+                )
+
+
 def _notes(
     cases: list[Case], comparison: Comparison, has_live: bool, has_baseline: bool
 ) -> Iterator[str]:
     """What a reader must know to trust the figures."""
-    went_live = any(case.live_calls for case in cases)
-    if (error := comparison.unmatched()) is not None:
+    went_live = any(case.live_calls or case.baseline_live_calls for case in cases)
+    if (error := comparison.unmatched) is not None:
         if not went_live:  # or else the results were paid for, and are kept
             raise error
         yield str(error)
@@ -144,7 +156,7 @@ def _notes(
     if went_live and not has_baseline:
         yield (
             "The baseline is what was recorded. Requests that were chosen by their outcome, as by "
-            "feedback, favour any change, since merely asking again may mend a bad answer. Give "
+            "feedback, favour any change, since merely asking again may fix a bad answer. Give "
             "the old module as baseline= to ask it again too."
         )
     if went_live and has_baseline and not any(case.baseline_live_calls for case in cases):
@@ -152,6 +164,8 @@ def _notes(
             "No call went live for the baseline, so requests that were chosen by their outcome "
             "favour any change. If it has a model, add that to live=."
         )
+    if repeats := len(cases) - len({case.id for case in cases}):
+        yield f"{repeats:,} of the tapes repeat another, so the interval is too narrow."
     if lacking := comparison.lacking_patterns:
         yield (
             f"The new runs of {counted(lacking, 'tape')} are kept without values, since those "

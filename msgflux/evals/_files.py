@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationEr
 
 from msgflux.basics.internal import atomic_create, atomic_write, make_private_folder, printable
 from msgflux.errors import ArgumentError, TapeError
-from msgflux.evals._case import Case, Role, TapeFolder
+from msgflux.evals._case import Case, Cause, Role
+from msgflux.evals._shelves import SavedShelf
 from msgflux.values.internal import VERBATIM, InertDecoder, encode
 
 FORMAT, VERSION = "msgflux.report", 1
@@ -32,6 +33,7 @@ class _StoredCase(BaseModel):
     error: str | None
     baseline_error: str | None
     stop: str | None
+    cause: Cause | None
     path: str | None
     live_calls: NonNegativeInt
     baseline_live_calls: NonNegativeInt
@@ -69,10 +71,13 @@ def is_report(folder: str | os.PathLike[str]) -> bool:
 def check_target(folder: str | os.PathLike[str]) -> None:
     """Refuse a place where a report would replace other files, or mix its tapes with others."""
     path = Path(folder).expanduser()
+    nearest = next(one for one in (path.absolute(), *path.absolute().parents) if one.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ArgumentError(f"{nearest} is no folder that you can write in. Name a new folder.")
     if not path.exists() or is_report(path):
         return
     # A save that was killed leaves only its tapes.
-    others = path.rglob("[!.]*") if path.is_dir() else [path]
+    others = path.rglob("[!.]*")
     if not all(one == path / _TAPES or _is_own_tape(one, path) for one in others):
         raise ArgumentError(f"{path} holds other files than a report's. Name a new folder.")
 
@@ -91,7 +96,7 @@ def write_report(folder: str | os.PathLike[str], cases: Sequence[Case], notes: l
     for case in cases:
         for name in case._files.values():
             if not (target := path / _TAPES / name).exists():
-                atomic_create(str(target), Path(case._folder.path, name).read_bytes())
+                atomic_create(str(target), case._shelf.read(name))
         earlier -= {*case._files.values()}
     rows = [case_fields(case) | {"tapes": case._files} for case in cases]
     report = {"format": FORMAT, "version": VERSION, "notes": notes, "cases": rows}
@@ -117,11 +122,11 @@ def read_report(folder: str | os.PathLike[str]) -> tuple[list[Case], list[str]]:
         ) from None
     except (ValueError, RecursionError) as error:
         raise TapeError(f"Cannot read {path / _REPORT}: {error}") from None
-    tapes, decode, cases = TapeFolder(tapes_folder(path)), InertDecoder(), []
+    tapes, decode, cases = SavedShelf(tapes_folder(path)), InertDecoder(), []
     for fields in map(dict, stored.cases):
         for name in _SNAPSHOTS:
             fields[name] = {key: decode(one) for key, one in fields[name].items()}
-        cases.append(Case(_files=fields.pop("tapes"), _folder=tapes, **fields))
+        cases.append(Case(_files=fields.pop("tapes"), _shelf=tapes, **fields))
     return cases, stored.notes
 
 

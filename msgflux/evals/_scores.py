@@ -14,20 +14,18 @@ from msgflux.autodiff import Tensor
 from msgflux.basics.internal import is_async, message_of
 from msgflux.bridge.internal import ASYNC
 from msgflux.errors import UsageError
+from msgflux.evals._case import Stopped
 from msgflux.nn import Module
 from msgflux.nn.internal import innermost
-from msgflux.records import Entry
 from msgflux.records.internal import arguments_of
+from msgflux.replay.internal import entry_to_replay
 from msgflux.tape import Tape
+from msgflux.tape.internal import log_of
 from msgflux.values.internal import describe, text_of
 
 Score = Callable[..., Any]
 
 _SHOWN = 100_000  # characters of each value, to an agent that judges
-
-
-class NoScore(Exception):
-    """An output cannot be scored. Its case stops, with this message."""
 
 
 def check_score(score: object) -> None:
@@ -44,27 +42,33 @@ def check_score(score: object) -> None:
             raise problem from None
 
 
-async def score_of(score: Score, output: object, tape: Tape, root: Entry) -> float:
+async def score_of(score: Score, output: object, tape: Tape) -> float:
+    is_agent = isinstance(score, Module) and isinstance(innermost(score), Agent)
     try:
         if not isinstance(score, Module):
             call = partial(score, output, tape)
             given = await ASYNC.call(call, "The score", blocking=not is_async(score))
-        elif isinstance(innermost(score), Agent):
-            given = await score.acall(_question(output, tape, root))
+        elif is_agent:
+            given = await score.acall(_question(output, tape))
         else:
             given = await score.acall(output, tape)
     except Exception as error:
-        raise NoScore(f"score raised {type(error).__name__}: {message_of(error)}") from None
+        why = f"score raised {type(error).__name__}: {message_of(error)}"
+        if isinstance(error, KeyError) and not tape.feedback:
+            why += ". This tape has no feedback. To leave such out, search with has_feedback=True"
+        raise Stopped("score", f"{why}.") from None
     number = given.value() if isinstance(given, Tensor) else given
     if isinstance(number, np.ndarray | np.generic) and number.size == 1:
         number = number.item()
     if not isinstance(number, Real) or not math.isfinite(number):
-        raise NoScore(f"score must give a finite number or a bool: it gave {text_of(given, 60)}")
+        fix = "Give the agent output_type=bool" if is_agent else "Return a finite number or a bool"
+        raise Stopped("score", f"score gave {text_of(given, 60)}. {fix}.")
     return float(number)
 
 
-def _question(output: object, tape: Tape, root: Entry) -> str:
+def _question(output: object, tape: Tape) -> str:
     """Each value is quoted, so none can pass for another part."""
+    root = entry_to_replay(log_of(tape), None)
     request = [f"{name} = {describe(value, _SHOWN)}" for name, value in arguments_of(root)]
     feedback = [f"{name} = {text_of(value, _SHOWN)}" for name, value in tape.feedback.items()]
     parts = {"Request": request, "Answer": [text_of(output, _SHOWN)], "Feedback": feedback}

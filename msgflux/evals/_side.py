@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from msgflux.bridge.internal import ASYNC
@@ -19,7 +20,7 @@ from msgflux.records.internal import (
     subtree,
     total_tokens,
 )
-from msgflux.replay.internal import ReplayOptions, Trial, run_again
+from msgflux.replay.internal import ReplayOptions, Trial, entry_to_replay, run_again
 from msgflux.runtime import ExecutionContext
 from msgflux.views.internal import time_covered
 
@@ -29,17 +30,23 @@ class Side:
     """A run.
 
     Attributes:
-        log: Its calls. The first is the outermost, unless it is the recorded run.
+        log: Its calls.
         trial: Which of them the tape answered, and how many were live.
         stop: Why it has no outcome, if it has none.
-        failed: Whether its outcome is an error.
     """
 
     log: CallLog
     trial: Trial = dataclasses.field(default_factory=Trial)
     output: Any = None
     stop: ReplayMismatch | TapeError | None = None
-    failed: bool = False
+
+    @cached_property
+    def root(self) -> Entry:
+        return entry_to_replay(self.log, None)
+
+    @property
+    def error(self) -> str | None:
+        return None if self.root.status == "ok" else str(self.root.error or self.root.status)
 
 
 async def replayed(tape: CallLog, module: Module, options: ReplayOptions, trial: Trial) -> Side:
@@ -53,26 +60,24 @@ async def replayed(tape: CallLog, module: Module, options: ReplayOptions, trial:
     except Exception as error:
         if isinstance(error, ReplayMismatch) or (isinstance(error, TapeError) and not log.entries):
             side.stop = error.with_traceback(None)  # or a cycle would keep the tapes in memory
-        elif log.entries:
-            side.failed = True
-        else:
+        elif not log.entries:
             raise
     finally:
         log.close()
     return side
 
 
-def cost_of(side: Side, root: Entry, tape: CallLog) -> tuple[int, float]:
-    """The tokens and seconds of a call, had those that the tape answered been made again."""
+def cost_of(side: Side, tape: CallLog) -> tuple[int, float]:
+    """The tokens and seconds of a run, had the calls that the tape answered been made again."""
     recorded = children_of(tape.entries)
     entries = []
-    for entry in subtree(root, children_of(side.log.entries)):
+    for entry in subtree(side.root, children_of(side.log.entries)):
         attributes = entry.attributes
         if (answer := side.trial.answered.get(entry.id)) is not None:
             attributes = attributes | _usage(subtree(answer, recorded))
         entries.append(dataclasses.replace(entry, attributes=attributes, replayed=False))
     waited = time_covered(side.trial.answered.values())
-    return total_tokens(_usage(entries)), (root.duration_ns + waited) / 1e9
+    return total_tokens(_usage(entries)), (side.root.duration_ns + waited) / 1e9
 
 
 def _usage(entries: Iterable[Entry]) -> dict[str, int]:

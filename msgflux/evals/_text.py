@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -62,9 +62,12 @@ def _by_reason(stopped: list[Case]) -> list[list[Case]]:
 
 
 def _reason(case: Case) -> str:
-    if case.path is not None:
-        return f"at {case.path!r}" if case.path else "in the outermost call"
-    return "in score" if (case.stop or "").startswith("score ") else "for want of a usable tape"
+    at = f"at {case.path!r}" if case.path else ""
+    if case.cause == "call":
+        return at or "in the outermost call"
+    if case.cause == "baseline":
+        return f"in the baseline {at}".rstrip()
+    return "in score" if case.cause == "score" else "with a tape that cannot be used"
 
 
 def _stops(report: Report, reasons: list[list[Case]]) -> str:
@@ -72,7 +75,7 @@ def _stops(report: Report, reasons: list[list[Case]]) -> str:
     if others := sum(map(len, reasons[_REASONS:])):
         places.append(f"{others:,} elsewhere")
     count = f"{len(report.stopped):,} of {counted(len(report.cases), 'request')}"
-    return f"{count} stopped, and no mean has them: {', '.join(places)}."
+    return f"{count} stopped ({', '.join(places)}). The scores leave those out."
 
 
 def _verdict(report: Report) -> str:
@@ -100,6 +103,10 @@ def _figures(report: Report) -> Iterator[str]:
     if errors or baseline_errors:
         line += f" {counted(errors, 'error')} against {baseline_errors:,}, which score 0."
     yield line
+    for side, field in (("Its", "error"), ("The baseline's", "baseline_error")):
+        found = Counter(error for case in scored if (error := getattr(case, field)))
+        for error, times in found.most_common(1):
+            yield f"{side} commonest error, in {times:,}: {shorten(error, 300)}"
     tokens = f"{report.tokens:,.0f} tokens against {report.baseline_tokens:,.0f}, and "
     time = f"{duration(report.seconds * 1e9)} against {duration(report.baseline_seconds * 1e9)}"
     has_tokens = report.tokens or report.baseline_tokens

@@ -23,11 +23,15 @@ _decode = InertDecoder()
 
 
 def read_into(
-    log: CallLog, path: str | os.PathLike[str], *, header_only: bool = False
+    log: CallLog,
+    path: str | os.PathLike[str],
+    data: bytes | None = None,
+    *,
+    header_only: bool = False,
 ) -> str | None:
-    """Returns a warning if the file is cut short."""
-    with open(path, "rb") as file:
-        reader = _Reader(file)
+    """Returns a warning if the file is cut short. `data` is its content, if that is at hand."""
+    with open(path, "rb") if data is None else io.BufferedReader(io.BytesIO(data)) as file:
+        reader = _Reader(file, os.fstat(file.fileno()).st_size if data is None else len(data))
         try:
             recorded, resumed = reader.header(log)
             if header_only:
@@ -38,6 +42,9 @@ def read_into(
         except TapeError as error:
             where = f", line {reader.number}" if reader.number > 1 else ""
             raise TapeError(f"Cannot read {os.fspath(path)}{where}: {error}") from None
+    for entry in log.entries:
+        if entry._values is not None:
+            entry._values.classes = log.classes
     if lost := expected - len(log.entries) - len(log.resumed):
         log.dropped += lost
         return f"{os.fspath(path)} is cut short: {lost} of its {expected} entries are lost."
@@ -45,9 +52,9 @@ def read_into(
 
 
 class _Reader:
-    def __init__(self, file: io.BufferedReader) -> None:
+    def __init__(self, file: IO[bytes], size: int) -> None:
         self.number = 0
-        self._file = file
+        self._file, self._size = file, size
         self._lines = self._read_lines()
         self._unpacker: Unpacker | None = None
 
@@ -103,7 +110,7 @@ class _Reader:
 
     def _read_lines(self) -> Iterator[str]:
         """The lines that are not blank."""
-        if os.fstat(self._file.fileno()).st_size > MAX_FILE:
+        if self._size > MAX_FILE:
             raise TapeError(f"it is larger than the {MAX_FILE >> 20} MiB that a file may hold.")
         size = 0
         try:

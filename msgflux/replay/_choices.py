@@ -6,6 +6,7 @@ from typing import Any
 
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.nn import Module
+from msgflux.nn.internal import innermost
 from msgflux.replay._trial import Trial
 
 Stub = Callable[..., Any]
@@ -48,6 +49,13 @@ class Choices:
     def is_live(self, paths: Sequence[str], module: Module | None) -> bool:
         return id(module) in self._members or any(
             _covers(glob, path) for glob in self._globs for path in paths
+        )
+
+    def names_as_live(self, paths: Sequence[str], module: Module) -> bool:
+        """Whether `live` has the call itself, and not only one around it."""
+        steps = (innermost(one) for one in self.modules)
+        return innermost(module) in steps or any(
+            _matches(glob, path) for glob in self._globs for path in paths
         )
 
     def stub_for(self, paths: Sequence[str]) -> Stub | None:

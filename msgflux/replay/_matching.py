@@ -48,7 +48,8 @@ class Match:
         is_ambiguous: Whether it has no entry, but a call that the tape cannot tell from it has one.
         caller: The id of the entry among whose children the calls inside it are sought.
         idempotent: Whether it, or a call around it, is safe to make twice.
-        live: Whether `live=` covers it.
+        covered: Whether `live=` covers it.
+        live: The same, but in an evaluation that must name a call which is not idempotent.
         stands: Whether it is part of a model's reply to an agent that was asked the same.
         outside: Whether it is, or is inside, an external call that is really made.
         ran: Whether its module really ran.
@@ -72,6 +73,7 @@ class Match:
     is_ambiguous: bool = False
     caller: int = TOP
     idempotent: bool = False
+    covered: bool = False
     live: bool = False
     stands: bool = False
     outside: bool = False
@@ -127,10 +129,11 @@ class Matcher:
         match = Match(above, call.name, paths, key, position, inputs_of(arguments), arguments)
         match.names, match.redact = names, self._redact
         match.idempotent, match.outside = above.idempotent or module.idempotent, above.outside
-        match.live = above.live or self._today.choices.is_live(paths, module)
+        match.covered = above.covered or self._today.choices.is_live(paths, module)
         match.stands = self._resume and (above.stands or (position == "turn" and above.is_equal))
         safety = self._safety_of(call, paths, first)
         match.safety = safety and ("idempotent" if match.idempotent else safety)
+        match.live = match.covered and self._may_be_live(match, module)
         was_external = first is not None and first.id in self._history.externals
         match.was_external = was_external and safety is None and not hands_over(module)
         match.entry = entry = None if match.was_external else self._take(match)
@@ -159,6 +162,12 @@ class Matcher:
             if any(self._history.is_binding(one) or (is_new and one._key_seed) for one in inside):
                 return True
         return False
+
+    def _may_be_live(self, match: Match, module: Module) -> bool:
+        choices = self._today.choices
+        if choices.trial is None or match.outside or match.safety == "idempotent":
+            return True
+        return choices.names_as_live(match.paths, module)
 
     def _is_ambiguous(self, match: Match, call: TrackedCall) -> bool:
         """A tape does not show secrets, nor which of two modules outside the tree was called."""

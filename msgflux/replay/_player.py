@@ -157,7 +157,7 @@ class Player(Interceptor):
             self._count_as_made(match, entry, call)
             call.replayed = True
             if self._trial is not None:
-                self._trial.answered[call.id] = entry
+                self._trial.note_answer(call.id, entry, match.live and match.safety == "idempotent")
             return await self.answers.outcome(entry, call, mode)
         if entry is not None and verdict == "wait":
             await self._wait(match, entry, call, mode)
@@ -264,6 +264,9 @@ class Player(Interceptor):
         """Why no call may really be made now, if so. No choice of the user's lifts this."""
         if (ending := self._ending(match)) is not None:
             return ending
+        why = self._trial and self._trial.against_effects
+        if why and match.safety != "idempotent" and not match.outside:
+            return stops.no_effects(match, why)
         source = None if self._allow_redacted else self.answers.gave_redacted
         if source is not None and (self._resume or match.safety != "idempotent"):
             return stops.after_redacted(match, source)

@@ -125,7 +125,7 @@ class Replaying(Policy):
         other = other or next(iter(recorded.untaken(ANYWHERE, match.key)), None)
         if other is None:
             return stops.unrecorded(match, ever=recorded.first(match.key) is not None)
-        return Stop(stops.other_inputs(match, other).error)
+        return Stop(stops.other_inputs(match, other, self._today.choices.trial is None).error)
 
 
 class Resuming(Policy):

@@ -47,7 +47,7 @@ def unrecorded(match: Match, ever: bool) -> Stop:
     return _stop(match, f"was called, but the tape has {lack}, so the code takes another course")
 
 
-def other_inputs(match: Match, entry: Entry) -> Stop:
+def other_inputs(match: Match, entry: Entry, is_surprising: bool = True) -> Stop:
     if (stop := incomplete(match, entry)) is not None:
         return Stop(stop.error, [entry], may_lapse=True)
     recorded, inputs = (inputs_of(_redacted(match, one)) for one in (values_of(entry), match.shown))
@@ -59,12 +59,12 @@ def other_inputs(match: Match, entry: Entry) -> Stop:
         differences = map(first_difference, recorded["args"], inputs["args"], names)
         difference = next(filter(None, differences), difference)
     unshown = f"{'a secret, ' if match.redact else ''}a response's headers or an array's layout"
-    why = (
-        "was called with other inputs than the tape has: "
-        f"{difference or unshown}. If they depend on a "
-        "clock, a random number or a cache, read that through an external module, and take a key "
-        "from mf.idempotency_key()"
-    )
+    why = f"was called with other inputs than the tape has: {difference or unshown}"
+    if is_surprising:
+        why += (
+            ". If they depend on a clock, a random number or a cache, read that through an "
+            "external module, and take a key from mf.idempotency_key()"
+        )
     return _stop(match, why, [entry])
 
 
@@ -75,7 +75,15 @@ def other_settings(match: Match, recorded: Json, actual: Json) -> Stop:
 
 def afresh(match: Match) -> Stop:
     """It is live, so this only lets a stub answer it, as one did for the other side."""
-    return _stop(match, "must be made afresh for the baseline")
+    return _stop(match, "must be made afresh")
+
+
+def no_effects(match: Match, why: str) -> ReplayMismatch:
+    return ReplayMismatch(
+        f"{match.name} at {match.path!r} would have an effect, but {why}. Pass "
+        f"stubs={{{match.path!r}: ...}} to answer it.",
+        match.path,
+    )
 
 
 def hook_is_gone(match: Match, hook: str) -> Stop:

@@ -6,6 +6,7 @@ processes or users, no file is ever torn, and two folders can be merged by copyi
 
 import json
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -13,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgflux.basics.internal import Json, atomic_write, make_private_folder, make_subfolder
-from msgflux.bridge.internal import ForkSafeLock
+from msgflux.bridge.internal import reset_after_fork
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.store._facts import Facts, facts_of
 from msgflux.values.internal import Decoder, Policy, encode, tagged
@@ -23,7 +24,7 @@ _SUBFOLDER = "feedback"
 _FILE_BYTES = 32 * 2**10  # past this, a process starts another file
 
 
-class Note(NamedTuple):
+class Item(NamedTuple):
     """Values, as snapshots, for the requests whose metadata has these facts."""
 
     where: Facts
@@ -31,7 +32,7 @@ class Note(NamedTuple):
     time_ns: int = 0
 
 
-def note_of(where: Mapping[str, Any], values: Mapping[str, Any], policy: Policy) -> Note:
+def item_of(where: Mapping[str, Any], values: Mapping[str, Any], policy: Policy) -> Item:
     facts = facts_of(where)
     if not facts or None in where.values():
         raise ArgumentError(
@@ -52,32 +53,41 @@ def note_of(where: Mapping[str, Any], values: Mapping[str, Any], policy: Policy)
             raise UsageError(
                 f"The {part['type']} in {name}= cannot be stored: {part['reason']}. Use plain data."
             )
-    return Note(facts, snapshots)
+        for part in tagged(snapshot, "object"):  # it would come back as a Record, equal to nothing
+            raise UsageError(
+                f"The {str(part['type']).partition(':')[2]} in {name}= would not come back as one. "
+                "Use plain data, such as an enum's value or a model's model_dump()."
+            )
+    return Item(facts, snapshots)
 
 
-class _Writer(ForkSafeLock):
+class _Writer:
     """There is one in a process."""
 
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
     def reset(self) -> None:
-        super().reset()
+        self._lock = threading.Lock()
         self._files: dict[str, str] = {}  # by folder, the one that it adds to
         self._latest = 0
 
-    def add(self, directory: str, notes: Iterable[Note]) -> None:
+    def add(self, directory: str, items: Iterable[Item]) -> None:
         """All of them, or none."""
         make_private_folder(directory)
         folder = make_subfolder(directory, _SUBFOLDER)
-        with self.lock:
+        with self._lock:
             self._latest = now = max(time.time_ns(), self._latest + 1)  # a clock may be set back
             path, earlier = self._file_in(folder)
-            added = [note._replace(time_ns=now) for note in notes]
-            lines = ",\n".join(json.dumps(note._asdict()) for note in (*earlier, *added))
+            added = [item._replace(time_ns=now) for item in items]
+            lines = ",\n".join(json.dumps(item._asdict()) for item in (*earlier, *added))
             head = f'"format": "{FORMAT}", "version": {VERSION}'
             with atomic_write(path, private=True) as file:
                 file.write(f'{{{head}, "feedback": [\n{lines}\n]}}\n'.encode())
             self._files[folder] = path
 
-    def _file_in(self, folder: str) -> tuple[str, list[Note]]:
+    def _file_in(self, folder: str) -> tuple[str, list[Item]]:
         with suppress(KeyError, OSError, ValueError):  # one that is gone or damaged is left alone
             if os.path.getsize(path := self._files[folder]) < _FILE_BYTES:
                 return path, _read(path)
@@ -85,12 +95,12 @@ class _Writer(ForkSafeLock):
         return os.path.join(folder, name), []
 
 
-add_notes = _Writer().add
+add_items = _Writer().add
 
 
 class _File(NamedTuple):
     stamp: tuple[int, ...]
-    notes: list[Note]
+    items: list[Item]
 
 
 class Feedback:
@@ -104,14 +114,14 @@ class Feedback:
         self, directory: str, files: Mapping[str, _File] = {}, problems: Iterable[str] = ()
     ) -> None:
         self._directory, self._files, self.problems = directory, files, [*problems]
-        self.notes = sorted(
-            (note for file in files.values() for note in file.notes), key=lambda note: note.time_ns
+        self.items = sorted(
+            (item for file in files.values() for item in file.items), key=lambda item: item.time_ns
         )
-        # The places in `notes`, by the keys that a note goes by and then by their values.
-        self._places: dict[tuple[str, ...], dict[tuple[str | None, ...], list[int]]] = {}
-        for place, note in enumerate(self.notes):
-            by_values = self._places.setdefault(tuple(note.where), defaultdict(list))
-            by_values[tuple(note.where.values())].append(place)
+        # The positions in `items`, by the keys that a item goes by and then by their values.
+        self._positions: dict[tuple[str, ...], dict[tuple[str | None, ...], list[int]]] = {}
+        for position, item in enumerate(self.items):
+            by_values = self._positions.setdefault(tuple(item.where), defaultdict(list))
+            by_values[tuple(item.where.values())].append(position)
 
     def refreshed(self) -> "Feedback":
         """It reads only the files that have changed."""
@@ -140,12 +150,14 @@ class Feedback:
 
     def snapshots_for(self, facts: Facts) -> dict[str, Json]:
         """The values for a request with this metadata. Later ones win."""
-        places = (
-            place
-            for keys, by_values in self._places.items()
-            for place in by_values.get(tuple(map(facts.get, keys)), ())
+        positions = (
+            position
+            for keys, by_values in self._positions.items()
+            for position in by_values.get(tuple(map(facts.get, keys)), ())
         )
-        return {k: v for place in sorted(places) for k, v in self.notes[place].values.items()}
+        return {
+            k: v for position in sorted(positions) for k, v in self.items[position].values.items()
+        }
 
     def covers(self, facts: Facts) -> bool:
         return bool(self.snapshots_for(facts))
@@ -154,7 +166,7 @@ class Feedback:
         return {name: Decoder({})(one) for name, one in self.snapshots_for(facts).items()}
 
 
-def _read(path: str) -> list[Note]:
+def _read(path: str) -> list[Item]:
     with open(path, "rb") as file:
         data = json.load(file)
     match data:
@@ -163,12 +175,12 @@ def _read(path: str) -> list[Note]:
                 f"it has version {version}, but this msgflux reads up to {VERSION}. Upgrade it."
             )
         case {"format": "msgflux.feedback", "version": int(), "feedback": list(items)}:
-            return [*map(_note, items)]
+            return [*map(_item, items)]
     raise ValueError("it is no msgflux feedback. Move it out of this folder.")
 
 
-def _note(item: object) -> Note:
+def _item(item: object) -> Item:
     match item:
         case {"where": dict(where), "values": dict(values), "time_ns": int(time_ns)} if where:
-            return Note(facts_of(where), values, time_ns)
+            return Item(facts_of(where), values, time_ns)
     raise ValueError("an item lacks its where, values or time_ns. Copy the file again.")

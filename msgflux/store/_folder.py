@@ -78,7 +78,7 @@ class Folder:
                 os.unlink(os.path.join(self.path, victim.name))
 
     def _has_feedback(self, recording: _Recording) -> bool:
-        if not self._feedback.notes:
+        if not self._feedback.items:
             return False
         if (facts := self._spared.get(recording.name)) is None:
             header = CallLog()

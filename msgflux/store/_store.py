@@ -11,7 +11,7 @@ import numpy as np
 from msgflux.basics.internal import count
 from msgflux.errors import TapeError
 from msgflux.store._facts import facts_of_tape
-from msgflux.store._feedback import Feedback, add_notes, note_of
+from msgflux.store._feedback import Feedback, add_items, item_of
 from msgflux.store._folder import absolute
 from msgflux.store._index import Found, Index, Problem
 from msgflux.store._query import Moment, Query
@@ -41,14 +41,14 @@ class Catalog:
 
     def add_feedback(self, items: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> None:
         """Each item is a request's metadata, and the values for it. All are stored, or none."""
-        add_notes(self.path, [note_of(where, values, self._policy) for where, values in items])
+        add_items(self.path, [item_of(where, values, self._policy) for where, values in items])
 
     def search(
         self, query: Query, *, oldest_first: bool = False, notify: Notify | None = None
     ) -> Iterator[Found]:
         self.feedback = feedback = self.feedback.refreshed()
         if query.has_feedback:  # so that the index passes over most of the others
-            query.any_of = [min(note.where.items()) for note in feedback.notes]
+            query.any_of = [min(item.where.items()) for item in feedback.items]
         found = self._index.search(query, oldest_first=oldest_first)
         return _wanted(found, feedback, query.has_feedback, notify or self._notify)
 
@@ -148,7 +148,7 @@ class TapeStore:
         Args:
             where: Its metadata, such as `{"request_id": "r1"}`. Every tape that has all of it gets
                 the values. `"tape_id"` stands for a tape's own id.
-            **values: Any data that a tape can store, such as `rating=-1` or `expected="refund"`.
+            **values: Plain data, such as `rating=-1` or `expected="refund"`.
                 Each replaces an earlier value of that name.
         """
         self._catalog.add_feedback([(where, values)])

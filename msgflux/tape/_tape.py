@@ -256,11 +256,11 @@ class Tape(Recorder, AlsoAsync):
         return f"<Tape {self.id[:8]} with {len(self.entries)} entries>"
 
 
-def read_tape(tape: Tape, path: str | os.PathLike[str]) -> str | None:
+def read_tape(tape: Tape, path: str | os.PathLike[str], data: bytes | None = None) -> str | None:
     """Fill a new tape from a file. Returns a warning if that is cut short."""
     tape._shares_messages = True
     tape._log.close()
-    return read_into(tape._log, path)
+    return read_into(tape._log, path, data)
 
 
 def log_of(tape: Tape) -> CallLog:

@@ -59,11 +59,15 @@ def app(run, tmp_path, monkeypatch, capsys):
         ("worse", 1, "Worse on 16"),
         ("mixed", 0, "No clear difference on 16"),
         ("mixed --strict", 1, "No clear difference on 16"),
-        ("reworded", 1, "16 of 16 requests stopped, and no mean has them: 16 at 'model'."),
+        (
+            "reworded",
+            1,
+            "16 of 16 requests stopped (16 at 'model'). The scores leave those out.",
+        ),
         (
             "reworded --live model",
             1,
-            "16 of 16 requests stopped, and no mean has them: 16 at 'send'",
+            "16 of 16 requests stopped (16 at 'send'). The scores leave those out.",
         ),
         ("reworded --live model --stub send=desk_app:fake", 0, "The same on 16"),
         ("better --has-feedback", 0, "No clear difference on 2 requests: 1.00 against 0.50"),
@@ -81,6 +85,12 @@ def test_a_stop_names_the_options_that_lift_it(app):
         "Pass --live 'model' to really make the call, or --stub 'model=package.module:function'"
     )
     assert wanted in app("reworded").out
+
+
+def test_a_file_that_cannot_be_read_fails_it(app):
+    Path("tapes/torn.jsonl").write_text("{")
+    status, out, _ = app("Desk")
+    assert (status, "Note: 1 file could not be read whole" in out) == (1, True)
 
 
 def test_json_and_a_saved_report(app):
@@ -103,6 +113,8 @@ def test_json_and_a_saved_report(app):
         ("Desk --live modle", "--live has 'modle', which matches no path"),
         ("Desk --stub send", "GLOB=package.module:function"),
         ("Desk -o tapes", "Name a new folder"),
+        ("Desk -o desk_app.py/out", "no folder that you can write in"),
+        ("Desk -o tapes/out", "would pass for requests"),
         ("Desk --score desk_app:fake", "the output and the tape"),
         ("Desk --redact desk_app:fake", "Redactor"),
         ("nothing", "Cannot import"),

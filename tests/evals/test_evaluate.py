@@ -17,7 +17,7 @@ from msgflux.errors import ArgumentError, EventLoopError, TapeError, UsageError
 from msgflux.evals import aevaluate, evaluate
 from msgflux.observe import FlightRecorder, TapeStore
 from msgflux.testing import ScriptedModel
-from tests.support.model_server import call, provider, says  # noqa: F401 (a fixture)
+from tests.support.model_server import call, provider, refuses, says  # noqa: F401 (a fixture)
 from tests.support.recordings import ids, numbered, record
 
 TICKETS = numbered(["lost card", "refund 7", "late card", "hello"])
@@ -122,17 +122,63 @@ def test_a_new_effect_stops_its_case_unless_a_stub_answers_it(store):
     assert (case.path, case.score, case.baseline) == ("agent.tools.refund", None, None)
     assert (case.live_calls, report.mean, report.baseline) == (1, 1, 1 / 3)
     assert str(report).splitlines()[0] == (
-        "1 of 4 requests stopped, and no mean has them: 1 at 'agent.tools.refund'."
+        "1 of 4 requests stopped (1 at 'agent.tools.refund'). The scores leave those out."
     )
     stubs = {"*.tools.refund": lambda **_: "pretended"}
     report = evaluate(desk, store.find(), is_polite, live=["*.model"], stubs=stubs)
     assert (report.stopped, report.mean, desk.refunds) == ([], 1, [])
 
 
-def test_a_live_effect_is_not_repeated_for_the_baseline(store):
+@pytest.mark.parametrize(
+    ("live", "stub", "paid"),
+    [
+        (["agent"], None, []),
+        (["*.model", "*.refund"], None, [8]),
+        (["*"], None, [8]),
+        (["*"], "*.tools.refund", []),
+        (["*"], "*.tools.refunds", []),  # misspelt
+    ],
+)
+def test_an_effect_runs_only_if_live_names_it(store, live, stub, paid):
     new, old = Desk(tone="Be generous."), Desk()
-    evaluate(new, store.find(), is_polite, live=["agent"], baseline=old)
-    assert (new.refunds, old.refunds) == ([8], [])
+    evaluate(new, store.find(), is_polite, live=live, stubs=stub and {stub: dict}, baseline=old)
+    assert (new.refunds, old.refunds) == (paid, [])
+
+
+def test_the_baseline_makes_no_effect(store):
+    new, old = Desk(tone="Be generous."), Desk(tone="Be very generous.")
+    [case] = evaluate(new, store.find(), is_polite, live=["*"], baseline=old).stopped
+    assert (new.refunds, old.refunds, case.cause) == ([8], [], "baseline")
+
+
+def test_a_live_module_does_not_stand_for_an_effect_at_its_path(tmp_path):
+    sent = []
+    send = nn.Lambda(sent.append, external=True)
+    first, second = (ScriptedModel(lambda _, text=text: text) for text in "ab")
+    old, new = nn.Sequential(str, Agent(first), send), nn.Sequential(Agent(second), send)
+    store = record(tmp_path, old, TICKETS)
+    report = evaluate(new, store.find(), is_polite, live=[old[1], new[0]], baseline=old)
+    assert (len(report.stopped), len(sent)) == (4, 4)
+
+
+def test_where_only_the_baseline_differs_both_are_asked_afresh(store, asked):
+    report = evaluate(
+        Desk(), store.find("hello"), is_polite, live=["*.model"], baseline=Desk("new")
+    )
+    assert (asked(), report.live_calls, report.notes) == (
+        [("new", "hello"), ("old", "hello")],
+        2,
+        [],
+    )
+
+
+def test_a_baseline_whose_model_is_gone_flatters_nothing(store, provider):  # noqa: F811
+    gone = refuses(404, "No such model.")
+    provider.otherwise = lambda one: (parrot if one.json["model"] == "new" else gone)(one)
+    report = evaluate(Desk("new"), store.find(), is_polite, live=["*.model"], baseline=Desk())
+    assert "4 in the baseline at 'agent.model'" in str(report).splitlines()[0]
+    report = evaluate(Desk("typo"), store.find(), is_polite, live=["*.model"])
+    assert "No such model" in str(report).splitlines()[2]
 
 
 def test_with_nothing_live_every_changed_call_stops(store, asked):
@@ -177,6 +223,16 @@ def test_an_error_on_either_side_scores_zero(numbers):
     assert "1 error against 1, which score 0." in str(report)
 
 
+def test_an_error_is_not_better_than_a_negative_score(numbers):
+    report = evaluate(Divide(1), numbers.find(), lambda output, tape: -output)
+    assert (ids(report.stopped), report.better) == (["r1", "r0"], [])
+
+
+def test_it_tells_of_tapes_that_are_repeated(numbers):
+    report = evaluate(Divide(), [*numbers.find(), *numbers.find(limit=2)], later)
+    assert report.notes == ["2 of the tapes repeat another, so the interval is too narrow."]
+
+
 async def later(output, tape):
     await anyio.sleep(0)
     return output
@@ -212,9 +268,9 @@ def test_an_agent_judges_from_the_request_the_answer_and_the_feedback(numbers):
     ("score", "why"),
     [
         (lambda output, tape: tape.feedback["expected"], "score raised KeyError: 'expected'"),
-        (lambda output, tape: None, "it gave None"),
-        (lambda output, tape: "1", "it gave '1'"),
-        (lambda output, tape: math.nan, "it gave nan"),
+        (lambda output, tape: None, "score gave None"),
+        (lambda output, tape: "1", "score gave '1'"),
+        (lambda output, tape: math.nan, "score gave nan"),
         (lambda output, tape: 1 / (output != 0.5), "score raised ZeroDivisionError"),
     ],
     ids=range(5),
@@ -223,7 +279,9 @@ def test_a_score_that_fails_stops_its_case(numbers, score, why):
     report = evaluate(Divide(-2), numbers.find(where={"request_id": "r2"}), score)
     [case] = report.stopped
     assert (why in case.stop, case.score, case.baseline) == (True, None, None)
-    assert str(report).startswith("1 of 1 request stopped, and no mean has them: 1 in score.")
+    assert str(report).startswith(
+        "1 of 1 request stopped (1 in score). The scores leave those out."
+    )
 
 
 def test_a_tape_that_cannot_be_replayed_is_a_stopped_case(numbers, tmp_path):
@@ -283,7 +341,9 @@ def test_the_recorded_output_is_scored_with_its_classes_or_not_at_all(tmp_path):
     assert evaluate(router("cards"), store.find(), score, types=[Route]).baseline == 1
 
     store = record(tmp_path / "b", router(Route(Team.CARDS, "secret")), TICKETS)
-    assert len(evaluate(router(Route(Team.CARDS, "secret")), store.find(), score).same) == 4
+    other = router(Route(Team.CARDS, "another secret"))
+    assert len(evaluate(other, store.find(), score).stopped) == 4
+    assert len(evaluate(other, store.find(), score, allow_redacted=True).same) == 4
     assert "is redacted" in evaluate(router(Route(Team.CARDS)), store.find(), score).stopped[0].stop
 
 

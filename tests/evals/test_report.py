@@ -1,6 +1,5 @@
 """What a report says, how far that can be trusted, and its files."""
 
-import gc
 import json
 import os
 import random
@@ -21,7 +20,7 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "report-v1"
 
 def report_of(pairs):
     """Without a replay for each case, so that a simulation can make thousands."""
-    blank = {"id": "", "metadata": {}, "feedback": {}, "_folder": None}
+    blank = {"id": "", "metadata": {}, "feedback": {}, "_shelf": None}
     return Report([Case(baseline=old, score=new, **blank) for old, new in pairs])
 
 
@@ -137,12 +136,12 @@ def evaluation(folder):
 def check(report):
     lines = str(report).splitlines()
     assert lines[:3] == [
-        "1 of 5 requests stopped, and no mean has them: 1 at 'audit'.",
+        "1 of 5 requests stopped (1 at 'audit'). The scores leave those out.",
         "No clear difference on the other 4: 0.50 against 0.75 "
         "(-0.25; 95% interval -1.00 to +0.87).",
         "1 better, 2 worse, 1 the same. 1 error against 0, which score 0.",
     ]
-    assert lines[6].startswith("  r3: len at 'audit' was called, but the tape has no call there")
+    assert lines[7].startswith("  r3: len at 'audit' was called, but the tape has no call there")
     assert lines[-2:] == [
         "  r4 went from 1 to 0: 'loans' → KeyError: 'e'",
         "  r2 went from 1 to 0: 'loans' → 'cards\\n\\x1b'",
@@ -163,8 +162,6 @@ def test_it_is_saved_with_its_tapes(tmp_path, monkeypatch):
     evaluation(tmp_path / "first").save(tmp_path / "report")
     check(report := evaluation(tmp_path / "tapes"))
     report.save(tmp_path / "report")
-    del report
-    gc.collect()
     shutil.rmtree(tmp_path / "tapes")
     assert [*spare.iterdir()] == []
     Report.load(tmp_path / "report").save(tmp_path / "report")

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,7 @@ def test_it_passes_the_redactor(tmp_path):
         ({"request_id": "r1"}, {}, ArgumentError, "needs a value"),
         ({"session_token": "abc"}, {"rating": 1}, ArgumentError, "is redacted"),
         ({"request_id": "r1"}, {"by": threading.Lock()}, UsageError, "by= cannot be stored"),
+        ({"request_id": "r1"}, {"expected": [HTTPStatus.OK]}, UsageError, "an enum's value"),
     ],
 )
 def test_what_could_not_be_kept_is_refused(tmp_path, where, values, error, message):
