@@ -24,6 +24,7 @@ nav:
       - how-to/from-langchain-or-dspy.md
       - how-to/call-an-api.md
       - how-to/stream-events.md
+      - how-to/browse-tapes.md
       - how-to/read-tapes.md
       - how-to/wrap-another-agent.md
       - how-to/learn-from-examples.md

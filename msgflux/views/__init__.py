@@ -6,6 +6,7 @@
   from snapshots, as `_parts` and `_chat` lay them out.
 - Two tapes: `_diff` finds the calls that differ.
 - Many tapes: `_listing` has a line for each tape's `_summary`, and `_stats` a line for each path.
+  `_overview` adds summaries up, for the list in a browser.
 - Shared by these: `_text` formats durations and columns, `_timing` finds a call's own time, and
   `_origins` the call in which an error began.
 """
