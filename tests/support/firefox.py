@@ -16,7 +16,6 @@ from tests.support import require
 
 # Under remote control it turns off its updates and telemetry. With no DNS, nothing else calls out.
 PREFERENCES = {
-    "focusmanager.testmode": True,  # a headless window never has the focus
     "network.dns.disabled": True,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
@@ -35,7 +34,6 @@ class Tab:
         self._send("session.new", capabilities={})
         self._send("session.subscribe", events=["log.entryAdded"])
         self._context = self._send("browsingContext.getTree")["contexts"][0]["context"]
-        self._send("browsingContext.activate", context=self._context)
 
     def _send(self, method, **params):
         self._socket.send(
@@ -62,15 +60,16 @@ class Tab:
         )
         return json.loads(answer.get("result", {}).get("value", "null"))
 
+    def wait_for(self, expression, wanted):
+        deadline = time.monotonic() + 30
+        while (found := self.value(expression)) != wanted and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert found == wanted, found
+
     def expect(self, selector, texts):
         """Wait until the elements have these texts."""
-        query = (
-            f"[...document.querySelectorAll({json.dumps(selector)})].map(one => one.textContent)"
-        )
-        deadline = time.monotonic() + 30
-        while (found := self.value(query)) != texts and time.monotonic() < deadline:
-            time.sleep(0.05)
-        assert found == texts, found
+        elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        self.wait_for(f"{elements}.map(one => one.textContent)", texts)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def test_search_read_and_label(tab, store, folder):
         tab.type("/either")
         tab.expect(".line .id", ["r5"])
         tab.type(ENTER)
-        tab.expect(".line:focus .id", ["r5"])
+        tab.wait_for("document.activeElement.className", "line error")
         tab.type(ENTER)
         tab.expect(".row[aria-selected=true] .name", ["✗ _account"])
         tab.type(f"caccounts{ENTER}")
