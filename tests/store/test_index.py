@@ -88,7 +88,7 @@ def test_a_folder_that_has_not_changed_is_not_listed(folder, later, monkeypatch)
     listed, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
     assert ids(TapeStore(folder).find("pie")) == ["r2"]
-    assert str(folder) not in listed
+    assert str(folder) not in map(os.fsdecode, listed)
     assert ids(record(folder, echo, {"new": "pie"}).find("pie")) == ["new", "r2"]
 
 
