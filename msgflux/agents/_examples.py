@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from msgflux.agents._agent import AgentInput, as_message
 from msgflux.agents._nearest import Vectors
 from msgflux.errors import ArgumentError, UsageError
+from msgflux.values import Record
 
 Pairs = Iterable[tuple[AgentInput, Any]]
 
@@ -121,6 +122,11 @@ def _answer(answer: object, index: int) -> str:
             f"The answer of example {index} is None. Leave the example out or, if null is the "
             'right answer, give {"value": None}.'
         )
+    if _holds_record(answer):
+        raise UsageError(
+            f"The answer of example {index} holds a Record, which a loaded tape gives in place of "
+            "an object. Build that object again, as in Route(**record.fields)."
+        )
     if isinstance(answer, str) and not isinstance(answer, Enum):
         return _json(answer)
     try:
@@ -131,6 +137,14 @@ def _answer(answer: object, index: int) -> str:
             f"The answer of example {index} cannot be written as JSON ({error}). Give text, or a "
             "value of the agent's output_type."
         ) from None
+
+
+def _holds_record(value: object) -> bool:
+    if isinstance(value, dict):
+        value = [*value.values()]
+    return isinstance(value, Record) or (
+        isinstance(value, list | tuple) and any(map(_holds_record, value))
+    )
 
 
 def _json(data: object) -> str:

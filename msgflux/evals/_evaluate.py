@@ -152,7 +152,7 @@ def _notes(
             raise error
         yield str(error)
     if has_live and not went_live:
-        yield "live= was given, but no call went live: no case needed more than its tape."
+        yield "live= was given, but no call went live."
     if went_live and not has_baseline:
         yield (
             "The baseline is what was recorded. Requests that were chosen by their outcome, as by "

@@ -81,9 +81,7 @@ def test_an_unchanged_pipeline_is_the_same_with_no_live_call(store, asked, has_b
     assert ids(report.same) == ids(report.cases) == ["r3", "r2", "r1", "r0"]
     assert (report.verdict, report.live_calls, asked(), desk.refunds) == ("same", 0, [], [])
     assert report.tokens == report.baseline_tokens > 0
-    assert report.notes == [
-        "live= was given, but no call went live: no case needed more than its tape."
-    ]
+    assert report.notes == ["live= was given, but no call went live."]
 
 
 def test_another_model_is_asked_and_the_tool_is_answered_from_the_tape(store, asked):
