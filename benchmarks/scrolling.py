@@ -22,7 +22,7 @@ from msgflux.views.internal import page
 LARGE, SMALL, STEPS, REPEATS = 10_000, 200, 60, 5
 
 MOVES = {
-    "a turn of the wheel": "list.scrollTop = middle + (step < steps / 2 ? step : steps - step) * 120",
+    "a turn of the wheel": "list.scrollTop = middle + Math.abs(step - steps / 2) * 120",
     "a drag of the scroll bar": "list.scrollTop = step + (step % 2) * middle * 2",
     "a key press": "list.dispatchEvent(new KeyboardEvent('keydown', "
     "{ key: step < steps / 2 ? 'ArrowDown' : 'ArrowUp', bubbles: true }))",
@@ -47,15 +47,17 @@ def describe(order: int) -> dict[str, object]:
     return {"order": order, "note": f"The customer asked about order {order}."}
 
 
-class Tab:
-    """The viewer of a tape with this many calls."""
+def document_of(calls: int) -> str:
+    with mf.Tape(values=True) as tape:
+        nn.Map(nn.Sequential(abs, describe, len))(range(calls // 4))
+    assert len(tape.entries) == calls + 1
+    return page(log_of(tape))
 
-    def __init__(self, browser: Browser, calls: int) -> None:
-        with mf.Tape(values=True) as tape:
-            nn.Map(nn.Sequential(abs, describe, len))(range(calls // 4))
-        assert len(tape.entries) == calls + 1
+
+class Tab:
+    def __init__(self, browser: Browser, document: str) -> None:
         self._page = browser.new_page()
-        self._page.set_content(page(log_of(tape)))
+        self._page.set_content(document)
         self._session = self._page.context.new_cdp_session(self._page)
         self._session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
@@ -68,9 +70,10 @@ class Tab:
 
 
 def rows() -> Iterator[Row]:
+    documents = [document_of(calls) for calls in (LARGE, SMALL)]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        tabs = [Tab(browser, calls) for calls in (LARGE, SMALL)]
+        tabs = [Tab(browser, document) for document in documents]
         for work, move in MOVES.items():
             yield compare(
                 f"{work}, among {LARGE:,} calls",

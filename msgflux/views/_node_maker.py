@@ -18,7 +18,6 @@ from msgflux.views._parts import Part, Shown, part_of
 SHORT = 120  # characters of a value that is written out in place, with no node of its own
 _RASTER = re.compile(r"data:image/(png|jpeg|gif|webp);base64,", re.IGNORECASE)
 _ELEMENTS = 64  # a larger array is written out only when it is needed
-_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
 
 class NodeMaker:
@@ -42,7 +41,7 @@ class NodeMaker:
             if (key := (id(shown), as_message)) not in self._known:
                 self._known[key] = shown, self._container(shown, as_message)
             return self._known[key][1]
-        except _DAMAGE:
+        except Exception:  # a file may hold anything here
             return "<damaged value>"
 
     def chat(self, argument: Json) -> Ref:
@@ -53,7 +52,7 @@ class NodeMaker:
         return self._nodes.add(Node("chat", items=items))
 
     def _container(self, snapshot: Any, as_message: bool) -> Ref:
-        with suppress(*_DAMAGE):  # an odd message is still a value
+        with suppress(Exception):  # an odd message is still a value
             if is_own(snapshot, "Reply"):
                 return self._part(reply_part(snapshot))
             if is_own(snapshot, "Message") or (as_message and is_message(snapshot)):

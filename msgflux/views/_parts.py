@@ -52,7 +52,8 @@ def part_of(snapshot: Any) -> Shown:
             inner = part_of(value)
             return inner._replace(label=short_name(name)) if isinstance(inner, Part) else inner
         case {"$": "redacted"}:
-            return snapshot.get("value", Part("code", text=REDACTED))
+            left: Shown = snapshot.get("value", Part("code", text=REDACTED))
+            return left
         case {"$": "str", "base64": str(encoded)}:
             return base64.b64decode(encoded, validate=True).decode(errors="surrogatepass")
         case {"$": "bytes" | "bytearray" as kind, "base64": str(encoded)}:
@@ -65,7 +66,7 @@ def part_of(snapshot: Any) -> Shown:
             return Part("code", text=f"{method} {plain(url)}")
         case dict() if "$" not in snapshot:
             return _mapping("dict", list(snapshot.items()))
-    return snapshot  # type: ignore[no-any-return]
+    return snapshot
 
 
 def plain(snapshot: Any) -> Any:

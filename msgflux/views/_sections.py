@@ -86,8 +86,10 @@ class Sections:
 def _says_more(error: Json, entry: Entry) -> bool:
     """Whether an error's snapshot has anything that its summary lacks."""
     match error:
+        case {"cause": _} | {"context": _}:
+            return True
         case {"message": message, "args": [] | [str()], "attributes": held} if entry.error:
-            return bool(held or {"cause", "context"} & {*error} or message != entry.error.message)
+            return bool(held) or message != entry.error.message
     return error is not None
 
 

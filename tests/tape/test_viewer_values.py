@@ -69,6 +69,13 @@ def test_a_long_text_opens_in_full_by_keyboard(view, tab):
     assert RULES in shown(page)
 
 
+def test_megabytes_of_text_open_with_nothing_lost(view):
+    text = RULES * 100 + "word " * 30_000 + "x🙂" * 50_000
+    page = view(returning(text))
+    page.keyboard.press("o")
+    assert page.text_content(".text") == text
+
+
 @in_every_home
 def test_a_long_list_and_a_large_array_open_in_full(view):
     page = view(returning({"rows": [f"row {n}" for n in range(1100)], "all": np.arange(3000)}))
@@ -102,6 +109,9 @@ def test_search_finds_text_as_it_was_written(view):
         assert search(page, query) == count
         assert is_in_view(page, "mark.current")
         assert page.text_content("mark.current") == mark
+    page.press(".search", "Escape")
+    search(page, "refund 150.")
+    assert "Rule 150." in shown(page)  # though the other word is on every line before it
     page.press(".search", "Escape")
     assert search(page, "iVBORw0KGgo") == "0 matches"  # an image's data is not text
 

@@ -7,7 +7,8 @@ function inTreeOrder(recorded) {
   for (const fields of recorded) {
     const parent = byId.get(fields.parent);
     const siblings = parent ? parent.children : roots;
-    const call = { ...fields, parent, siblings, children: [], depth: parent ? parent.depth + 1 : 0 };
+    const depth = parent ? parent.depth + 1 : 0;
+    const call = { ...fields, parent, siblings, depth, children: [] };
     call.position = siblings.push(call);
     byId.set(call.id, call);
   }

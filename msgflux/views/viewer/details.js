@@ -41,7 +41,7 @@ class Details {
       table(factsOf(call), matches),
       statesOf(call).map((state) => element("p", "state", badge(state), state[2])),
       call.error && this.#error(call, matches),
-      call.sections.map(([title, pairs]) => section(title, contentOf(title, pairs, values, matches))),
+      call.sections.map((one) => sectionOf(one, values, matches)),
       !this.#tape.hasValues && element("p", "note", "Record with values=True to see the values."),
     ];
     this.element.replaceChildren(element("div", "", ...parts));
@@ -126,8 +126,8 @@ function factsOf(call) {
 
 /** Each value is a text or an element. A long key may break after its dots. */
 function table(pairs, matches) {
-  const broken = (part) => (typeof part === "string" ? part.split(/(?<=\.)/) : [part]);
-  const keyOf = (key) => matches.marked(key).flatMap(broken).flatMap((part) => [part, part.endsWith?.(".") && element("wbr")]);
+  const broken = (text) => text.split(/(?<=\.)/).flatMap((part) => [part, element("wbr")]);
+  const keyOf = (key) => matches.marked(key).flatMap((one) => (one.nodeType ? one : broken(one)));
   const cells = pairs.flatMap(([key, value]) => [
     element("dt", "", keyOf(key)),
     element("dd", "", typeof value === "string" ? matches.marked(value) : value),
@@ -135,15 +135,15 @@ function table(pairs, matches) {
   return element("dl", "", cells);
 }
 
-function contentOf(title, pairs, values, matches) {
+function sectionOf([title, pairs], values, matches) {
   const levels = OPEN_LEVELS[title] ?? 3;
   const isFacts = title === "Attributes" || title === "Metadata";
   if (pairs.every(([key, ref]) => key && (isFacts || typeof ref === "string"))) {
     const cell = (ref) => (typeof ref === "string" ? ref : values.draw(ref, { levels }));
-    return table(pairs.map(([key, ref]) => [key, cell(ref)]), matches);
+    return section(title, table(pairs.map(([key, ref]) => [key, cell(ref)]), matches));
   }
   const drawn = pairs.map(([key, ref]) => values.draw(ref, { key: key || undefined, levels }));
-  return element("div", "value", drawn);
+  return section(title, element("div", "value", drawn));
 }
 
 function section(title, content) {

@@ -7,6 +7,15 @@ function patternOf(words, flags = "") {
   return new RegExp(escaped.sort((a, b) => b.length - a.length).join("|"), `iu${flags}`);
 }
 
+/** The start and the end of each of the first matches. */
+function spansOf(pattern, text, most) {
+  const spans = [];
+  for (const match of text.matchAll(pattern)) {
+    if (spans.push([match.index, match.index + match[0].length]) >= most) break;
+  }
+  return spans;
+}
+
 /** Words in double quotes count as one. */
 function wordsOf(query) {
   const found = query.matchAll(/"([^"]+)"(?!\S)|\S+/g);
@@ -41,11 +50,13 @@ class Matches {
     return new Matches(words, holders, matching);
   }
 
+  #words;
   #holders;
   #pattern;
 
   constructor(words, holders, calls) {
     this.calls = calls;
+    this.#words = words;
     this.#holders = holders;
     // `key=value` is drawn as a key and a value.
     const sides = words.flatMap((word) => /^([^=]+)=(.+)$/.exec(word)?.slice(1) ?? []);
@@ -56,20 +67,17 @@ class Matches {
     return this.#holders.some((found) => found.has(number));
   }
 
-  /** The start and the end of each of the first matches in a text. */
-  spansIn(text, most = MOST_MARKS) {
-    const spans = [];
-    for (const match of this.#pattern ? text.matchAll(this.#pattern) : []) {
-      if (spans.push([match.index, match.index + match[0].length]) >= most) break;
-    }
-    return spans;
+  /** The first few places of each word in a text, so that a common one hides no other. */
+  placesIn(text, most) {
+    const places = this.#words.flatMap((word) => spansOf(patternOf([word], "g"), text, most));
+    return places.sort(([a], [b]) => a - b);
   }
 
   /** A text as the children of an element. */
   marked(text = "") {
     const children = [];
     let reached = 0;
-    for (const [start, end] of this.spansIn(text)) {
+    for (const [start, end] of this.#pattern ? spansOf(this.#pattern, text, MOST_MARKS) : []) {
       children.push(text.slice(reached, start), element("mark", "", text.slice(start, end)));
       reached = end;
     }

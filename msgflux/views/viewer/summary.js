@@ -5,6 +5,7 @@ const KEY_HINTS = [
   ["←→", "fold"],
   ["/", "search"],
   ["n", "next match"],
+  ["m", "next mark"],
   ["e", "next error"],
   ["v", "values"],
   ["o", "open all"],

@@ -1,21 +1,10 @@
 // Draws the values of one call: texts, images, trees and chats.
 
 const RASTER = /^data:image\/(png|jpeg|gif|webp);base64,/i;
+const RUN = 32; // items, as in _nodes.py
 const MOST_OPENED = 3000; // values that are drawn unasked; past that, groups start closed
+const MOST_MATCHED = 200; // groups that are opened all the same, for a match inside them
 const LEFT_OUT = "Left out of this page. Save the tape, and open it with msgflux view.";
-
-const NODE_KINDS = {
-  text: "text",
-  code: "text",
-  image: "image",
-  json: "json",
-  group: "group",
-  run: "items",
-  chat: "chat",
-  message: "message",
-  thinking: "thinking",
-  tool_call: "toolCall",
-};
 
 class Values {
   #nodes;
@@ -23,6 +12,7 @@ class Values {
   #opensAll;
   #onLoad;
   #drawn = 0;
+  #openedForMatches = 0;
   #toolNames = new Map(); // by the id of the call
 
   /** `onLoad` is told whenever something that was asked for has been drawn. */
@@ -41,8 +31,9 @@ class Values {
     this.#drawn++;
     if (typeof ref === "string") return this.#keyed(place, this.#marked("span", "code", ref));
     const node = this.#nodes.get(ref);
-    if (node) return this[NODE_KINDS[node.kind]](node, place, ref);
-    return this.#later("nodes", ref, place, () => this.draw(ref, place));
+    if (!node) return this.#later("nodes", ref, place, () => this.draw(ref, place));
+    const method = { code: "text", run: "items", tool_call: "toolCall" }[node.kind] ?? node.kind;
+    return this[method](node, place, ref);
   }
 
   text(node, place, ref) {
@@ -50,10 +41,18 @@ class Values {
     if (node.cut && wantsAll && this.#nodes.canAsk) {
       return this.#later("whole", ref, place, () => this.draw(ref, place));
     }
+    const { text = "" } = node;
+    const isLong = node.cut || endOfStart(text) < text.length;
     const body = withProperties(element("div", node.kind), { dir: "auto" });
     const box = element("div", "written", body);
-    const isLong = node.cut || endOfStart(node.text ?? "") < (node.text ?? "").length;
-    const size = node.length ? ` ${counted(node.length, "character")}` : "";
+    box.classList.toggle("block", isLong || text.length > 80 || text.includes("\n"));
+    if (isLong) box.append(this.#opener(ref, body));
+    else body.append(...this.#matches.marked(text));
+    return this.#keyed(place, node.label && this.#marked("span", "kind", node.label), box);
+  }
+
+  /** Fills the body of a long text, and gives the button that opens and closes it. */
+  #opener(ref, body) {
     let isOpen = this.#opensAll;
     const toggle = button("more", "", () => {
       isOpen = !isOpen;
@@ -61,16 +60,15 @@ class Values {
       if (!isOpen) toggle.scrollIntoView({ block: "nearest" });
     });
     const fill = () => {
-      const { text = "", cut } = this.#nodes.get(ref);
-      const spans = isOpen ? [[0, text.length]] : excerptsOf(text, this.#matches);
-      const rest = isOpen && cut && this.#later("whole", ref, {}, () => (fill(), ""));
-      body.replaceChildren(element("span", "", withGaps(text, spans, this.#matches)), rest || "");
-      withProperties(toggle, { textContent: isOpen ? "Show less" : `Show all${size}`, ariaExpanded: isOpen });
+      const { text, length, cut } = this.#nodes.get(ref);
+      const shown = isOpen ? inBlocks(text, this.#matches) : withGaps(text, this.#matches);
+      const rest = isOpen && cut && this.#later("whole", ref, {}, fill);
+      body.replaceChildren(element("div", "", shown, rest));
+      const all = length ? `Show all ${counted(length, "character")}` : "Show all";
+      withProperties(toggle, { textContent: isOpen ? "Show less" : all, ariaExpanded: isOpen });
     };
     fill();
-    if (isLong) box.append(toggle);
-    box.classList.toggle("block", isLong || node.length > 80 || /\n/.test(node.text ?? ""));
-    return this.#keyed(place, node.label && this.#marked("span", "kind", node.label), box);
+    return toggle;
   }
 
   image(node, place, ref) {
@@ -88,7 +86,7 @@ class Values {
   }
 
   json({ items: [data, text] }, place) {
-    let asText = this.#matches.inNode(text) && !this.#matches.inNode(data) && typeof data !== "string";
+    let asText = this.#matches.inNode(text) && !this.#matches.inNode(data);
     const body = element("div");
     const fill = () => {
       body.replaceChildren(this.draw(asText ? text : data, { ...place, title: "JSON" }));
@@ -118,16 +116,22 @@ class Values {
       box.append(...items.map((ref, index) => this.draw(ref, { key: keyOf(index), levels })));
       return box;
     }
-    let span = 32; // as `_RUN` in _nodes.py
-    while (span * items.length < length) span *= 32;
+    let span = RUN; // how many values each run stands for
+    while (span * items.length < length) span *= RUN;
     const run = (index) => this.draw(items[index], { levels, offset: offset + index * span, bare });
-    const isShown = (index) => bare || !index || this.#startsOpen(items[index], 0);
-    for (let index = 0; index < items.length; ) {
-      const hidden = [];
-      while (index < items.length && !isShown(index)) hidden.push(index++);
-      const count = Math.min(index * span, length) - hidden[0] * span;
-      box.append(hidden.length ? this.#rest(count, () => hidden.map(run)) : run(index++));
+    let hidden = [];
+    const offerHidden = () => {
+      const [some, end] = [hidden, Math.min((hidden.at(-1) + 1) * span, length)];
+      if (some.length) box.append(this.#rest(end - some[0] * span, () => some.map(run)));
+      hidden = [];
+    };
+    for (const index of items.keys()) {
+      if (bare || !index || this.#startsOpen(items[index], 0)) {
+        offerHidden();
+        box.append(run(index));
+      } else hidden.push(index);
     }
+    offerHidden();
     return box;
   }
 
@@ -160,13 +164,14 @@ class Values {
   toolCall(node) {
     this.#toolNames.set(node.note, node.label);
     const name = this.#marked("span", "tool-name", node.label);
-    const heading = element("div", "heading", element("span", "kind", "calls"), name, this.#note(node));
+    const verb = element("span", "kind", "calls");
+    const heading = element("div", "heading", verb, name, this.#note(node));
     return element("div", "tool-call", heading, this.items(node, { levels: 3, bare: true }));
   }
 
   #startsOpen(ref, levels) {
-    const isWanted = levels > 0 || this.#opensAll || this.#matches.inNode(ref);
-    return isWanted && this.#drawn < MOST_OPENED;
+    if (this.#matches.inNode(ref) && this.#openedForMatches++ < MOST_MATCHED) return true;
+    return (levels > 0 || this.#opensAll) && this.#drawn < MOST_OPENED;
   }
 
   /** Its content is made when it is first opened. */
@@ -188,7 +193,7 @@ class Values {
     return more;
   }
 
-  /** A stand-in, which gives way to `then()` once the node or its whole text has come. */
+  /** A stand-in, which gives way to what `then` makes once the node or its whole text has come. */
   #later(what, ref, place, then) {
     if (!this.#nodes.canAsk) return this.#keyed(place, element("span", "note left-out", LEFT_OUT));
     const note = element("span", "note", "Loading…");
@@ -196,20 +201,22 @@ class Values {
     this.#nodes.load(what, ref).then(
       () => {
         if (!entry.isConnected) return;
-        entry.replaceWith(then());
+        entry.replaceWith(then() ?? "");
         this.#onLoad();
       },
       (error) => {
         const again = () => entry.replaceWith(this.#later(what, ref, place, then));
         entry.ariaBusy = null;
-        note.replaceWith(element("span", "failure", error.message), button("more", "Try again", again));
+        const why = element("span", "failure", error.message);
+        note.replaceWith(why, button("more", "Try again", again));
       },
     );
     return entry;
   }
 
   #keyed(place, ...value) {
-    return element("div", place.key === undefined ? "entry alone" : "entry", this.#key(place), value);
+    const key = this.#key(place);
+    return element("div", key ? "entry" : "entry alone", key, value);
   }
 
   #key({ key }) {

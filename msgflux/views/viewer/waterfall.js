@@ -17,6 +17,7 @@ class Waterfall {
   #rows = []; // the calls that folding and the search leave
   #drawn = new Map();
   #mostIndents = Infinity;
+  #height = 0; // of the list, when it was last measured
   #ticks = element("div", "ticks");
   #canvas = withProperties(element("div", "rows"), { role: "none" });
   list = element("div", "calls", this.#canvas);
@@ -72,6 +73,7 @@ class Waterfall {
   }
 
   select(call) {
+    this.#erase([this.cursor, call]);
     this.selected = call;
     if (call.row < 0) {
       for (let above = call.parent; above; above = above.parent) this.#folded.delete(above);
@@ -104,11 +106,13 @@ class Waterfall {
 
   zoom(call) {
     this.zoomed = call;
+    this.#erase(this.#drawn.keys());
     this.#drawAxis();
-    this.#redraw();
+    this.#drawInView();
   }
 
   #layOut() {
+    this.#erase(this.#drawn.keys());
     this.#rows = [];
     for (const call of this.#calls) {
       const reachable = !call.parent || (call.parent.row >= 0 && this.isOpen(call.parent));
@@ -119,12 +123,13 @@ class Waterfall {
 
   #resized() {
     const width = this.element.querySelector(".axis > span").clientWidth;
-    const wasHidden = this.#mostIndents === Infinity;
     if (!width) return;
+    const below = this.cursor?.row * ROW - this.list.scrollTop;
+    const followsCursor = !this.#height || (below >= 0 && below < this.#height);
+    this.#height = this.list.clientHeight;
     this.#mostIndents = Math.max(Math.floor((width * 0.4) / INDENT), 2);
-    this.#drawAxis();
-    if (wasHidden) this.#showCursor();
-    else this.#redraw();
+    this.zoom(this.zoomed);
+    if (followsCursor) this.#showCursor();
   }
 
   #showCursor() {
@@ -135,14 +140,15 @@ class Waterfall {
       const near = Math.min(Math.max(list.scrollTop, top + ROW - list.clientHeight), top);
       list.scrollTop = far ? top - list.clientHeight / 2 : near;
     }
-    this.#redraw();
+    this.#drawInView();
   }
 
-  #redraw() {
-    this.#drawn.clear();
-    this.#canvas.replaceChildren();
-    this.#drawInView();
-    this.list.ariaActiveDescendantElement = this.#drawn.get(this.cursor) ?? null;
+  /** The rows of these calls will be made anew. */
+  #erase(calls) {
+    for (const call of calls) {
+      this.#drawn.get(call)?.remove();
+      this.#drawn.delete(call);
+    }
   }
 
   #drawInView() {
@@ -150,9 +156,7 @@ class Waterfall {
     const shown = new Set(this.#rows.slice(first, first + this.rowsInView + 2 * SPARE_ROWS));
     const { cursor } = this;
     if (cursor) shown.add(cursor); // a screen reader needs it wherever it is
-    for (const [call, row] of this.#drawn) {
-      if (!shown.has(call) && this.#drawn.delete(call)) row.remove();
-    }
+    this.#erase([...this.#drawn.keys()].filter((call) => !shown.has(call)));
     let next = null;
     for (const call of [...shown].sort((a, b) => b.row - a.row)) {
       if (!this.#drawn.has(call)) {
@@ -160,15 +164,17 @@ class Waterfall {
       }
       next = this.#drawn.get(call);
     }
+    this.list.ariaActiveDescendantElement = this.#drawn.get(cursor) ?? null;
   }
 
   #rowOf(call, isCursor) {
+    const took = hasEnded(call) ? time(call.duration) : call.status === "running" && "running";
     const row = element(
       "div",
       `row ${call.status}`,
       this.#labelOf(call),
       this.#hasGradients && element("span", "grad", call.grad),
-      element("span", "time", hasEnded(call) ? time(call.duration) : call.status === "running" && "running"),
+      element("span", "time", took),
       this.#laneOf(call),
     );
     row.classList.toggle("external", Boolean(call.external));
