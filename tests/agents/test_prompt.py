@@ -10,6 +10,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 import httpx
@@ -201,6 +202,13 @@ def test_a_checkpoint_fills_a_fresh_prompt(tmp_path, embed):
     assert new.instructions("refund") == old.instructions("refund")
 
 
+def test_the_sample_checkpoint_opens():
+    prompt = Prompt("", k=1, embed=lambda texts: [[len(text), 5] for text in texts])
+    prompt.load(Path(__file__).parents[1] / "samples" / "checkpoint-v1-prompt.safetensors")
+    assert (prompt.text, prompt.examples) == ("Route it.", [("a", "b"), ("long one", {"c": 1})])
+    assert shown(prompt("very long")) == [{"c": 1}]
+
+
 def test_the_state_has_the_form_that_checkpoints_rely_on():
     assert Agent(ScriptedModel([]), instructions="Code.").state_dict() == {}
     assert Agent(ScriptedModel([]), instructions=learned(PAIRS[:1])).state_dict() == {
@@ -364,6 +372,7 @@ def test_bad_vectors_are_refused(vectors, fault):
         ([("a", "b"), (3, "b")], UsageError, "input of example 1 is a int"),
         ([("a", "b"), ([IMAGE], "b")], ArgumentError, "example 1 has no text"),
         ([("a", None)], UsageError, "answer of example 0 is None"),
+        ([("a", [mf.tape.Record("app:Route", {})])], UsageError, "holds a Record"),
         ([("a", object())], UsageError, "cannot be written as JSON"),
         ([("a", math.inf)], UsageError, "cannot be written as JSON"),
     ],
