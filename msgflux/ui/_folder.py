@@ -31,6 +31,7 @@ _PAGE = 50
 _OVERVIEW = 5_000  # the newest tapes that it covers, so that it costs the same in any folder
 _PROBLEMS = 20
 _FEEDBACK = {"": None, "none": False, "any": True, "good": True, "bad": True}
+_RATINGS = {"good": 1, "bad": -1}
 
 
 class FolderSite:
@@ -65,10 +66,8 @@ class FolderSite:
         self, query: QueryParams, problems: list[str], before: int = 0, after: int = 0
     ) -> Iterator[Found]:
         """The tapes that pass the address's filters, going away from a place in the index."""
-        wanted, failure = (
-            choice("feedback", query.get("feedback", ""), _FEEDBACK),
-            query.get("failure"),
-        )
+        wanted = choice("feedback", query.get("feedback", ""), _FEEDBACK)
+        rating, failure = _RATINGS.get(wanted), query.get("failure")
         search = Query(
             query.get("text"),
             conditions_of(query.getlist("where")),
@@ -84,7 +83,7 @@ class FolderSite:
         for one in self._catalog.search(search, oldest_first=bool(after), notify=problems.append):
             if failure and one.summary.failure != failure:
                 continue
-            if wanted in ("good", "bad") and self._feedback(one.summary)["rating"] != wanted:
+            if rating and self._catalog.feedback.snapshots_for(one.facts).get("rating") != rating:
                 continue
             if self._tapes.is_inside(one.name):
                 yield one
@@ -110,12 +109,7 @@ class FolderSite:
 
     def _feedback(self, tape: Summary) -> dict[str, Any]:
         values = self._catalog.feedback.snapshots_for(facts_of_tape(tape.id, tape.metadata))
-        rating = values.get("rating")
-        rating = rating if isinstance(rating, int | float) else 0
-        return {
-            "rating": ("good" if rating > 0 else "bad") if rating else None,
-            "feedback": [(name, _text(value)) for name, value in values.items()],
-        }
+        return {"feedback": [(name, _text(value)) for name, value in values.items()]}
 
     def _add_feedback(self, body: Any) -> object:
         """By the tape's id, which needs no file: it may have been trimmed while it was open."""

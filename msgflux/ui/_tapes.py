@@ -33,11 +33,13 @@ class Tapes:
 
     def __init__(self, folder: str, within: str) -> None:
         self._folder, self._within = folder, os.path.join(os.path.realpath(within), "")
+        self._real_folder = os.path.realpath(folder)
         self._read = functools.lru_cache(4)(_read)
 
     def is_inside(self, name: str) -> bool:
         """A link may lead out of the folder."""
-        return os.path.realpath(os.path.join(self._folder, name)).startswith(self._within)
+        path = os.path.join(self._real_folder, name)
+        return (os.path.realpath(path) if os.path.islink(path) else path).startswith(self._within)
 
     def open(self, name: str) -> Opened:
         path = os.path.join(self._folder, name)

@@ -1,6 +1,6 @@
 // Two tapes side by side, opened where they part.
 
-import { button, el, moment, redraw, written } from "./dom.js";
+import { button, duration, el, moment, redraw, written } from "./dom.js";
 import { backLink, listAddress, setBar, setKeys, setPage } from "./frame.js";
 import { address, changed, get, here } from "./server.js";
 import { mount } from "./tape.js";
@@ -20,11 +20,11 @@ export function drawComparison({ sides, differences, hasValues, hasMore }, headi
   const stages = sides.map(() => el("div.stage"));
   const columns = sides.map((side, at) => {
     const answer = written(`span.answer.${side.status}`, side.answer || side.status);
-    return el("section.column", el("h2", headings[at], answer), stages[at]);
+    return el("section.column", el("h2", headings[at], answer, el("span.faint", duration(side.duration))), stages[at]);
   });
   setPage("compare", ...above, banner, el("div.sides", columns));
   const viewers = sides.map((side, at) => mount(stages[at], side, differences[0]?.calls[at] ?? undefined));
-  const next = button("Next", "d", () => step(1));
+  const next = button("Next difference", "d", () => step(1));
   let current = 0;
 
   function drawBanner() {

@@ -71,7 +71,7 @@ export async function casePage() {
     backLink("Evaluation", list),
     written("h1", one.label),
     el("span.tags", el(`span.tag.${one.outcome}`, one.stop ? "stopped" : `${one.outcome}: ${scores(one)}`), feedbackTags(one)),
-    el("span.actions", el("span.faint", one.position.join(" of ")), button("Previous", "k", previous), button("Next", "j", next)),
+    el("span.actions", el("span.faint", one.position.join(" of ")), button("Previous", "k", previous), button("Next case", "j", next)),
   );
   const request = one.request && written("p.request", one.request);
   const keys = drawComparison(one, ["Baseline", "New"], request, one.stop && el("p.warning", one.stop));

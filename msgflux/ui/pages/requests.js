@@ -7,6 +7,7 @@ import { overviewOf } from "./overview.js";
 import { address, changed, get, here, Problem } from "./server.js";
 
 const POLL = 2000; // milliseconds
+const RATINGS = new Map([["1", "good"], ["-1", "bad"]]);
 const MARKS = { ok: "✓", error: "✗", cancelled: "⊘", waiting: "◷", running: "…", empty: "–" };
 
 export async function requestsPage(site) {
@@ -115,7 +116,8 @@ export async function requestsPage(site) {
   await load();
 }
 
-export function feedbackTags({ rating, feedback }) {
+export function feedbackTags({ feedback }) {
+  const rating = RATINGS.get(feedback.find(([name]) => name === "rating")?.[1]);
   const others = feedback.filter(([name]) => !(rating && name === "rating"));
   return [
     rating && el(`span.tag.${rating}`, rating),
