@@ -9,6 +9,7 @@ import inspect
 import pkgutil
 from pathlib import Path
 
+import docstring_parser
 import pytest
 
 import msgflux
@@ -67,6 +68,14 @@ def is_ours(cls):
     return cls.__module__.startswith("msgflux")
 
 
+def documented_attributes(cls):
+    """A class does not show those that its instances are given."""
+    parts = docstring_parser.parse(
+        inspect.cleandoc(vars(cls).get("__doc__") or ""), docstring_parser.Style.GOOGLE
+    )
+    return [one.arg_name for one in parts.params if one.args[0] == "attribute"]
+
+
 def describe_class(name, cls):
     exported = [base for base in cls.__mro__[1:] if base in EXPORTED or not is_ours(base)]
     inherited = {ancestor for base in exported for ancestor in base.__mro__}
@@ -81,6 +90,7 @@ def describe_class(name, cls):
     if hasattr(cls, "model_fields"):
         members = {k: v for k, v in members.items() if not k.startswith("model_")}
         members |= dict.fromkeys(cls.model_fields)
+    members |= dict.fromkeys(documented_attributes(cls))
     for key in sorted(members):
         if not key.startswith("_") or key in PROTOCOLS:
             member = getattr(cls, key, None)

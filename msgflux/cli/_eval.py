@@ -62,7 +62,12 @@ def _evaluated(
     **options: Any,
 ) -> Report:
     catalog = Catalog(folder, notify, None if redact is None else import_target(redact))
-    found = [*itertools.islice(catalog.search(Query(**selection.filters)), selection.limit)]
+    query = Query(**selection.filters)
+    # A durable run that waits has no outcome yet, and gets another tape when it goes on.
+    ended = (
+        one for one in catalog.search(query) if query.status or one.summary.status != "waiting"
+    )
+    found = [*itertools.islice(ended, selection.limit)]
     if not found:
         raise selection.none_in(f"{folder} itself")
     module, old = build_module(target), None if baseline is None else build_module(baseline)

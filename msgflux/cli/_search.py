@@ -31,6 +31,7 @@ selection_options = together(
     click.option("--until", metavar="TIME", help="Only those that began before this."),
     click.option("--slower-than", type=float, metavar="SECONDS", help="Only slow ones."),
     click.option("--has-feedback/--no-feedback", default=None, help="Only with, or without."),
+    click.option("--with-feedback", metavar="NAME", help="Only with this, such as expected."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N."),
 )
 
@@ -45,6 +46,7 @@ class Selection:
     def __init__(self, options: dict[str, Any]) -> None:
         self.limit: int | None = options.pop("limit")
         values: Any = {name: options.pop(name) for name in Filters.__annotations__}
+        values["has_feedback"] = options.pop("with_feedback") or values["has_feedback"]
         self._where: Sequence[str] = values["where"]
         self.filters: Filters = values | {"where": conditions_of(self._where) or None}
         self._others = any(value is not None for name, value in values.items() if name != "where")

@@ -15,7 +15,7 @@ from msgflux.nn import Module
 _NAME_A_BUILDER = "Name a function that takes no arguments and builds the pipeline."
 _AS_OPTIONS = {
     r"allow_redacted=True": "--allow-redacted",
-    r"has_feedback=True": "--has-feedback",
+    r"has_feedback=(['\"].*?['\"])": r"--with-feedback \1",
     r"\bentry=": "--nth or --entry",
     r"live=\[(['\"].*?['\"])\]": r"--live \1",
     r"\b(live|baseline)=(?=[ .,])": r"--\1",

@@ -21,7 +21,7 @@ from msgflux.durable._writer import Writer
 from msgflux.effects.internal import KeySource, unenclosed
 from msgflux.errors import JournalError, ReplayMismatch, TapeError
 from msgflux.nn import Module
-from msgflux.records.internal import values_of
+from msgflux.records.internal import durable_run, values_of
 from msgflux.replay.internal import Choices, Player, Rebuilder, owner_of
 from msgflux.runtime import ExecutionContext, metadata
 from msgflux.runtime.internal import intercepting, network_guard, observed_only
@@ -125,6 +125,7 @@ class _Session:
             observed_only(),
             unenclosed(),
             setting(network_guard, None),
+            setting(durable_run, self._claim.key.id),
             KeySource(self._claim.seed, {one._key_seed for one in self._journal.log.entries}),
             intercepting(Stubs(recording, player)),
             player.playing(),

@@ -17,6 +17,7 @@ from msgflux.replay.internal import (
     Rebuilder,
     ReplayOptions,
     Trial,
+    check_whole,
     comparable,
     entry_to_replay,
     fingerprint,
@@ -83,7 +84,7 @@ class Comparison:
             feedback=log.snapshots.plain(tape.feedback),
             _shelf=self._shelf,
         )
-        logs: dict[Role, CallLog] = {"recorded": log}
+        logs: dict[Role, CallLog] = {"recorded": log, "new": CallLog(values=True)}
         try:
             await self._score_sides(case, tape, *await self._sides(case, log, logs))
         except (Stopped, TapeError) as stop:
@@ -113,13 +114,19 @@ class Comparison:
                 raise Stopped("tape" if role == "new" else "baseline", side.stop)
             return side
 
+        check_whole(log)
+        if is_open(root := entry_to_replay(log, None)):
+            raise TapeError(
+                f"The recorded call was still {root.status}, so it has no outcome. A durable run "
+                "gets another tape when it goes on: leave out those with this status."
+            )
         # A misspelt stub must not let through the very effect that it was meant for.
         doubt = None if self.unmatched is None else str(self.unmatched).rstrip(".")
         new = await run(self._module, "new", Trial(None, doubt))
         if self._baseline is None:
             return new, self._recorded(log, new)
         old = await run(self._baseline, "baseline", Trial(new.trial.used, _ONCE))
-        _check_baseline(old, entry_to_replay(log, None))
+        _check_baseline(old, root)
         if not new.trial.spared <= old.trial.used:
             against_effects = _ONCE if new.trial.live_calls else doubt
             new = await run(self._module, "new", Trial(old.trial.used, against_effects))
@@ -143,9 +150,7 @@ class Comparison:
 
     def _recorded(self, log: CallLog, new: Side) -> Side:
         """Its output must be as it was: a stand-in might score less, and so favour any change."""
-        if is_open(root := entry_to_replay(log, None)):
-            raise TapeError(f"The recorded call was still {root.status}, so it has no outcome.")
-        if root.status != "ok":
+        if (root := entry_to_replay(log, None)).status != "ok":
             return Side(log)
         snapshot, allows = values_of(root).get("output"), self._options["allow_redacted"]
         if not new.error and _is_same(snapshot, new.output, log.policy if allows else VERBATIM):

@@ -49,7 +49,7 @@ def evaluate(
             better. It may be async, or a module. An `Agent` gets one prompt, with the request, the
             output and the feedback. A run that raised scores 0.
         live: Globs or modules whose calls are really made where the tape cannot answer them,
-            such as `["*.model"]`. An effect runs only if it is named itself.
+            such as `["*.model"]`. An effect runs only if one matches that very call.
         stubs: By glob, functions that answer such calls instead.
         baseline: The old module. Its answers are then the baseline, with the calls that
             went live made afresh for it too. Give it whenever feedback has chosen the tapes.

@@ -58,12 +58,16 @@ def case_fields(case: Case) -> dict[str, Any]:
     return fields
 
 
+def report_file(folder: str | os.PathLike[str]) -> str:
+    return os.path.join(folder, _REPORT)
+
+
 def tapes_folder(folder: str | os.PathLike[str]) -> str:
     return os.path.join(folder, _TAPES)
 
 
 def is_report(folder: str | os.PathLike[str]) -> bool:
-    with suppress(OSError), open(Path(folder, _REPORT), "rb") as file:
+    with suppress(OSError), open(report_file(folder), "rb") as file:
         return FORMAT.encode() in file.read(200)
     return False
 

@@ -54,8 +54,9 @@ async def score_of(score: Score, output: object, tape: Tape) -> float:
             given = await score.acall(output, tape)
     except Exception as error:
         why = f"score raised {type(error).__name__}: {message_of(error)}"
-        if isinstance(error, KeyError) and not tape.feedback:
-            why += ". This tape has no feedback. To leave such out, search with has_feedback=True"
+        match error:
+            case KeyError(args=(str(name),)) if name not in tape.feedback:
+                why += f". If that is feedback, take only the tapes with has_feedback={name!r}"
         raise Stopped("score", f"{why}.") from None
     number = given.value() if isinstance(given, Tensor) else given
     if isinstance(number, np.ndarray | np.generic) and number.size == 1:

@@ -101,12 +101,12 @@ def _figures(report: Report) -> Iterator[str]:
     errors = sum(bool(case.error) for case in scored)
     baseline_errors = sum(bool(case.baseline_error) for case in scored)
     if errors or baseline_errors:
-        line += f" {counted(errors, 'error')} against {baseline_errors:,}, which score 0."
+        line += f" {counted(errors, 'error')} against {baseline_errors:,}. An error scores 0."
     yield line
-    for side, field in (("Its", "error"), ("The baseline's", "baseline_error")):
+    for side, field in (("new", "error"), ("baseline", "baseline_error")):
         found = Counter(error for case in scored if (error := getattr(case, field)))
         for error, times in found.most_common(1):
-            yield f"{side} commonest error, in {times:,}: {shorten(error, 300)}"
+            yield f"Most common {side} error ({counted(times, 'request')}): {shorten(error, 300)}"
     tokens = f"{report.tokens:,.0f} tokens against {report.baseline_tokens:,.0f}, and "
     time = f"{duration(report.seconds * 1e9)} against {duration(report.baseline_seconds * 1e9)}"
     has_tokens = report.tokens or report.baseline_tokens

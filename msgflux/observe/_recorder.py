@@ -9,7 +9,7 @@ from msgflux.bridge.internal import restore
 from msgflux.observe._disclosure import Disclosure
 from msgflux.observe._keep import KeepRule, kind_of, kind_of_failures
 from msgflux.observe._long_calls import LongCalls, Request
-from msgflux.records.internal import BoundedLog, CallLog
+from msgflux.records.internal import DURABLE_RUN, BoundedLog, CallLog, durable_run
 from msgflux.replay.internal import in_evaluation
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import tracked
@@ -20,11 +20,11 @@ _TAPE_BYTES = 32 * 2**20  # that one request may hold, unless an eighth of `max_
 
 
 class FlightRecorder(ForwardHooks):
-    """Stores a tape of each outermost call that failed, was cancelled, was slow or is wanted.
+    """Stores a tape of each outermost call that failed, was cancelled, was slow or passes `keep`.
 
     It also stores a sample of the rest. A thread writes the files, so a request does not wait for
     the disk. Up to 2,000 tapes, or about 64 MiB, wait for it. When that queue or the folder is
-    full, the commonest kind of tape gives way first. A process that exits or gets SIGTERM writes
+    full, the commonest kind of tape is dropped first. A process that exits or gets SIGTERM writes
     the queue first. Several processes may share a folder.
 
     Args:
@@ -139,5 +139,6 @@ class FlightRecorder(ForwardHooks):
 
 def _finished(call: Call, log: CallLog) -> CallLog:
     log.close()
-    log.metadata = {"trace_id": call.trace_id, **log.snapshots.plain(call.metadata)}
+    run = {} if (run_id := durable_run.get()) is None else {DURABLE_RUN: run_id}
+    log.metadata = {"trace_id": call.trace_id, **log.snapshots.plain({**run, **call.metadata})}
     return log

@@ -149,15 +149,15 @@ class Feedback:
         return known if known and known.stamp == stamp else _File(stamp, _read(path))
 
     def snapshots_for(self, facts: Facts) -> dict[str, Json]:
-        """The values for a request with this metadata. Later ones win."""
+        """The values for a request with this metadata. Later ones win, and `None` is no value."""
         positions = (
             position
             for keys, by_values in self._positions.items()
             for position in by_values.get(tuple(map(facts.get, keys)), ())
         )
-        return {
-            k: v for position in sorted(positions) for k, v in self.items[position].values.items()
-        }
+        items = (self.items[position] for position in sorted(positions))
+        latest = {name: value for item in items for name, value in item.values.items()}
+        return {name: value for name, value in latest.items() if value is not None}
 
     def covers(self, facts: Facts) -> bool:
         return bool(self.snapshots_for(facts))

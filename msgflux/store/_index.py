@@ -23,6 +23,10 @@ SELECT place FROM json_each(?) fact CROSS JOIN facts
 WHERE facts.key = json_extract(fact.value, '$[0]')
 AND facts.value = json_extract(fact.value, '$[1]')
 """
+_NOT_WOKEN_SINCE = """
+(status != 'waiting' OR NOT EXISTS (
+    SELECT 1 FROM tapes later WHERE later.run = tapes.run AND later.place > tapes.place
+))"""
 _FIRST_PAGE, _LARGEST_PAGE = 64, 16_384
 
 
@@ -123,6 +127,7 @@ def _select(
     }
     conditions += [(test, value) for test, value in optional.items() if value is not None]
     tests = [*(f"{other} = {place}" for _, other in tables[1:]), *(test for test, _ in conditions)]
+    tests += [_NOT_WOKEN_SINCE] * query.latest_wakes
     order = "ASC" if oldest_first else "DESC"
     rows = db.execute(
         f"SELECT tapes.place, name, summary FROM {' CROSS JOIN '.join(name for name, _ in tables)}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, TypedDict
 
-from msgflux.basics.internal import choice, flag, number
+from msgflux.basics.internal import choice, number
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.store._facts import facts_of, storable
 from msgflux.views.internal import STATUSES
@@ -28,7 +28,7 @@ class Filters(TypedDict, total=False):
     since: Moment | None
     until: Moment | None
     slower_than: float | None
-    has_feedback: bool | None
+    has_feedback: bool | str | None
 
 
 class Query:
@@ -36,6 +36,7 @@ class Query:
 
     Attributes:
         any_of: If it is set, keys and values of which a tape's metadata must have one.
+        latest_wakes: Whether to leave out the tapes of durable runs that have gone on since.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Query:
         since: Moment | None = None,
         until: Moment | None = None,
         slower_than: float | None = None,
-        has_feedback: bool | None = None,
+        has_feedback: bool | str | None = None,
     ) -> None:
         if not isinstance(text, str | None):
             raise UsageError(
@@ -62,7 +63,14 @@ class Query:
         self.until = LATEST if until is None else _time_ns("until", until)
         self.slower_than = None if slower_than is None else number("slower_than", slower_than) * 1e9
         self.any_of: list[tuple[str, str]] | None = None
-        self.has_feedback = None if has_feedback is None else flag("has_feedback", has_feedback)
+        if not isinstance(has_feedback, bool | str | None):
+            raise UsageError(f"has_feedback= takes a bool or a value's name, not {has_feedback!r}.")
+        self.has_feedback, self.latest_wakes = has_feedback, False
+
+    def between(self, after: int | None, before: int | None) -> None:
+        """Narrow it to the tapes between two places in the index, which are times."""
+        self.since = self.since if after is None else max(self.since, after + 1)
+        self.until = self.until if before is None else min(self.until, before)
 
 
 def _names(error: object) -> Iterator[str]:

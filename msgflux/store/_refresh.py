@@ -12,7 +12,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from msgflux.errors import TapeError
-from msgflux.records.internal import CallLog, read_into
+from msgflux.records.internal import DURABLE_RUN, CallLog, read_into
 from msgflux.store._facts import Facts, facts_of_tape, storable
 from msgflux.store._folder import is_recording, is_tape_name, time_of
 from msgflux.store._query import LATEST
@@ -134,8 +134,13 @@ def _add(db: Connection, file: _File) -> None:
     if tape is None:
         return
     error, duration = tape.error and storable(tape.error), float(tape.duration_ns)
-    row = place, name, tape.status, error, duration, json.dumps(tape)
-    execute("INSERT INTO tapes VALUES (?, ?, ?, ?, ?, ?)", row)
+    run = (
+        json.dumps([tape.name, tape.metadata[DURABLE_RUN]])
+        if DURABLE_RUN in tape.metadata
+        else None
+    )
+    row = place, name, tape.status, error, duration, run, json.dumps(tape)
+    execute("INSERT INTO tapes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
     facts = ((*fact, place) for fact in facts_in(tape).items())
     db.executemany("INSERT INTO facts VALUES (?, ?, ?)", facts)
     execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (place, file.words))

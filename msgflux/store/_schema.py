@@ -8,7 +8,7 @@ from msgflux.views.internal import Summary
 
 # A tape's `place` is its time, moved a little if another has that. So `facts` and `words` give
 # their matches in order of time, and a search reads only as many as it shows.
-VERSION = 2
+VERSION = 3
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS identity AS SELECT random();
 CREATE TABLE IF NOT EXISTS scan (stamp TEXT, time REAL);
@@ -17,8 +17,10 @@ CREATE TABLE IF NOT EXISTS files (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS problems ON files (name) WHERE problem IS NOT NULL;
 CREATE TABLE IF NOT EXISTS tapes (
-    place INTEGER PRIMARY KEY, name BLOB, status TEXT, error TEXT, duration REAL, summary TEXT
+    place INTEGER PRIMARY KEY, name BLOB, status TEXT, error TEXT, duration REAL, run TEXT,
+    summary TEXT
 );
+CREATE INDEX IF NOT EXISTS runs ON tapes (run) WHERE run IS NOT NULL;
 CREATE INDEX IF NOT EXISTS statuses ON tapes (status);
 CREATE INDEX IF NOT EXISTS errors ON tapes (error) WHERE error IS NOT NULL;
 CREATE TABLE IF NOT EXISTS facts (

@@ -74,15 +74,22 @@ class Catalog:
 
 
 def _wanted(
-    found: Iterable[Found | Problem], feedback: Feedback, has_feedback: bool | None, notify: Notify
+    found: Iterable[Found | Problem],
+    feedback: Feedback,
+    has_feedback: bool | str | None,
+    notify: Notify,
 ) -> Iterator[Found]:
     for problem in feedback.problems:
         notify(f"Skipped some feedback. {problem}")
     for one in found:
         if isinstance(one, Problem):
             notify(one.text)
-        elif has_feedback is None or has_feedback == feedback.covers(one.facts):
+        elif has_feedback is None or _has(feedback.snapshots_for(one.facts), has_feedback):
             yield one
+
+
+def _has(values: Mapping[str, object], wanted: bool | str) -> bool:
+    return wanted in values if isinstance(wanted, str) else wanted == bool(values)
 
 
 class TapeStore:
@@ -112,7 +119,7 @@ class TapeStore:
         since: Moment | None = None,
         until: Moment | None = None,
         slower_than: float | None = None,
-        has_feedback: bool | None = None,
+        has_feedback: bool | str | None = None,
         limit: int | None = None,
     ) -> Iterator[Tape]:
         """Yield the tapes that meet all the conditions, newest first, reading one at a time.
@@ -132,7 +139,8 @@ class TapeStore:
                 time without a zone is local.
             until: A time before which it began, in the same forms.
             slower_than: Seconds.
-            has_feedback: Whether it has any.
+            has_feedback: Whether it has any. Or the name of a value that it must have, such as
+                `"expected"`.
             limit: The most tapes to yield.
 
         Raises:
@@ -149,7 +157,7 @@ class TapeStore:
             where: Its metadata, such as `{"request_id": "r1"}`. Every tape that has all of it gets
                 the values. `"tape_id"` stands for a tape's own id.
             **values: Plain data, such as `rating=-1` or `expected="refund"`.
-                Each replaces an earlier value of that name.
+                Each replaces an earlier value of that name, and `None` takes one back.
         """
         self._catalog.add_feedback([(where, values)])
 

@@ -35,7 +35,7 @@ class Tape(Recorder, AlsoAsync):
         grad: Also record operations on tensors, for `backward` and `gradient`.
         values: Also keep a snapshot of each call's arguments and output.
         error_messages: Keep exceptions' messages, which often quote users' input, in its file and
-            its page too. `values` does so as well.
+            its viewer too. `values` does so as well.
         lazy: Check each operation's shapes at once, but compute nothing until a value is read.
         max_entries: Calls beyond this are only counted, in `dropped`.
         redact: What to leave out of values, attributes, metadata and error messages.

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from msgflux.errors import ArgumentError, MsgfluxError, TapeError
-from msgflux.ui._tapes import Gone
+from msgflux.ui._tapes import TapeGoneError
 from msgflux.views.internal import viewer_script, viewer_style
 
 Readers = dict[str, Callable[[QueryParams], object]]
@@ -86,14 +86,14 @@ async def _body(request: Request) -> Any:
 
 
 def _problem(error: Exception) -> Response:
-    if isinstance(error, Gone):
+    if isinstance(error, TapeGoneError):
         title, status = "This tape is gone", 404
     elif isinstance(error, TapeError):
         title, status = "This file cannot be read", 422
     elif isinstance(error, OSError):
-        title, status = "The folder refused", 409
+        title, status = "Cannot use the folder", 409
     else:
-        title, status = "That cannot be done", 400
+        title, status = "That did not work", 400
     return _json({"title": title, "message": str(error)}, status)
 
 

@@ -11,7 +11,7 @@ from starlette.datastructures import QueryParams
 
 from msgflux.basics.internal import Json, choice
 from msgflux.errors import ArgumentError
-from msgflux.records.internal import values_of
+from msgflux.records.internal import DURABLE_RUN, values_of
 from msgflux.store.internal import (
     TAPE_ID,
     Catalog,
@@ -22,22 +22,26 @@ from msgflux.store.internal import (
     tape_names,
 )
 from msgflux.ui._app import Readers, Writers, number_in
-from msgflux.ui._tapes import Opened, Tapes, row_of
+from msgflux.ui._tapes import OpenTape, Tapes, row_of
 from msgflux.values import Redactor
-from msgflux.values.internal import readable
+from msgflux.values.internal import readable, tagged
 from msgflux.views.internal import Summary, main_call, overview
 
 _PAGE = 50
 _OVERVIEW = 5_000  # the newest tapes that it covers, so that it costs the same in any folder
 _PROBLEMS = 20
+_LONGEST_ANSWER = 20_000  # characters
 _FEEDBACK = {"": None, "none": False, "any": True, "good": True, "bad": True}
+_WHY_GONE = (
+    "A recorder deletes old tapes to keep within its max_bytes, and those with feedback last."
+)
 _RATINGS = {"good": 1, "bad": -1}
 
 
 class FolderSite:
     def __init__(self, folder: str, redact: Redactor | None) -> None:
         self._catalog = Catalog(folder, lambda _: None, redact)  # the list tells of its problems
-        self._tapes = tapes = Tapes(self._catalog.path, self._catalog.path)
+        self._tapes = tapes = Tapes(self._catalog.path, self._catalog.path, _WHY_GONE)
         self.readers: Readers = {
             "site": lambda _: {"kind": "folder", "path": self._catalog.path},
             "requests": self._requests,
@@ -49,7 +53,7 @@ class FolderSite:
         self.writers: Writers = {"feedback": self._add_feedback}
 
     def _requests(self, query: QueryParams) -> object:
-        before, problems = number_in(query, "before"), list[str]()
+        before, problems = number_in(query, "before") or None, list[str]()
         found = [*itertools.islice(self._found(query, problems, before), _PAGE + 1)]
         rows = [row_of(one.name, one.summary) | self._feedback(one.summary) for one in found]
         return {
@@ -63,7 +67,11 @@ class FolderSite:
         return (one.summary for one in self._found(query, []))
 
     def _found(
-        self, query: QueryParams, problems: list[str], before: int = 0, after: int = 0
+        self,
+        query: QueryParams,
+        problems: list[str],
+        before: int | None = None,
+        after: int | None = None,
     ) -> Iterator[Found]:
         """The tapes that pass the address's filters, going away from a place in the index."""
         wanted = choice("feedback", query.get("feedback", ""), _FEEDBACK)
@@ -76,11 +84,13 @@ class FolderSite:
             until=query.get("until") or None,
             has_feedback=_FEEDBACK[wanted],
         )
-        search.since = max(search.since, after and after + 1)
-        search.until = min(search.until, before or search.until)
+        search.between(after, before)
+        search.latest_wakes = DURABLE_RUN not in search.facts
         if failure:
             search.status = search.status or "error"
-        for one in self._catalog.search(search, oldest_first=bool(after), notify=problems.append):
+        for one in self._catalog.search(
+            search, oldest_first=after is not None, notify=problems.append
+        ):
             if failure and one.summary.failure != failure:
                 continue
             if rating and self._catalog.feedback.snapshots_for(one.facts).get("rating") != rating:
@@ -101,10 +111,14 @@ class FolderSite:
     def _tape(self, query: QueryParams) -> object:
         name = query.get("file", "")
         page, tape = self._tapes.page(name), self._tapes.open(name)
-        place = self._catalog.place_of(name) or 0
-        for side, (before, after) in {"older": (place, 0), "newer": (0, place)}.items():
+        place = self._catalog.place_of(name)
+        for side, (before, after) in {"older": (place, None), "newer": (None, place)}.items():
             beside = next(self._found(query, [], before, after), None) if place else None
             page[side] = beside and beside.name
+        if (run := tape.summary.metadata.get(DURABLE_RUN)) is not None:
+            page["wakes"] = f"{DURABLE_RUN}={run}"
+        if not os.access(self._catalog.path, os.W_OK):
+            page["refusal"] = "This folder is read-only. To label its requests, serve a copy of it."
         return page | self._feedback(tape.summary) | {"output": _editable(tape)}
 
     def _feedback(self, tape: Summary) -> dict[str, Any]:
@@ -114,22 +128,38 @@ class FolderSite:
     def _add_feedback(self, body: Any) -> object:
         """By the tape's id, which needs no file: it may have been trimmed while it was open."""
         match body:
-            case {"id": str(tape_id), "rating": 1 | -1 as rating}:
-                values: dict[str, Any] = {"rating": int(rating)}
+            case {"id": str(tape_id), "rating": 1 | -1 | None as rating}:
+                values: dict[str, Any] = {"rating": rating}
             case _:
                 raise ArgumentError("Feedback needs a tape's id, and a rating of 1 or -1.")
         if "expected" in body:
-            values["expected"] = body["expected"]
+            values["expected"] = (
+                _parsed(body["expected"]) if body.get("isJson") else body["expected"]
+            )
         self._catalog.add_feedback([({TAPE_ID: tape_id}, values)])
         return {}
 
 
-def _editable(tape: Opened) -> dict[str, object]:
-    """The answer, as the start of a correction."""
+def _parsed(text: object) -> object:
+    """A plain word, such as a category, stays text."""
+    try:
+        return json.loads(text) if isinstance(text, str) else text
+    except (ValueError, RecursionError) as error:
+        if str(text).startswith(("{", "[")):
+            raise ArgumentError(f"That is not valid JSON: {error}.") from None
+        return text
+
+
+def _editable(tape: OpenTape) -> dict[str, object]:
+    """The answer, as a label would store it. It has no text unless it is whole, and short."""
     call = main_call(tape.log)
     output = None if call is None else values_of(call).get("output")
-    is_text = output is None or isinstance(readable(output), str)
-    return {"text": "" if output is None else _text(output), "isJson": not is_text}
+    is_whole = not any(any(tagged(output, tag)) for tag in ("missing", "redacted"))
+    text = _text(output) if output is not None and is_whole else None
+    return {
+        "text": text if text and len(text) <= _LONGEST_ANSWER else None,
+        "isJson": output is not None and not isinstance(readable(output), str),
+    }
 
 
 def _text(snapshot: Json) -> str:

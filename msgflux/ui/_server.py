@@ -24,7 +24,7 @@ def serve(
     if not os.path.isdir(folder):
         raise ArgumentError(
             f"{folder} is not a folder. Give the one that the tapes are in, or a saved report's; "
-            "for a single tape, use `msgflux view`."
+            "for one tape, use `msgflux view`, and for a database, `msgflux runs`."
         )
     site: Site = ReportSite(folder) if is_report(folder) else FolderSite(folder, redact)
     guard = Guard(application(site))

@@ -17,21 +17,22 @@ from msgflux.views.internal import CallDifference, Summary, Viewer, call_differe
 _DIFFERENCES = 100
 
 
-class Gone(TapeError):
+class TapeGoneError(TapeError):
     """The folder has no such file, or no longer."""
 
 
-class Opened(NamedTuple):
+class OpenTape(NamedTuple):
     log: CallLog
     viewer: Viewer
     summary: Summary
-    tear: str | None
+    damage: str | None
 
 
 class Tapes:
     """It keeps the last few in memory, since the viewer asks for their large values one by one."""
 
-    def __init__(self, folder: str, within: str) -> None:
+    def __init__(self, folder: str, within: str, why_gone: str) -> None:
+        self._why_gone = why_gone
         self._folder, self._within = folder, os.path.join(os.path.realpath(within), "")
         self._real_folder = os.path.realpath(folder)
         self._read = functools.lru_cache(4)(_read)
@@ -41,25 +42,23 @@ class Tapes:
         path = os.path.join(self._real_folder, name)
         return (os.path.realpath(path) if os.path.islink(path) else path).startswith(self._within)
 
-    def open(self, name: str) -> Opened:
+    def open(self, name: str) -> OpenTape:
         path = os.path.join(self._folder, name)
         is_named = is_tape_name(name) and name == os.path.basename(name) and "\0" not in name
         if not (is_named and self.is_inside(name) and os.path.isfile(path)):
-            raise Gone(
-                f"The folder has no tape {name}. A recorder deletes old tapes to keep within its "
-                "max_bytes, and those with feedback last."
-            )
+            raise TapeGoneError(f"The folder has no tape {name}. {self._why_gone}")
         status = os.stat(path)
         return self._read(path, status.st_mtime_ns, status.st_size)
 
     def page(self, name: str) -> dict[str, Any]:
         tape = self.open(name)
         path = shlex.quote(os.path.abspath(os.path.join(self._folder, name)))
+        can_replay = tape.log.values and tape.summary.status in ("ok", "error", "cancelled")
         return {
             **row_of(name, tape.summary),
             "viewer": tape.viewer.data(),
-            "tear": tape.tear,
-            "replay": f"msgflux replay {path} package.module:pipeline" if tape.log.values else None,
+            "damage": tape.damage,
+            "replay": f"msgflux replay {path} package.module:pipeline" if can_replay else None,
         }
 
     def ask(self, query: QueryParams) -> object:
@@ -83,9 +82,9 @@ class Tapes:
         }
 
 
-def _read(path: str, *stamp: int) -> Opened:
-    tear = read_into(log := CallLog(), path)
-    return Opened(log, Viewer(log, lazy=True), summary_of(log), tear)
+def _read(path: str, *stamp: int) -> OpenTape:
+    damage = read_into(log := CallLog(), path)
+    return OpenTape(log, Viewer(log, lazy=True), summary_of(log), damage)
 
 
 def row_of(name: str, tape: Summary) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgflux.views._stats import percentile
-from msgflux.views._summary import Summary
+from msgflux.views._summary import Step, Summary
 
 _SHOWN = 8
 _BARS = 40
@@ -32,21 +33,22 @@ def overview(newest_first: Iterable[Summary], most: int) -> dict[str, Any]:
 
 def _ranked_steps(tapes: Sequence[Summary]) -> dict[str, list[dict[str, Any]]]:
     """For each measure, the steps that have most of it."""
-    sums: dict[tuple[str, str], list[list[int]]] = defaultdict(list)
-    for tape in tapes:
-        for path, name, *figures in tape.steps:
-            sums[path, name].append(figures)
-    totals = {step: [*map(sum, zip(*rows, strict=True))] for step, rows in sums.items()}
+    alike: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    for step in (Step(*row) for tape in tapes for row in tape.steps):
+        alike[step.path, step.name].append(step)
     ranked = {}
-    for column, measure in enumerate(("errors", "time", "tokens"), 1):
-        amounts = Counter({step: row[column] for step, row in totals.items() if row[column]})
+    for measure in ("errors", "time", "tokens"):
+        amounts = +Counter(
+            {key: sum(map(attrgetter(measure), some)) for key, some in alike.items()}
+        )
+        total = amounts.total()
         ranked[measure] = [
             {
                 "path": path,
                 "name": name,
-                "calls": totals[path, name][0],
+                "calls": sum(step.calls for step in alike[path, name]),
                 "amount": amount,
-                "share": amount / amounts.total(),
+                "share": amount / total,
             }
             for (path, name), amount in amounts.most_common(_SHOWN)
         ]

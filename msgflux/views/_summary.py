@@ -22,8 +22,16 @@ STATUSES = ("error", "cancelled", "waiting", "running", "ok")  # a tape has the 
 _PREVIEW = 200
 _STEPS = 50  # a `traced` block's name may be made from data, so a tape may have any number
 
-# By path and name: the calls, the errors that began in them, their own time, and their tokens.
-Step = tuple[str, str, int, int, int, int]
+
+class Step(NamedTuple):
+    """The calls of one path and name: the errors that began in them, their time and tokens."""
+
+    path: str
+    name: str
+    calls: int
+    errors: int
+    time: int
+    tokens: int
 
 
 class Summary(NamedTuple):
@@ -71,7 +79,7 @@ def summary_of(log: CallLog) -> Summary:
         metadata={str(key): as_text(value) for key, value in log.metadata.items()},
         request="" if main is None else _cut(_request(main)),
         answer="" if main is None else _cut(_answer(failed or main)),
-        tokens=sum(step[5] for step in steps),
+        tokens=sum(step.tokens for step in steps),
         steps=steps[:_STEPS],
     )
 
@@ -95,8 +103,8 @@ def _steps(log: CallLog, failed: set[int]) -> list[Step]:
         added = 1, entry.id in failed, own[entry.id], total_tokens(usage)
         row = sums[entry.path, entry.name]
         row[:] = map(sum, zip(row, added, strict=True))
-    steps = [(*key, calls, errors, ns, tokens) for key, (calls, errors, ns, tokens) in sums.items()]
-    return sorted(steps, key=lambda step: (not (step[3] or step[5]), -step[4]))
+    steps = [Step(*key, *row) for key, row in sums.items()]
+    return sorted(steps, key=lambda step: (not (step.errors or step.tokens), -step.time))
 
 
 def _request(call: Entry) -> str:

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
+import msgflux as mf
+from msgflux.durable import Runs
 from msgflux.evals import Report
+from msgflux.observe import FlightRecorder, TapeStore
 from tests.support.recordings import numbered, record
 
 APP = """
-import msgflux as mf
 import msgflux.nn as nn
+from msgflux.durable import Approve
 
 print("importing")
 sent = []
@@ -30,6 +33,8 @@ class Desk(nn.Module):
 better, worse, mixed = Desk(range(16)), Desk(()), Desk(range(1, 9))
 reworded = Desk(prefix="please ")
 score = lambda output, tape: output
+asking = Approve(len)
+is_expected = lambda output, tape: output == tape.feedback["expected"]
 fake = lambda text: None
 """
 
@@ -85,6 +90,24 @@ def test_a_stop_names_the_options_that_lift_it(app):
         "Pass --live 'model' to really make the call, or --stub 'model=package.module:function'"
     )
     assert wanted in app("reworded").out
+
+
+def test_a_durable_run_is_tried_on_its_last_tape(app, run):
+    import desk_app
+
+    recorder, runs = FlightRecorder("runs", sample=1, values=True), Runs(desk_app.asking, "runs.db")
+    with mf.ExecutionContext(hooks=[recorder]):
+        runs.reply("t1", runs.start("t1", "a").questions[0].id, True)
+    recorder.close()
+    TapeStore("runs").add_feedback({"durable_run": "t1"}, expected=1)
+    command = "eval runs desk_app:asking --score desk_app:score --with-feedback expected"
+    assert "The same on 1 request" in run(*command.split()).out
+    status, out, _ = run(*command.split(), "--status", "waiting")
+    assert (status, "still waiting, so it has no outcome" in out) == (1, True)
+
+
+def test_a_missing_value_of_feedback_names_the_filter(app):
+    assert "--with-feedback 'expected'" in app("Desk", "--score", "desk_app:is_expected").out
 
 
 def test_a_file_that_cannot_be_read_fails_it(app):

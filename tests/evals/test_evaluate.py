@@ -218,7 +218,7 @@ def test_an_error_on_either_side_scores_zero(numbers):
     assert [(case.baseline, case.score) for case in report.cases] == [(5, 5), (5, 0), (0, 5)]
     assert report.worse[0].error == report.better[0].baseline_error
     assert report.worse[0].error == "ZeroDivisionError: division by zero"
-    assert "1 error against 1, which score 0." in str(report)
+    assert "1 error against 1. An error scores 0." in str(report)
 
 
 def test_an_error_is_not_better_than_a_negative_score(numbers):

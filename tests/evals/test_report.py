@@ -139,7 +139,7 @@ def check(report):
         "1 of 5 requests stopped (1 at 'audit'). The scores leave those out.",
         "No clear difference on the other 4: 0.50 against 0.75 "
         "(-0.25; 95% interval -1.00 to +0.87).",
-        "1 better, 2 worse, 1 the same. 1 error against 0, which score 0.",
+        "1 better, 2 worse, 1 the same. 1 error against 0. An error scores 0.",
     ]
     assert lines[7].startswith("  r3: len at 'audit' was called, but the tape has no call there")
     assert lines[-2:] == [

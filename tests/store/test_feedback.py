@@ -47,6 +47,16 @@ def test_every_tape_with_all_the_metadata_gets_it(tmp_path):
     assert feedback(store) == {"1b": {"rating": 0}, "1a": {"rating": 0, "seen": True}}
 
 
+def test_none_takes_a_value_back_and_a_search_may_want_one(tmp_path):
+    store = record(tmp_path, echo, numbered("abc"))
+    for tape in store.find():
+        store.add_feedback({"tape_id": tape.id}, rating=-1, expected="x")
+    store.add_feedback({"request_id": "r0"}, rating=None, expected=None)
+    store.add_feedback({"request_id": "r1"}, expected=None)
+    assert feedback(store) == {"r2": {"rating": -1, "expected": "x"}, "r1": {"rating": -1}}
+    assert ids(store.find(has_feedback="expected")) == ["r2"]
+
+
 def test_it_passes_the_redactor(tmp_path):
     record(tmp_path, echo, numbered("a"))
     store = TapeStore(tmp_path, redact=mf.Redactor(keys=["ssn"], patterns=[r"\d{3}-\d{4}"]))

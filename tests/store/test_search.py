@@ -153,7 +153,7 @@ def test_what_was_redacted_is_not_found(tmp_path):
         ({"since": "01/02/2030"}, ArgumentError, "2030-01-31"),
         ({"until": True}, ArgumentError, "until"),
         ({"slower_than": -1}, ArgumentError, "slower_than"),
-        ({"has_feedback": "yes"}, UsageError, "has_feedback"),
+        ({"has_feedback": 1}, UsageError, "has_feedback"),
         ({"limit": -1}, ArgumentError, "limit"),
     ],
 )

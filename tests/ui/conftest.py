@@ -7,11 +7,14 @@ import pytest
 import msgflux as mf
 import msgflux.nn as nn
 from msgflux.agents import Agent
+from msgflux.durable import Approve, Runs
 from msgflux.evals import evaluate
+from msgflux.observe import FlightRecorder
 from msgflux.testing import ScriptedModel
 from tests.support.recordings import record
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;"
+LONG_RULES = "A rule.\n" * 20_000 + "The needle's here."
 TICKETS = {
     "r1": "The customer's card is late",
     "r2": "No account for this one",
@@ -73,6 +76,21 @@ def serve(folder):
 def store(serve):
     serve(dict([*TICKETS.items()][:3]))
     return serve(dict([*TICKETS.items()][3:]), plan="team")
+
+
+@pytest.fixture
+def runs(folder, tmp_path):
+    """Two durable runs that ask for an approval, of which one gets it."""
+
+    def run():
+        recorder = FlightRecorder(folder, sample=1, values=True)
+        durable = Runs(Approve(str.upper), tmp_path / "runs.db")
+        with mf.ExecutionContext(hooks=[recorder]):
+            _, asked = (durable.start(text, text) for text in ("still waiting", "approved"))
+            durable.reply("approved", asked.questions[0].id, True)
+        recorder.close()
+
+    aside(run)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import msgflux.nn as nn
 from tests.support.browser import browser  # noqa: F401 (a fixture)
 from tests.support.recordings import numbered
 from tests.support.ui_server import ui
-from tests.ui.conftest import MARKUP
+from tests.ui.conftest import LONG_RULES, MARKUP
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +124,17 @@ def test_a_long_list_has_pages(open_ui, serve, folder):
         page.click(f".paging >> text={link}")
 
 
+def test_new_tapes_do_not_move_a_list_that_is_scrolled(open_ui, serve, folder):
+    serve(numbered(range(40)), module=nn.Lambda(abs))
+    page = open_ui(folder)
+    row = page.locator(".line:has(.id:text-is('r15'))")
+    row.scroll_into_view_if_needed()
+    before = row.bounding_box()["y"]
+    serve({"new": 1, "newer": 2}, module=nn.Lambda(abs))
+    expect(page, ".line").to_have_count(42)
+    assert row.bounding_box()["y"] == pytest.approx(before, abs=1)
+
+
 def test_the_overview_groups_failures_and_ranks_steps(open_ui, store, folder):
     page = open_ui(folder)
     expect(page, ".overview").to_contain_text("not the service's true rates")
@@ -142,41 +153,98 @@ def test_the_overview_groups_failures_and_ranks_steps(open_ui, store, folder):
     expect(page, ".line .id >> nth=0").to_have_text("r5")
 
 
+def press(page, request, keys):
+    """After a look at the tape, as a person would take."""
+    is_at(page, request)
+    page.wait_for_timeout(350)
+    page.keyboard.type(keys)
+
+
 def test_one_key_rates_a_request_and_moves_on(open_ui, store, folder):
     page = open_ui(folder, "?status=ok&feedback=none")
     shows(page, "r6 r4 r3 r1")
     page.keyboard.type("j\n")
-    for request, keys in (
-        ("r6", "g"),
-        ("r4", "crefunds\n"),
-        ("r3", "j"),
-        ("r1", "k"),
-        ("r3", "b"),
-        ("r1", "g"),
-    ):
-        is_at(page, request)
-        page.keyboard.type(keys)
+    press(page, "r6", "g")
+    press(page, "r4", "crefunds\n")
+    press(page, "r3", "g")
+    press(page, "r1", "k")  # it has left the list, but can still be put right
+    press(page, "r3", "b")
+    press(page, "r1", "g")
     expect(page, "#notice").to_have_text("r1 is rated good. That was the last.")
     expect(page, ".message h2").to_have_text("No request matches")
     assert feedback_in(store) == {
-        "r6": {"rating": 1},
+        "r6": {"rating": 1, "expected": "cards"},
         "r4": {"rating": -1, "expected": "refunds"},
         "r3": {"rating": -1},
-        "r1": {"rating": 1},
+        "r1": {"rating": 1, "expected": "cards"},
     }
+
+
+def test_a_label_is_taken_back(open_ui, store, folder):
+    store.add_feedback({"request_id": "r6"}, rating=-1, expected="loans")
+    page = open_ui(folder)
+    page.click(".line")
+    press(page, "r6", "x")
+    expect(page, "#notice").to_have_text("r6 has no label now.")
+    assert feedback_in(store) == {}
+    press(page, "r6", "c\n")
+    expect(page, "#notice").to_contain_text("That is the recorded answer")
+
+
+def test_words_that_are_typed_too_early_rate_nothing(open_ui, store, folder):
+    page = open_ui(folder)
+    page.click(".line")
+    is_at(page, "r6")
+    page.evaluate("""() => {
+        for (const key of "jjjbilling") document.body.dispatchEvent(
+            new KeyboardEvent("keydown", {key, bubbles: true}));
+    }""")
+    is_at(page, "r3")
+    page.evaluate("""() => {
+        for (const key of "ing") document.body.dispatchEvent(
+            new KeyboardEvent("keydown", {key, bubbles: true}));
+    }""")
+    expect(page, "#notice").to_contain_text("too quickly")
+    page.keyboard.type("u")
+    expect(page, ".line:focus .id").to_have_text("r3")
+    assert feedback_in(store) == {}
+
+
+def test_a_durable_run_is_listed_as_it_last_stood(open_ui, runs, folder):
+    page = open_ui(folder)
+    expect(page, ".line .mark").to_have_text(["✓", "◷"])
+    expect(page, ".line .first").to_have_text(["approved", "still waiting"])
+    page.click(".line.waiting")
+    page.click("text=List each time that it ran.")
+    assert query_of(page) == {"where": ["durable_run=still waiting"]}
+    page.goto(f"{page.address}?where=durable_run=approved")
+    expect(page, ".line .mark").to_have_text(["✓", "◷"])
 
 
 def test_an_answer_that_is_no_text_is_corrected_as_json(open_ui, serve, folder):
     store = serve({"r1": "a"}, module=nn.Lambda(lambda text: {"team": "cards", "urgent": False}))
     page = open_ui(folder)
     page.click(".line")
-    page.click("text=Correct")
+    page.click("text=Fix answer")
     expect(page, "#expected").to_have_value('{"team": "cards", "urgent": false}')
     page.keyboard.type('{"team": \n')
     expect(page, "#notice").to_contain_text("not valid JSON")
     page.keyboard.type('"loans"}\n')
     expect(page, ".line .tag").to_have_text(["bad", 'expected: {"team": "loans"}'])
     assert feedback_in(store)["r1"]["expected"] == {"team": "loans"}
+
+
+def test_a_large_value_comes_on_demand_while_its_tape_lasts(open_ui, serve, folder):
+    serve({"r1": LONG_RULES}, module=nn.Lambda(str.upper))
+    page, [file] = open_ui(folder), folder.glob("2*")
+    with page.expect_response("**/api/tape?*") as first:
+        page.click(".line")
+    assert len(first.value.body()) < len(LONG_RULES) / 4
+    page.locator(".written .more").first.click()
+    expect(page, ".details").to_contain_text("The needle's here.")
+    file.unlink()
+    page.locator(".written .more").last.click()
+    expect(page, ".details").to_contain_text("A recorder deletes old tapes")
 
 
 def test_the_replay_command_is_copied(open_ui, store, tmp_path, folder):
@@ -199,7 +267,7 @@ def test_two_tapes_open_where_they_part(open_ui, serve, folder):
     page = open_ui(folder)
     shows(page, "after before")
     page.keyboard.type("jjxkxd")
-    expect(page, ".parting p").to_contain_text("They part at 1.step (lambda), item 1, in output")
+    expect(page, ".parting p").to_contain_text("differ at 1.step (lambda), item 1, in output")
     expect(page, ".parting mark").to_have_text(["5", "6"])
     expect(page, ".row[aria-selected=true]").to_contain_text(["item 1", "item 1"])
     page.keyboard.type("d")
@@ -222,7 +290,7 @@ def test_a_report_shows_its_verdict_and_each_case_as_a_comparison(open_ui, repor
     is_at(page, "r6")
     page.keyboard.type("j")
     is_at(page, "r1")
-    expect(page, ".column > h2").to_have_text(["Baselinecards", "Newloans"])
+    expect(page, ".column > h2").to_contain_text(["Baselinecards", "Newloans"])
     expect(page, ".parting p").to_contain_text(
         "agent.model (ScriptedModel), in messages[0].content"
     )
@@ -265,7 +333,7 @@ def test_a_damaged_or_trimmed_tape_gets_a_helpful_page(open_ui, store, folder):
     is_at(page, "r6")
     for file in sorted(folder.glob("2*"))[-2:]:
         file.unlink()
-    page.keyboard.type("g")
+    press(page, "r6", "g")
     expect(page, ".message").to_contain_text("This tape is goneThe folder has no tape")
     page.click("text=Back to the list")
     shows(page, "r4 r3 r2 r1")

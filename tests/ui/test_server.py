@@ -12,7 +12,9 @@ import httpx
 import pytest
 
 from msgflux.cli import main
+from msgflux.evals import evaluate
 from tests.support.ui_server import check_installed, client, ui
+from tests.ui.conftest import Desk, is_expected
 
 
 @pytest.fixture
@@ -96,9 +98,17 @@ def test_bad_requests_get_a_reason(pages, store):
     assert pages.get("api/feedback").status_code == pages.post("api/requests").status_code == 404
 
 
+def test_a_report_that_is_saved_again_is_read_again(report, store):
+    with ui(report) as address, client(address) as pages:
+        assert pages.get("api/report").json()["counts"]["worse"] == 2
+        evaluate(Desk(), store.find(), is_expected).save(report)
+        assert pages.get("api/report").json()["verdict"] == "same"
+        assert pages.get("api/case?number=5").json()["differences"] == []
+
+
 def test_every_script_that_a_page_names_is_served(store, folder, capsys):
     check_installed(max(folder.glob("2*")))
-    assert capsys.readouterr().out == "served 14 files and a tape\n"
+    assert capsys.readouterr().out == "served 16 files and a tape\n"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the browser is a shell script")

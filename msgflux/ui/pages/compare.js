@@ -2,8 +2,8 @@
 
 import { button, duration, el, moment, redraw, written } from "./dom.js";
 import { backLink, listAddress, setBar, setKeys, setPage } from "./frame.js";
+import { mount } from "./parts.js";
 import { address, changed, get, here } from "./server.js";
-import { mount } from "./tape.js";
 
 export async function comparePage() {
   const comparison = await get("compare", here());
@@ -32,7 +32,7 @@ export function drawComparison({ sides, differences, hasValues, hasMore }, headi
     if (!differences.length) return redraw(banner, el("p", `The tapes agree.${unvalued}`));
     const { place, where, texts } = differences[current];
     const count = `${current + 1} of ${differences.length}${hasMore ? " or more" : ""}`;
-    const title = el("p", current ? "They also differ at " : "They part at ", el("b", place), ", in ", el("code", where), `.${unvalued}`);
+    const title = el("p", current ? "They also differ at " : "They first differ at ", el("b", place), ", in ", el("code", where), `.${unvalued}`);
     const hadFocus = document.activeElement === next;
     redraw(banner, el("div.heading", title, el("span.faint", count), differences.length > 1 && next), el("div.texts", marked(texts)));
     if (hadFocus) next.focus();

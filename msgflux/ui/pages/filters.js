@@ -24,11 +24,14 @@ export function filterBar(change) {
       typing = setTimeout(() => change({ text: text.value }, { replace: true }), 200);
     },
     async onkeydown(event) {
-      if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
+      if (event.isComposing || !["Enter", "ArrowDown", "Escape"].includes(event.key)) return;
       event.preventDefault();
       clearTimeout(typing);
+      if (event.key === "Escape") text.value = "";
       await change({ text: text.value }, { replace: true });
-      document.querySelector("a.line")?.focus();
+      const first = document.querySelector("a.line");
+      if (first) first.focus();
+      else if (event.key === "Escape") text.blur();
     },
   });
   const where = input("where", "Metadata: key=value", {

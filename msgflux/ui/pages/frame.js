@@ -1,7 +1,7 @@
 // What is around each page: the bar, the keys, and notices.
 
 import { byId, el, written } from "./dom.js";
-import { address, changed } from "./server.js";
+import { address, changed, Problem } from "./server.js";
 
 /** The address of the first page, with the filters that led here. */
 export const listAddress = () => address("", changed({ file: "", a: "", b: "", number: "" }));
@@ -65,9 +65,15 @@ export function leave(href, text) {
 if (sessionStorage.notice) notify(sessionStorage.notice);
 delete sessionStorage.notice;
 
+// The viewer's choice of theme holds for the next page too.
+const { style } = document.documentElement;
+style.colorScheme = sessionStorage.scheme ?? "";
+onpagehide = () => (sessionStorage.scheme = style.colorScheme);
+
 export const message = (title, ...parts) => el("section.message", el("h2", title), ...parts);
 
 export function showProblem(problem) {
+  if (!(problem instanceof Problem)) throw problem;
   setBar(problem.title, backLink("All"));
   const back = el("p", el("a", { href: listAddress() }, "Back to the list"));
   setPage("alone", message(problem.title, el("p", problem.message), back));

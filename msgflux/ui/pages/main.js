@@ -1,10 +1,10 @@
 // Draws the page that the address names.
 //
 //   requests.js  the list of a folder, with filters.js above it and overview.js beside it
-//   tape.js      one tape, and feedback on it
+//   tape.js      one tape, and feedback on it, with correction.js
 //   compare.js   two tapes side by side
 //   report.js    a saved evaluation, and its cases
-//   frame.js     what is around each page; dom.js and server.js are their tools
+//   frame.js     what is around each page; parts.js, dom.js and server.js are their tools
 
 import { comparePage } from "./compare.js";
 import { showProblem } from "./frame.js";
@@ -24,6 +24,5 @@ try {
   if (!Object.hasOwn(pages[site.kind], name)) throw new Problem("No such page", "The address is wrong.");
   await pages[site.kind][name](site);
 } catch (error) {
-  if (!(error instanceof Problem)) throw error;
   showProblem(error);
 }

@@ -23,7 +23,7 @@ export function overviewOf({ tapes, isPart, statuses, failures, otherFailures, s
   const most = failures[0]?.[1];
   return [
     el("h2", `${isPart ? "The newest " : ""}${counted(tapes, "request")}`, endings),
-    el("p.faint", "A recorder keeps failures and only a sample of the rest, so these are not the service's true rates."),
+    el("p.faint", "A recorder keeps every failure, but may keep only a sample of the rest. Then these are not the service's true rates."),
     failures.length > 0 &&
       el(
         "section.failures",

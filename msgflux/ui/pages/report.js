@@ -3,7 +3,7 @@
 import { drawComparison } from "./compare.js";
 import { button, el, number, sized, written } from "./dom.js";
 import { backLink, brand, message, notify, rowKeys, setBar, setKeys, setPage } from "./frame.js";
-import { feedbackTags } from "./requests.js";
+import { feedbackTags } from "./parts.js";
 import { address, changed, get, here } from "./server.js";
 
 const MARKS = { worse: "▼", better: "▲", stopped: "■", same: "=" };
@@ -71,7 +71,7 @@ export async function casePage() {
     backLink("Evaluation", list),
     written("h1", one.label),
     el("span.tags", el(`span.tag.${one.outcome}`, one.stop ? "stopped" : `${one.outcome}: ${scores(one)}`), feedbackTags(one)),
-    el("span.actions", el("span.faint", one.position.join(" of ")), button("Previous", "k", previous), button("Next case", "j", next)),
+    el("span.actions", el("span.faint", `Case ${one.position.join(" of ")}`), button("Previous", "k", previous), button("Next case", "j", next)),
   );
   const request = one.request && written("p.request", one.request);
   const keys = drawComparison(one, ["Baseline", "New"], request, one.stop && el("p.warning", one.stop));

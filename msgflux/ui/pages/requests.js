@@ -4,10 +4,10 @@ import { button, byId, counted, duration, el, keyed, moment, redraw, written } f
 import { filterBar, hasFilters } from "./filters.js";
 import { brand, message, notify, rowKeys, setBar, setKeys, setPage } from "./frame.js";
 import { overviewOf } from "./overview.js";
+import { feedbackTags } from "./parts.js";
 import { address, changed, get, here, Problem } from "./server.js";
 
 const POLL = 2000; // milliseconds
-const RATINGS = new Map([["1", "good"], ["-1", "bad"]]);
 const MARKS = { ok: "✓", error: "✗", cancelled: "⊘", waiting: "◷", running: "…", empty: "–" };
 
 export async function requestsPage(site) {
@@ -43,6 +43,7 @@ export async function requestsPage(site) {
     } catch (error) {
       if (!(error instanceof Problem)) throw error;
       if (turn !== latest) return;
+      if (error.isOutage && shown) return notify(`${error.title}. ${error.message}`, true);
       shown = "";
       redraw(list, message(error.title, el("p", error.message)));
       redraw(aside);
@@ -52,6 +53,7 @@ export async function requestsPage(site) {
   }
 
   function drawList({ rows, older, problems, subfolders }) {
+    const restoreScroll = holdScroll(list);
     const wasOpen = list.querySelector("details")?.open;
     const page = (label, before) => keyed(label, el("a", { href: address("", changed({ before })) }, label));
     redraw(
@@ -61,7 +63,10 @@ export async function requestsPage(site) {
       rows.length ? el("ol.lines", rows.map(rowOf)) : nothingFound(site, subfolders),
       el("nav.paging", here().has("before") && page("← Newest", ""), older && page("Older →", older)),
     );
+    restoreScroll();
     showPicked();
+    [...list.querySelectorAll("a.line")].find((line) => line.dataset.key === sessionStorage.opened)?.focus();
+    delete sessionStorage.opened;
   }
 
   function rowOf(row) {
@@ -72,7 +77,7 @@ export async function requestsPage(site) {
       { href: address("tape", changed({ file: row.file })) },
       el("span.mark", { role: "img", ariaLabel: row.status, title: row.status }, MARKS[row.status]),
       written("span.first", row.request || row.name),
-      el("span.side", written("span.id", row.label), el("time", moment(row.time))),
+      el("span.side", written("span.id", row.label), row.time > 0 && el("time", moment(row.time))),
       el("span.second", feedbackTags(row), written("span.answer", row.answer || row.status)),
       el("span.side", facts.join(" · ")),
     );
@@ -92,6 +97,7 @@ export async function requestsPage(site) {
 
   function openComparison() {
     if (picked.length < 2) return notify("Tick two requests to compare them.");
+    delete sessionStorage.picked;
     location.assign(address("compare", changed({ a: picked[0], b: picked[1] })));
   }
 
@@ -116,13 +122,16 @@ export async function requestsPage(site) {
   await load();
 }
 
-export function feedbackTags({ feedback }) {
-  const rating = RATINGS.get(feedback.find(([name]) => name === "rating")?.[1]);
-  const others = feedback.filter(([name]) => !(rating && name === "rating"));
-  return [
-    rating && el(`span.tag.${rating}`, rating),
-    ...others.map(([name, text]) => el("span.tag", { title: `${name}: ${text}` }, `${name}: `, written("span", text))),
-  ];
+/** New rows at the top must not move those that someone has scrolled down to. */
+function holdScroll(list) {
+  const lines = () => [...list.querySelectorAll("a.line")];
+  const held = list.scrollTop > 0 && lines().find((line) => line.getBoundingClientRect().top >= list.getBoundingClientRect().top);
+  if (!held) return () => {};
+  const { top } = held.getBoundingClientRect();
+  return () => {
+    const again = lines().find((line) => line.dataset.key === held.dataset.key);
+    if (again) list.scrollTop += again.getBoundingClientRect().top - top;
+  };
 }
 
 function nothingFound(site, subfolders) {
@@ -130,6 +139,7 @@ function nothingFound(site, subfolders) {
     return message("No request matches", el("p", "A search finds whole words. ", el("a", { href: "./" }, "Clear the filters"), "."));
   }
   const recipe = [
+    "import msgflux as mf",
     "from msgflux.observe import FlightRecorder",
     "",
     `mf.register_global_hooks(FlightRecorder(${JSON.stringify(site.path)}, sample=1, values=True))`,

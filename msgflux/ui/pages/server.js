@@ -1,9 +1,9 @@
 // Addresses, and questions to the server. They are relative, so each has the token.
 
 export class Problem extends Error {
-  constructor(title, message) {
+  constructor(title, message, isOutage = false) {
     super(message);
-    this.title = title;
+    Object.assign(this, { title, isOutage });
   }
 }
 
@@ -28,7 +28,7 @@ export const post = (name, body) => ask(`api/${name}`, { method: "POST", body: J
 async function ask(url, options) {
   const response = await fetch(url, options).catch(() => null);
   if (!response || response.status === 403) {
-    throw new Problem("The server has stopped", "Start msgflux ui again, and open its new address.");
+    throw new Problem("The server has stopped", "Start msgflux ui again, and open its new address.", true);
   }
   const data = await response.json().catch(() => null);
   if (response.ok && data) return data;

@@ -1,42 +1,112 @@
-// One tape in the viewer, and feedback on it.
+// One tape in the viewer, and feedback on it. The next one takes its place without a page load.
 
+import { correctionForm } from "./correction.js";
 import { button, el, written } from "./dom.js";
-import { backLink, leave, listAddress, notify, setBar, setKeys, setPage } from "./frame.js";
-import { feedbackTags } from "./requests.js";
-import { address, changed, get, here, post } from "./server.js";
+import { backLink, leave, listAddress, notify, setBar, setKeys, setPage, showProblem } from "./frame.js";
+import { feedbackTags, mount } from "./parts.js";
+import { address, changed, get, here, post, Problem } from "./server.js";
 
-/** The viewer gets large values from the server, as they are wanted. */
-export function mount(element, tape, open) {
-  return mountViewer(element, tape.viewer, { open, ask: (question) => get("ask", { ...question, file: tape.file }) });
-}
+// A label counts only this many milliseconds after a letter or a new tape. Otherwise a key that is
+// held down, or the `b` and `g` of a correction typed too early, would rate requests unseen.
+const PAUSE = 300;
+
+let tape;
+let work = Promise.resolve(); // moves and labels take turns
+let busy = 0;
+let stirred = 0;
+const trail = []; // a label may take a request out of the list, but `k` must still lead back to it
 
 export async function tapePage() {
-  const tape = await get("tape", here());
-  const addressOf = (file) => address("tape", changed({ file }));
-  const step = (file, none) => () => (file ? location.assign(addressOf(file)) : notify(none));
-  const [older, newer] = [step(tape.older, "This is the oldest."), step(tape.newer, "This is the newest.")];
-  let isSaving = false;
+  addEventListener("keydown", ({ key }) => key.length === 1 && (stirred = performance.now()));
+  onpopstate = () => inTurn(show);
+  await show();
+}
 
-  async function save(values, word) {
-    if (isSaving) return;
-    isSaving = true;
-    try {
-      await post("feedback", { id: tape.id, ...values });
-      const said = `${tape.label} is ${word}.`;
-      if (tape.older) leave(addressOf(tape.older), said);
-      else leave(listAddress(), `${said} That was the last.`);
-    } catch (problem) {
-      notify(`The feedback was not stored. ${problem.message}`, true);
-      isSaving = false;
-    }
-  }
-  onpageshow = (event) => event.persisted && location.reload(); // its feedback may have changed
+function inTurn(task) {
+  busy++;
+  work = work
+    .then(task)
+    .catch((error) => (error instanceof Problem ? notify(`${error.title}. ${error.message}`, true) : reportError(error)))
+    .finally(() => busy--);
+}
 
-  // A key that is held down must not rate the requests that follow.
-  const rate = (rating, word) => (event) => event.repeat || save({ rating }, word);
-  const [good, bad] = [rate(1, "rated good"), rate(-1, "rated bad")];
-  const correction = correctionForm(tape, (expected) => save({ rating: -1, expected }, "corrected"), () => viewer.focus());
-  const command = el("code.command", tape.replay ?? "Record with values=True to replay a request.");
+async function show() {
+  draw((tape = await get("tape", here())));
+  sessionStorage.opened = tape.file;
+  stirred = performance.now();
+}
+
+async function go(file) {
+  history.pushState(null, "", address("tape", changed({ file })));
+  await show().catch(showProblem);
+}
+
+async function older() {
+  if (!tape.older) return notify("This is the oldest.");
+  trail.push(tape.file);
+  await go(tape.older);
+}
+
+async function newer() {
+  const file = trail.pop() ?? tape.newer;
+  await (file ? go(file) : notify("This is the newest."));
+}
+
+async function label(values, word) {
+  await post("feedback", { id: tape.id, ...values });
+  const said = `${tape.label} ${word}.`;
+  if (!values.rating) return show().then(() => notify(said));
+  if (!tape.older) return leave(listAddress(), `${said} That was the last.`);
+  notify(`${said} Press k to go back to it.`);
+  await older();
+}
+
+function labelling(values, word) {
+  return (event) => {
+    const isHasty = event instanceof KeyboardEvent && performance.now() - stirred < PAUSE;
+    if (busy || isHasty) notify("That came too quickly to count as a label.");
+    else inTurn(() => label(values, word));
+  };
+}
+
+function draw({ output, feedback, refusal }) {
+  const wasGood = new Map(feedback).get("expected") === output.text;
+  const correction = correctionForm(
+    tape,
+    (expected, isJson) => busy || inTurn(() => label({ rating: -1, expected, isJson }, "is corrected")),
+    () => viewer.focus(),
+  );
+  const labels = [
+    ["Good", "g", labelling({ rating: 1, expected: output.text, isJson: output.isJson }, "is rated good"), ".good"],
+    ["Bad", "b", labelling({ rating: -1, ...(wasGood && { expected: null }) }, "is rated bad"), ".bad"],
+    ["Fix answer", "c", () => busy || correction.open()],
+    feedback.length > 0 && ["Clear", "x", labelling({ rating: null, expected: null }, "has no label now")],
+  ].filter((one) => one && !refusal);
+  const moves = [["Newer", "k", () => inTurn(newer)], ["Older", "j", () => inTurn(older)]];
+  const [stage, replay] = [el("div.stage"), replayLine()];
+  const buttons = (actions) => el("span.actions", actions.map((action) => button(...action)));
+  setBar(tape.label, backLink("Requests"), written("h1", tape.label), el("span.tags", feedbackTags(tape)), buttons(labels), buttons(moves));
+  setPage("tape", correction.node, ...warnings(), stage, replay.node);
+  setKeys(
+    ...[...labels, ...moves].map(([, key, action]) => [[key], "", action]),
+    [["y"], "", replay.copy],
+    [["u"], "", () => location.assign(listAddress())],
+  );
+  const viewer = mount(stage, tape);
+  viewer.focus();
+}
+
+function warnings() {
+  const wakes = tape.wakes && el("a", { href: address("", new URLSearchParams({ where: tape.wakes })) }, "List each time that it ran.");
+  return [
+    tape.damage && el("p.warning", tape.damage),
+    tape.refusal && el("p.warning", tape.refusal),
+    tape.status === "waiting" && el("p.warning", "This durable run was waiting, and gets another tape when it goes on. ", wakes),
+  ];
+}
+
+function replayLine() {
+  const command = el("code.command", tape.replay ?? "Only a request that has ended, recorded with values=True, can be replayed.");
 
   async function copy() {
     if (!tape.replay) return notify(command.textContent);
@@ -45,60 +115,5 @@ export async function tapePage() {
     notify(copied ? "Copied. Put your pipeline's name at its end." : "The command is selected. Copy it with the keyboard.");
   }
 
-  setBar(
-    tape.label,
-    backLink("Requests"),
-    written("h1", tape.label),
-    el("span.tags", feedbackTags(tape)),
-    el("span.actions", button("Good", "g", good, ".good"), button("Bad", "b", bad, ".bad"), button("Correct", "c", correction.open)),
-    el("span.actions", Object.assign(button("Newer", "k", newer), { disabled: !tape.newer }), Object.assign(button("Older", "j", older), { disabled: !tape.older })),
-  );
-  const stage = el("div.stage");
-  const replay = el("div.replay", command, tape.replay && button("Copy", "y", copy));
-  setPage("tape", correction.node, tape.tear && el("p.warning", tape.tear), stage, replay);
-  setKeys(
-    [["g"], "", good],
-    [["b"], "", bad],
-    [["c"], "", correction.open],
-    [["j"], "", older],
-    [["k"], "", newer],
-    [["y"], "", copy],
-    [["u"], "", () => location.assign(listAddress())],
-  );
-  const viewer = mount(stage, tape);
-  viewer.focus();
-}
-
-// An answer that is no text is edited as JSON. What is not JSON then stays text, such as a category.
-function correctionForm({ output, feedback }, save, onClose) {
-  const earlier = feedback.find(([name]) => name === "expected")?.[1];
-  const field = el("textarea", { id: "expected", dir: "auto", rows: 2, value: earlier ?? output.text, onkeydown });
-  const hint = el("span.faint", "Enter saves, Shift+Enter starts a line, Esc cancels.");
-  const node = el("div.correction", { hidden: true }, el("label", { htmlFor: "expected" }, "The right answer"), field, button("Save", "", submit), button("Cancel", "", close), hint);
-
-  function submit() {
-    const text = field.value.trim();
-    if (!text) return notify("Write the right answer, or rate the request as bad.", true);
-    if (!output.isJson) return save(text);
-    try {
-      save(JSON.parse(text));
-    } catch (error) {
-      if (/^[[{]/.test(text)) notify(`That is not valid JSON: ${error.message}`, true);
-      else save(text);
-    }
-  }
-
-  function close() {
-    node.hidden = true;
-    onClose();
-  }
-
-  function onkeydown(event) {
-    const action = { Enter: !event.shiftKey && submit, Escape: close }[event.key];
-    if (!action || event.isComposing) return;
-    event.preventDefault();
-    action();
-  }
-
-  return { node, open: () => ((node.hidden = false), field.focus(), field.select()) };
+  return { node: el("div.replay", command, tape.replay && button("Copy", "y", copy)), copy };
 }
