@@ -7,6 +7,7 @@ from msgflux.records._entry import Entry
 from msgflux.runtime.internal import TokenTally
 
 _TOTAL = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")  # the others are in these
+_MOST = 2**53  # an attribute may be any number, even infinity
 
 
 def own_usage(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Mapping[str, int]]]:
@@ -18,4 +19,4 @@ def own_usage(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Mapping[str, in
 
 
 def total_tokens(usage: Mapping[str, int]) -> int:
-    return sum(int(usage.get(name, 0)) for name in _TOTAL)
+    return sum(int(min(usage.get(name, 0), _MOST)) for name in _TOTAL)

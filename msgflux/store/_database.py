@@ -48,12 +48,18 @@ class Database:
                     if not isinstance(error, sqlite3.OperationalError | OSError):
                         self._each_file(os.unlink)
             self._memory = self._memory or self._copy_in_memory()
-            return work(self._memory)
+            try:
+                return work(self._memory)
+            except sqlite3.DatabaseError:  # what it copied was damaged
+                self._memory = self._new_in_memory()
+                self._prepare(self._memory)
+                return work(self._memory)
 
     def keep_as_private_as(self, mode: int) -> None:
         """Shut out the folder's group, if a file that is about to be indexed does."""
-        if self._memory is None and os.stat(self._path).st_mode & ~mode & stat.S_IRGRP:
-            self._each_file(lambda path: os.chmod(path, 0o600))
+        with suppress(FileNotFoundError):
+            if self._memory is None and os.stat(self._path).st_mode & ~mode & stat.S_IRGRP:
+                self._each_file(lambda path: os.chmod(path, 0o600))
 
     def _each_file(self, change: Callable[[str], None]) -> None:
         for path in self._files:
@@ -90,10 +96,8 @@ class Database:
         memory = self._new_in_memory()
         try:
             with closing(self._connect("ro")) as stored:
-                stored.execute("BEGIN")
-                stored.execute(
-                    "PRAGMA user_version"
-                )  # for the lock, which a backup awaits for ever
+                # Take the lock first, since a backup would wait for it without a limit.
+                stored.executescript("BEGIN; PRAGMA user_version")
                 stored.backup(memory)
             self._prepare(memory)
         except sqlite3.Error:

@@ -8,7 +8,7 @@ from msgflux.views.internal import Summary
 
 # A tape's `place` is its time, moved a little if another has that. So `facts` and `words` give
 # their matches in order of time, and a search reads only as many as it shows.
-VERSION = 3
+VERSION = 1
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS identity AS SELECT random();
 CREATE TABLE IF NOT EXISTS scan (stamp TEXT, time REAL);

@@ -140,11 +140,14 @@ def read_only_copy(folder):
 
 
 @posix
-@pytest.mark.parametrize("has_index", [True, False])
-def test_a_read_only_folder_is_searched(folder, has_index):
+@pytest.mark.parametrize("index", ["whole", "damaged", "absent"])
+def test_a_read_only_folder_is_searched(folder, index):
     record(folder, echo, {"new": "apple"}).add_feedback({"request_id": "new"}, rating=1)
     min(folder.glob("2*")).unlink()
-    for file in () if has_index else folder.glob(".index*"):
+    file = folder / ".index.sqlite"
+    if index == "damaged":
+        file.write_bytes(file.read_bytes()[:8192].ljust(file.stat().st_size, b"x"))
+    elif index == "absent":
         file.unlink()
     with read_only_copy(folder) as copy:
         store = TapeStore(copy)

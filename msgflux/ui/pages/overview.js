@@ -23,7 +23,7 @@ export function overviewOf({ tapes, isPart, statuses, failures, otherFailures, s
   const most = failures[0]?.[1];
   return [
     el("h2", `${isPart ? "The newest " : ""}${counted(tapes, "request")}`, endings),
-    el("p.faint", "A recorder keeps every failure, but may keep only a sample of the rest. Then these are not the service's true rates."),
+    el("p.faint", "A recorder keeps failures, but may keep only a sample of the rest. Then these are not the service's true rates."),
     failures.length > 0 &&
       el(
         "section.failures",
@@ -37,7 +37,7 @@ export function overviewOf({ tapes, isPart, statuses, failures, otherFailures, s
       chart && chartOf(chart, MEASURES[rank]),
       el("h3", { errors: "Steps in which errors began", time: "Steps by their own time", tokens: "Steps by tokens" }[rank]),
       steps[rank].map(({ path, name, calls, amount, share }) =>
-        el("div.ranked.step", { title: counted(calls, "call") }, ranked(path || name, path && name, MEASURES[rank].words(amount), share)),
+        el("div.ranked.step", { title: counted(calls, "call") }, ranked(path || name, path && !path.endsWith(name) && name, MEASURES[rank].words(amount), share)),
       ),
       !steps[rank].length && el("p.faint", "None."),
     ),
