@@ -19,7 +19,7 @@ from msgflux.autodiff._nests import leaves_of, map_leaves
 from msgflux.autodiff._node import UNTRACKED, Source, next_key
 from msgflux.autodiff._operator import Operator
 from msgflux.autodiff._ops._indexing import ARRAY, scatter_add, sum_rows
-from msgflux.autodiff._pending import Data, Pending, is_placeholder, resolve
+from msgflux.autodiff._pending import Data, Pending, resolve
 from msgflux.autodiff._random import RandomStream, Seed, generator, own_stream
 from msgflux.autodiff._scope import GradBlock, GradScope, LazyQueue, grad_scope, is_recording
 from msgflux.autodiff._sums import long_sum

@@ -5,7 +5,6 @@ from msgflux.effects._doubt import causes_of, is_in_doubt
 from msgflux.effects._elsewhere import Elsewhere, Witness
 from msgflux.effects._enclosures import (
     Effect,
-    Enclosure,
     Idempotent,
     effect_of,
     enclosure,

@@ -46,7 +46,7 @@ class Endpoint:
             )
         self.url = url.copy_with(userinfo=b"", query=None, fragment=None)
         self.host = url.host
-        self.port = _origin(url)[2]
+        self.port = port_of(url)
         self._base = str(self.url)
         # While a `Secret` lives, its text is redacted everywhere.
         self._secrets = [Secret(url.password or url.username)] if url.userinfo else []
@@ -148,8 +148,12 @@ def _parse(url: str, what: str) -> httpx.URL:
         ) from None
 
 
+def port_of(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
 def _origin(url: httpx.URL) -> tuple[str, bytes, int]:
-    return url.scheme, url.raw_host, url.port or (443 if url.scheme == "https" else 80)
+    return url.scheme, url.raw_host, port_of(url)
 
 
 def _pairs(query: str) -> list[str]:

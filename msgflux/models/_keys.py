@@ -7,6 +7,7 @@ import httpx
 from pydantic import SecretStr
 
 from msgflux.errors import ArgumentError, UsageError
+from msgflux.http.internal import port_of
 from msgflux.values.internal import Secret
 
 OPENAI_HOST = "api.openai.com"
@@ -57,6 +58,6 @@ def owns_the_environments_key(base_url: str) -> bool:
 def _origin(text: str) -> tuple[str, str, int] | None:
     try:
         url = httpx.URL(text)
-        return url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80)
+        return url.scheme, url.host, port_of(url)
     except (httpx.InvalidURL, UnicodeError, TypeError):
         return None

@@ -20,6 +20,7 @@ from pydantic_ai.tools import ToolDefinition
 from msgflux.basics.internal import Json
 from msgflux.bridge.internal import run_in_background
 from msgflux.errors import MsgfluxError
+from msgflux.http.internal import port_of
 from msgflux.models._answers import UNSUPPORTED, Request
 from msgflux.models._attributes import annotate_answer
 from msgflux.models._errors import ErrorReport, ModelConnectionError, ModelError, ModelTimeoutError
@@ -49,8 +50,7 @@ class _Attempt:
     async def run(self, request: Request) -> Reply:
         client, address = self._client, address_of(self._model)
         if address.host:
-            port = address.port or (443 if address.scheme == "https" else 80)
-            annotate(**{"server.address": address.host, "server.port": port})
+            annotate(**{"server.address": address.host, "server.port": port_of(address)})
         try:
             with anyio.fail_after(client.timeout):
                 response = await self._fetch(request)

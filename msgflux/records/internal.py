@@ -1,7 +1,7 @@
 """What other packages use of `records`, and users do not."""
 
 from msgflux.records._bounded import BoundedLog
-from msgflux.records._capture import at_begin, at_end, new_entry, shown_attributes
+from msgflux.records._capture import at_end, new_entry, shown_attributes
 from msgflux.records._entry import (
     Fate,
     Values,

@@ -35,8 +35,7 @@ async function ask(question) {
   return answer;
 }
 const data = DATA;
-const selections = [];
-const first = mountViewer(a, data, { ask, onSelect: (id) => selections.push(id) });
+const first = mountViewer(a, data, { ask });
 first.focus();
 """
 

@@ -316,7 +316,7 @@ def test_the_file_takes_the_focus_and_a_notebook_keeps_it(view, tab):
 @pytest.mark.parametrize("home", ["lazy"])
 def test_two_viewers_share_a_page_and_leave_it_the_other_keys(view):
     tape = failed_run()
-    request, load, fetch, charge = (str(entry.id) for entry in tape.entries)
+    _, load, fetch, _ = (str(entry.id) for entry in tape.entries)
     page = view(tape)
     page.evaluate(
         """(open) => {
@@ -335,6 +335,5 @@ def test_two_viewers_share_a_page_and_leave_it_the_other_keys(view):
     page.evaluate("document.activeElement.blur()")
     page.keyboard.press("End")
     assert page.locator("h2").all_text_contents() == ["request", "fetch"]
-    assert page.evaluate("selections") == [charge, request]
     assert page.locator(".msgflux-viewer [id]").count() == 0
     assert page.evaluate("typeof element + typeof Viewer") == "undefinedundefined"

@@ -9,7 +9,6 @@ class Viewer {
   #nodes;
   #waterfall;
   #details;
-  #onSelect;
   #matches = Matches.none;
   #searches = 0; // how many have begun, so that a late answer is known
   #found = withProperties(element("span", "found"), { role: "status" });
@@ -23,7 +22,7 @@ class Viewer {
     dir: "auto",
   });
 
-  constructor(root, tape, { ask, open, onSelect }) {
+  constructor(root, tape, { ask, open }) {
     const calls = inTreeOrder(tape.calls);
     const whole = calls.reduce((end, call) => Math.max(end, call.start + call.duration), 1);
     this.#calls = calls;
@@ -31,7 +30,6 @@ class Viewer {
     this.#nodes = new Nodes(tape, ask);
     this.#waterfall = new Waterfall(calls, whole);
     this.#details = new Details(tape, this.#nodes, (id) => this.select(id));
-    this.#onSelect = onSelect;
     const summary = summaryOf(tape, calls, whole, !this.#nodes.isWhole && !ask);
     this.#root = element(
       "div",
@@ -63,9 +61,7 @@ class Viewer {
     if (!this.#waterfall.keeps(call)) this.#endSearch();
     const isNew = call !== this.#waterfall.selected;
     this.#waterfall.select(call);
-    if (!isNew) return;
-    this.#details.show(call, this.#matches);
-    this.#onSelect?.(call.id);
+    if (isNew) this.#details.show(call, this.#matches);
   }
 
   #step(among, backwards) {
@@ -222,7 +218,7 @@ function switchTheme() {
  * Fills an element with the viewer, for the data of `Viewer.data()` in Python.
  *
  * `ask(question)` gives a promise of `Viewer.answer(question)`. `open` is the id of the entry to
- * open at, and `onSelect(id)` is told of each entry that is selected, the first included.
+ * open at.
  */
 globalThis.mountViewer = (root, tape, options = {}) => {
   const viewer = new Viewer(root, tape, options);
