@@ -90,6 +90,8 @@ class _Pruner:
 
     def prune(self, value: Any) -> Any:
         self._left -= 4
+        if type(value) is _Verbatim:
+            return value
         value = _plain(value)
         kind = type(value)
         if kind is str or kind is bytes:
