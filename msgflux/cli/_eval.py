@@ -39,10 +39,12 @@ def evaluate_folder(
         if is_json
         else as_options(str(report), has_stubs=True)
     )
-    print_lines(text.split("\n"))
-    if output is not None:
-        report.save(output)
-        print_notice(f"wrote {output}")
+    try:
+        print_lines(text.split("\n"))
+    finally:  # a closed pipe must not lose what the live calls gave
+        if output is not None:
+            report.save(output)
+            print_notice(f"wrote {output}")
     is_worse = report.verdict == "worse" or (is_strict and report.worse)
     return not (is_worse or report.stopped or unread)
 

@@ -60,7 +60,7 @@ class FolderSite:
             "rows": rows[:_PAGE],
             "older": str(found[_PAGE - 1].place) if len(found) > _PAGE else None,
             "problems": problems[:_PROBLEMS],
-            "subfolders": [] if found else self._subfolders(),
+            "subfolders": [] if found or query else self._subfolders(),
         }
 
     def _summaries(self, query: QueryParams) -> Iterator[Summary]:
