@@ -100,6 +100,18 @@ def test_search_and_filters_are_kept_in_the_address(open_ui, store, folder):
     expect(page, ".message h2").to_have_text("No request matches")
 
 
+def test_going_back_before_the_overview_has_come_shows_the_earlier_list(open_ui, store, folder):
+    page, held = open_ui(folder, "?status=error"), []
+    expect(page, ".overview h2").to_contain_text("2 requests")
+    page.route("**/api/overview?status=ok", lambda route: held.append(route))
+    page.select_option("[name=status]", "ok")
+    shows(page, "r6 r4 r3 r1")
+    page.go_back()
+    shows(page, "r5 r2")
+    for route in held:
+        route.continue_()
+
+
 def test_new_tapes_appear_and_leave_the_focus_where_it_was(open_ui, store, serve, folder):
     page = open_ui(folder)
     shows(page, "r6 r5 r4 r3 r2 r1")

@@ -35,6 +35,7 @@ export async function requestsPage(site) {
       const found = await get("requests", query);
       const state = JSON.stringify([`${query}`, found]);
       if (turn !== latest || state === shown) return;
+      shown = "the list alone"; // so that going back at once draws it again
       drawList(found);
       const figures = await get("overview", changed({ before: "" }, query));
       if (turn !== latest) return;
