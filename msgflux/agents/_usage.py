@@ -1,11 +1,9 @@
 """Tokens, summed over a tape."""
 
-from collections import Counter
-
 from msgflux.errors import TapeError, UsageError
 from msgflux.models import Usage
 from msgflux.models.internal import USAGE_ATTRIBUTES
-from msgflux.records.internal import own_usage
+from msgflux.records.internal import usage_of
 from msgflux.tape import Tape
 
 
@@ -27,7 +25,5 @@ def usage(tape: Tape) -> Usage:
             f"This tape dropped {tape.dropped:,} calls, whose tokens are unknown. "
             "Record with a higher max_entries."
         )
-    used = Counter[str]()
-    for _, own in own_usage(tape.entries):
-        used.update(own)
+    used = usage_of(tape.entries)
     return Usage(**{field: used[name] for field, name in USAGE_ATTRIBUTES.items()})

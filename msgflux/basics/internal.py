@@ -6,4 +6,4 @@ from msgflux.basics._files import atomic_create, atomic_write, create_private
 from msgflux.basics._json import Json
 from msgflux.basics._paths import join_path, relative
 from msgflux.basics._sharing import make_private_folder, make_subfolder
-from msgflux.basics._text import message_of, printable, shorten
+from msgflux.basics._text import encodable, message_of, printable, shorten

@@ -23,7 +23,7 @@ def import_feedback(folder: str, path: str, key: str | None, redact: str | None)
     rows = [({key: id}, values) for id, values in all_rows if values]
 
     # Before anything is stored, so that a failure here leaves the folder as it was.
-    known = {facts_of(one.summary.metadata).get(key) for one in catalog.search(Query())}
+    known = {one.facts.get(key) for one in catalog.search(Query())}
     alone = [where[key] for where, _ in rows if known.isdisjoint(facts_of(where).values())]
     catalog.add_feedback(rows)
 

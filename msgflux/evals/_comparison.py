@@ -11,7 +11,7 @@ from msgflux.evals._shelves import TemporaryShelf
 from msgflux.evals._side import Side, cost_of, replayed
 from msgflux.nn import Module
 from msgflux.records import Entry
-from msgflux.records.internal import CallLog, is_open, values_of
+from msgflux.records.internal import CallLog, external_of, is_open, values_of
 from msgflux.replay.internal import (
     Choices,
     Rebuilder,
@@ -171,7 +171,7 @@ def _check_baseline(old: Side, recorded: Entry) -> None:
     if old.root.error is None or (recorded.error and recorded.error.type == old.root.error.type):
         return
     for entry in old.log.entries:
-        if entry.error and entry._external and entry.id not in old.trial.answered:
+        if entry.error and external_of(entry) and entry.id not in old.trial.answered:
             why = f"{entry.name} at {entry.path!r} now fails, which it did not when it was recorded"
             raise Stopped("baseline", f"{why}: {entry.error}", entry.path)
 

@@ -2,8 +2,6 @@
 
 import dataclasses
 import sys
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,14 +10,7 @@ from msgflux.bridge.internal import ASYNC
 from msgflux.errors import ReplayMismatch, TapeError
 from msgflux.nn import Module
 from msgflux.records import Entry
-from msgflux.records.internal import (
-    CallLog,
-    Recorder,
-    children_of,
-    own_usage,
-    subtree,
-    total_tokens,
-)
+from msgflux.records.internal import CallLog, Recorder, children_of, subtree, total_tokens, usage_of
 from msgflux.replay.internal import ReplayOptions, Trial, entry_to_replay, run_again
 from msgflux.runtime import ExecutionContext
 from msgflux.views.internal import time_covered
@@ -74,14 +65,7 @@ def cost_of(side: Side, tape: CallLog) -> tuple[int, float]:
     for entry in subtree(side.root, children_of(side.log.entries)):
         attributes = entry.attributes
         if (answer := side.trial.answered.get(entry.id)) is not None:
-            attributes = attributes | _usage(subtree(answer, recorded))
+            attributes = attributes | usage_of([*subtree(answer, recorded)])
         entries.append(dataclasses.replace(entry, attributes=attributes, replayed=False))
     waited = time_covered(side.trial.answered.values())
-    return total_tokens(_usage(entries)), (side.root.duration_ns + waited) / 1e9
-
-
-def _usage(entries: Iterable[Entry]) -> dict[str, int]:
-    used = Counter[str]()
-    for _, own in own_usage([*entries]):
-        used.update(own)
-    return used
+    return total_tokens(usage_of(entries)), (side.root.duration_ns + waited) / 1e9

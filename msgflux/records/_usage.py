@@ -1,6 +1,6 @@
 """The tokens that recorded calls used."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgflux.records._entry import Entry
@@ -16,6 +16,14 @@ def own_usage(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Mapping[str, in
     for entry in reversed(entries):  # children first
         parent = tallies[entry.parent_id]
         yield entry, tallies[entry.id].close(entry.attributes, entry.replayed, parent)
+
+
+def usage_of(entries: Sequence[Entry]) -> Counter[str]:
+    """The same, summed over the calls."""
+    used = Counter[str]()
+    for _, own in own_usage(entries):
+        used.update(own)
+    return used
 
 
 def total_tokens(usage: Mapping[str, int]) -> int:

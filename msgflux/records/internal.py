@@ -24,5 +24,5 @@ from msgflux.records._kinds import failures_since
 from msgflux.records._log import CallLog, Recorder
 from msgflux.records._read import entries_in, read_into
 from msgflux.records._runs import DURABLE_RUN, durable_run
-from msgflux.records._usage import own_usage, total_tokens
+from msgflux.records._usage import own_usage, total_tokens, usage_of
 from msgflux.records._write import entry_line, file_lines, write_file

@@ -16,7 +16,6 @@ class Choices:
     """A call is known by several paths: on the tape, and from the module that is replayed.
 
     Attributes:
-        modules: Those among `live`.
         trial: What an evaluation asks, if this is for one.
     """
 
@@ -31,8 +30,8 @@ class Choices:
         self._external = _listed("external", external, (str,), 'globs, such as ["lookup.*"]')
         chosen = _listed("live", live, (str, Module), 'globs or modules, such as ["*.model"]')
         self._globs = [one for one in chosen if isinstance(one, str)]
-        self.modules = [one for one in chosen if isinstance(one, Module)]
-        self._members = {id(one) for module in self.modules for one in module.modules()}
+        self._modules = [one for one in chosen if isinstance(one, Module)]
+        self._members = {id(one) for module in self._modules for one in module.modules()}
         self._stubs = {} if stubs is None else stubs
         if not isinstance(self._stubs, Mapping) or not all(
             isinstance(glob, str) and callable(stub) for glob, stub in self._stubs.items()
@@ -41,7 +40,7 @@ class Choices:
 
     @property
     def has_live(self) -> bool:
-        return bool(self._globs or self.modules)
+        return bool(self._globs or self._modules)
 
     def is_external(self, paths: Sequence[str]) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._external for path in paths)
@@ -53,7 +52,7 @@ class Choices:
 
     def names_as_live(self, paths: Sequence[str], module: Module) -> bool:
         """Whether `live` has the call itself, and not only one around it."""
-        steps = (innermost(one) for one in self.modules)
+        steps = (innermost(one) for one in self._modules)
         return innermost(module) in steps or any(
             _matches(glob, path) for glob in self._globs for path in paths
         )
@@ -74,7 +73,7 @@ class Choices:
                         f"{option}= has {glob!r}, which matches no path in the module or on the "
                         f"tape. The paths include {known}."
                     )
-        for module in self.modules:
+        for module in self._modules:
             if module.name not in names:
                 raise ArgumentError(
                     f"live= has a {module.name}, which is neither in the module nor on the tape. "

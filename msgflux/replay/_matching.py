@@ -86,6 +86,11 @@ class Match:
         return self.paths[0]
 
     @property
+    def is_live_read(self) -> bool:
+        """Whether it may really be made, and is safe to make twice."""
+        return self.live and self.safety == "idempotent"
+
+    @property
     def group(self) -> tuple[int, str]:
         """What the recorded calls at its place are filed under."""
         return TOP if self.above is None else self.above.caller, self.key

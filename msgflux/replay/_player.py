@@ -157,7 +157,7 @@ class Player(Interceptor):
             self._count_as_made(match, entry, call)
             call.replayed = True
             if self._trial is not None:
-                self._trial.note_answer(call.id, entry, match.live and match.safety == "idempotent")
+                self._trial.note_answer(call.id, entry, match.is_live_read)
             return await self.answers.outcome(entry, call, mode)
         if entry is not None and verdict == "wait":
             await self._wait(match, entry, call, mode)

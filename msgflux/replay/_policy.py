@@ -82,12 +82,12 @@ class Replaying(Policy):
             return "run" if self._history.was_cut_off(entry) or self._has_live(entry) else "wait"
         if entry is None:
             return self._unanswered(match)
-        is_live_read, trial = match.live and match.safety == "idempotent", self._today.choices.trial
-        if is_live_read and trial is not None and trial.wants_afresh(entry):
+        trial = self._today.choices.trial
+        if match.is_live_read and trial is not None and trial.wants_afresh(entry):
             return stops.afresh(match)
         recorded, settings = values_of(entry).get("settings"), settings_of(module)
         if recorded is None or settings is None:
-            if is_live_read:
+            if match.is_live_read:
                 return "run"
         else:
             then, now = comparable(recorded), comparable(encode(settings, self._log.policy))
@@ -97,7 +97,7 @@ class Replaying(Policy):
         if gone := [hook for hook in hooks if hook not in hook_names(module)]:
             return stops.hook_is_gone(match, gone[0])
         verdict = self._as_recorded(match, entry)
-        is_the_end = verdict == "wait" and (is_live_read or self._history.was_cut_off(entry))
+        is_the_end = verdict == "wait" and (match.is_live_read or self._history.was_cut_off(entry))
         return self.after_waiting(match, entry) if is_the_end else verdict
 
     def after_waiting(self, match: Match, entry: Entry) -> Verdict:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgflux.basics.internal import encodable
 from msgflux.errors import ArgumentError, UsageError
 from msgflux.values.internal import VERBATIM, InertDecoder, encode
 from msgflux.views.internal import as_text
@@ -21,7 +22,7 @@ def facts_of(metadata: Mapping[str, Any]) -> Facts:
             f'Name a request by its metadata, as in {{"request_id": "r1"}}, not by '
             f"{type(metadata).__name__}."
         )
-    return {storable(str(key)): storable(_text(value)) for key, value in metadata.items()}
+    return {encodable(str(key)): encodable(_text(value)) for key, value in metadata.items()}
 
 
 def facts_of_tape(tape_id: str, metadata: Mapping[str, Any]) -> Facts:
@@ -38,11 +39,6 @@ def conditions_of(conditions: Iterable[str]) -> Facts:
         if facts.setdefault(key, value) != value:
             raise ArgumentError(f"The conditions have two values for {key}, and no tape has both.")
     return facts
-
-
-def storable(text: str) -> str:
-    """SQLite takes no lone surrogate."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _text(value: object) -> str:

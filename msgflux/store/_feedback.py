@@ -117,7 +117,7 @@ class Feedback:
         self.items = sorted(
             (item for file in files.values() for item in file.items), key=lambda item: item.time_ns
         )
-        # The positions in `items`, by the keys that a item goes by and then by their values.
+        # The positions in `items`, by the keys that an item goes by and then by their values.
         self._positions: dict[tuple[str, ...], dict[tuple[str | None, ...], list[int]]] = {}
         for position, item in enumerate(self.items):
             by_values = self._positions.setdefault(tuple(item.where), defaultdict(list))

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, TypedDict
 
-from msgflux.basics.internal import choice, number
+from msgflux.basics.internal import choice, encodable, number
 from msgflux.errors import ArgumentError, UsageError
-from msgflux.store._facts import facts_of, storable
+from msgflux.store._facts import facts_of
 from msgflux.views.internal import STATUSES
 
 Moment = dt.datetime | dt.date | dt.timedelta | float | str
@@ -76,7 +76,7 @@ class Query:
 def _names(error: object) -> Iterator[str]:
     """A tape has only the name of an error's class."""
     if isinstance(error, str):
-        yield storable(error)
+        yield encodable(error)
     elif isinstance(error, type) and issubclass(error, BaseException):
         yield error.__name__
         for subclass in type.__subclasses__(error):

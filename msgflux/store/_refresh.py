@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from msgflux.basics.internal import encodable
 from msgflux.errors import TapeError
 from msgflux.records.internal import DURABLE_RUN, CallLog, read_into
-from msgflux.store._facts import Facts, facts_of_tape, storable
+from msgflux.store._facts import Facts, facts_of_tape
 from msgflux.store._folder import is_recording, is_tape_name, time_of
 from msgflux.store._query import LATEST
 from msgflux.store._schema import FLAWED, facts_in, summary_in
@@ -133,7 +134,7 @@ def _add(db: Connection, file: _File) -> None:
     execute("INSERT INTO files VALUES (?, ?, ?, ?)", (name, file.stamp, place, problem))
     if tape is None:
         return
-    error, duration = tape.error and storable(tape.error), float(tape.duration_ns)
+    error, duration = tape.error and encodable(tape.error), float(tape.duration_ns)
     run = (
         json.dumps([tape.name, tape.metadata[DURABLE_RUN]])
         if DURABLE_RUN in tape.metadata

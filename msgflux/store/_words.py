@@ -4,9 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from msgflux.basics.internal import Json
+from msgflux.basics.internal import Json, encodable
 from msgflux.records.internal import CallLog, values_of
-from msgflux.store._facts import storable
 from msgflux.values.internal import VERBATIM, encode, texts_in
 
 # Marks are parts of words, since scripts such as Devanagari write their vowels with them.
@@ -42,7 +41,7 @@ def _searched(log: CallLog) -> Iterator[Json]:
 
 
 def _plain(text: str) -> str:
-    text = storable(text).replace("\0", " ")
+    text = encodable(text).replace("\0", " ")
     if text.isascii():
         return text
     return _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text).casefold())

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import shlex
-from typing import Any, NamedTuple
+from typing import Any
 
 from starlette.datastructures import QueryParams
 
@@ -21,11 +21,17 @@ class TapeGoneError(TapeError):
     """The folder has no such file, or no longer."""
 
 
-class OpenTape(NamedTuple):
-    log: CallLog
-    viewer: Viewer
-    summary: Summary
-    damage: str | None
+class OpenTape:
+    """A list needs only its summary, so its viewer is made when a page asks."""
+
+    def __init__(self, path: str) -> None:
+        self.log = CallLog()
+        self.damage = read_into(self.log, path)
+        self.summary = summary_of(self.log)
+
+    @functools.cached_property
+    def viewer(self) -> Viewer:
+        return Viewer(self.log, lazy=True)
 
 
 class Tapes:
@@ -35,7 +41,7 @@ class Tapes:
         self._why_gone = why_gone
         self._folder, self._within = folder, os.path.join(os.path.realpath(within), "")
         self._real_folder = os.path.realpath(folder)
-        self._read = functools.lru_cache(4)(_read)
+        self._read = functools.lru_cache(4)(lambda path, *stamp: OpenTape(path))
 
     def is_inside(self, name: str) -> bool:
         """A link may lead out of the folder."""
@@ -80,11 +86,6 @@ class Tapes:
             "differences": [_difference(one, *logs) for one in some],
             "hasMore": next(real, None) is not None,
         }
-
-
-def _read(path: str, *stamp: int) -> OpenTape:
-    damage = read_into(log := CallLog(), path)
-    return OpenTape(log, Viewer(log, lazy=True), summary_of(log), damage)
 
 
 def row_of(name: str, tape: Summary) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from msgflux.basics.internal import Json
+from msgflux.basics.internal import Json, encodable
 from msgflux.values.internal import describe, describe_whole
 from msgflux.views._chat import is_message, is_own, message_part, messages_in, reply_part
 from msgflux.views._nodes import Node, Nodes, Ref
@@ -91,16 +91,6 @@ class NodeMaker:
                 ref = self._nodes.add(Node("json", items=(self.value(data), ref)))
             self._texts[text] = ref
         return ref
-
-
-def encodable(text: str) -> str:
-    """With any lone surrogate spelled out, since UTF-8 has none."""
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeError:
-            return text.encode(errors="backslashreplace").decode()
-    return text
 
 
 def _as_json(text: str) -> Json:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from msgflux.basics.internal import Json
+from msgflux.basics.internal import Json, encodable
 from msgflux.records import Entry
 from msgflux.records.internal import arguments_of, has_values, values_of
 from msgflux.values import Spec
 from msgflux.values.internal import Policy, encode, spec_text
 from msgflux.views._chat import is_own
-from msgflux.views._node_maker import SHORT, NodeMaker, encodable
+from msgflux.views._node_maker import SHORT, NodeMaker
 from msgflux.views._nodes import Ref
 from msgflux.views._parts import Part, Shown, named, response_in
 

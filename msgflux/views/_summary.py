@@ -64,14 +64,14 @@ def summary_of(log: CallLog) -> Summary:
     roots = [entry for entry in log.entries if entry.parent_id is None]
     start = min((entry.start_ns for entry in roots), default=0)
     end = max((entry.start_ns + entry.duration_ns for entry in roots), default=0)
-    statuses, name = {entry.status for entry in roots}, roots[0].name if roots else "-"
+    name = roots[0].name if roots else "-"
     failed = next((entry for entry in reversed(roots) if entry.error), None)
     began, main = origins(log.entries), main_call(log)
     steps = _steps(log, {origin.id for origin in began.values()})
     return Summary(
         id=log.id,
         name=f"{name} +{len(roots) - 1:,}" if len(roots) > 1 else name,
-        status=next((status for status in STATUSES if status in statuses), "empty"),
+        status=status_of(log),
         error=None if failed is None or failed.error is None else failed.error.type,
         failure=None if failed is None else _kind(began.get(failed.id, failed)),
         start_ns=start,
@@ -82,6 +82,11 @@ def summary_of(log: CallLog) -> Summary:
         tokens=sum(step.tokens for step in steps),
         steps=steps[:_STEPS],
     )
+
+
+def status_of(log: CallLog) -> str:
+    statuses = {entry.status for entry in log.entries if entry.parent_id is None}
+    return next((status for status in STATUSES if status in statuses), "empty")
 
 
 def main_call(log: CallLog) -> Entry | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgflux.basics.internal import shorten
+from msgflux.basics.internal import encodable, shorten
 from msgflux.errors import ArgumentError
 from msgflux.records import Entry
 from msgflux.records.internal import (
@@ -17,11 +17,11 @@ from msgflux.records.internal import (
     values_of,
 )
 from msgflux.values.internal import fact
-from msgflux.views._node_maker import NodeMaker, encodable
+from msgflux.views._node_maker import NodeMaker
 from msgflux.views._nodes import Nodes, Ref, Sent
 from msgflux.views._origins import origins
 from msgflux.views._sections import Section, Sections
-from msgflux.views._summary import summary_of
+from msgflux.views._summary import status_of
 from msgflux.views._timing import self_times
 
 _AT_ONCE = 200_000  # characters of values in a lazy viewer's data, and in one answer
@@ -57,7 +57,7 @@ class Viewer:
         }
         # JavaScript's numbers cannot hold nanoseconds since the epoch, so times count from zero.
         zero = min((entry.start_ns for entry in entries), default=0)
-        own, status = self_times(everything), summary_of(log).status
+        own, status = self_times(everything), status_of(log)
         opening = _opening(everything, status, began)
         while opening is not None and opening.id not in self._sections:
             opening = None if opening.parent_id is None else log.by_id.get(opening.parent_id)
