@@ -25,7 +25,10 @@ def wait_for(condition):
 
 
 def lines(path):
-    return Path(path).read_text().split() if Path(path).exists() else []
+    try:
+        return Path(path).read_text().split()
+    except FileNotFoundError:  # another process may remove it at any moment
+        return []
 
 
 def note(path, text="x"):
