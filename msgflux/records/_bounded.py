@@ -51,7 +51,7 @@ class BoundedLog(CallLog):
                 self.snapshots, self.other_bytes = Snapshots(self.policy, self.classes), 0
                 self._select_into(self, 0)
                 self._roots = {key: root for key, root in self._roots.items() if key in self.by_id}
-                self._tasks.forget_all_but(self.by_id)
+                self._work.forget_all_but(self.by_id)
                 self._most_bytes = 2 * self.size + _SLACK
 
     def part(self, since_ns: int) -> CallLog:

@@ -14,7 +14,7 @@ from msgflux.nn import Module
 from msgflux.nn.internal import path_of, runs_in_thread
 from msgflux.records._capture import at_begin, at_end, new_entry, shown_attributes
 from msgflux.records._entry import Entry, Values, summarise
-from msgflux.records._tasks import SeenTasks
+from msgflux.records._work import StartedWork, module_call_id
 from msgflux.runtime import Call, ForwardHooks
 from msgflux.runtime.internal import TrackedCall, tracked
 from msgflux.values.internal import DEFAULT_POLICY, Policy, Snapshots, output_specs
@@ -83,21 +83,21 @@ class CallLog:
         return each * len(self.entries) + self.snapshots.pool.size + self.other_bytes
 
     @cached_property
-    def _tasks(self) -> SeenTasks:
-        return SeenTasks()
+    def _work(self) -> StartedWork:
+        return StartedWork()
 
     def begin(self, call: TrackedCall) -> None:
         if self.closed or len(self.entries) >= self.max_entries:
             with self._lock:
                 self.dropped += not self.closed
                 if self.closed:
-                    self._note_outlived(call.parent)
+                    self._note_outlived(module_call_id(call.parent))
             return
         parent = None if call.parent is None else self.by_id.get(call.parent.id)
         root, path = self._locate(call, parent)
         entry = new_entry(call, call.id, None if parent is None else parent.id, path)
         if self.values:
-            self._tasks.note(call)
+            self._work.note(call)
             entry._values = Values(at_begin(call, self.snapshots, path), self.classes)
             if parent is None or call.parent is None or call.metadata is not call.parent.metadata:
                 entry._values.data["metadata"] = self.snapshots.of(dict(call.metadata))
@@ -207,7 +207,7 @@ class CallLog:
         with self._lock:
             self.closed = True
             if self.values:
-                for outlived in self._tasks.outlived([*self._open.values()]):
+                for outlived in self._work.outlived([*self._open.values()]):
                     self._note_outlived(outlived)
             while self._open:
                 key, call = self._open.popitem()
@@ -231,11 +231,9 @@ class CallLog:
         ]
         return log
 
-    def _note_outlived(self, call: TrackedCall | None) -> None:
-        while call is not None and call.module is None:
-            call = call.parent
-        if call is not None and call.id in self.by_id:
-            self.by_id[call.id]._outlived = True
+    def _note_outlived(self, call_id: int | None) -> None:
+        if call_id is not None and call_id in self.by_id:
+            self.by_id[call_id]._outlived = True
 
 
 class Recorder(ForwardHooks):

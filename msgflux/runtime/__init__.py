@@ -3,8 +3,9 @@
 A `Call` (`_call`) is what observers (`_observers`) see of one call. A `TrackedCall` (`_tracked`)
 adds what msgflux itself needs, such as its key and decisions (`_keys`) and what it did outside
 (`_external`), and is what interceptors (`_interceptors`) are given. `_context` says which observers
-and interceptors apply here, and `_threads` carries that into users' threads. `_current` is what
-code inside a call can do with it. `_events` and `_stream` carry its events.
+and interceptors apply here, and `_threads` carries that into users' threads. `_work` notes the
+tasks and threads that a call starts. `_current` is what code inside a call can do with it.
+`_events` and `_stream` carry its events.
 """
 
 from msgflux.runtime._call import Call

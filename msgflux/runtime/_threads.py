@@ -12,6 +12,7 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 from msgflux.bridge.internal import restore
+from msgflux.runtime._work import note_work
 
 T = TypeVar("T")
 
@@ -64,6 +65,7 @@ def _start(start: Callable[..., None], /, thread: threading.Thread) -> None:
             _run(state, run)
 
         vars(thread)["run"] = run_with_state
+        note_work(thread)
     start(thread)
 
 
@@ -71,14 +73,18 @@ def _submit(submit: Callable[..., T], pool: object, job: object, /, *args: Any, 
     state = _state()
     if not state or type(pool).__name__ == "InterpreterPoolExecutor":  # which pickles its jobs
         return submit(pool, job, *args, **kwargs)
-    return _without_state(submit, pool, _carrying(state, job), *args, **kwargs)
+    note_work(future := _without_state(submit, pool, _carrying(state, job), *args, **kwargs))
+    return future
 
 
 def _hand_over(method: Callable[..., T], owner: object, /, *args: Any, **kwargs: Any) -> T:
     """For a method whose jobs, callbacks and generators all run in other threads."""
     state = _state()
     kwargs = {name: _carrying(state, one) for name, one in kwargs.items()}
-    return method(owner, *(_carrying(state, one) for one in args), **kwargs)
+    result = method(owner, *(_carrying(state, one) for one in args), **kwargs)
+    if hasattr(result, "_pool"):  # which a `ThreadPool`'s result forgets when its jobs are done
+        note_work(result)
+    return result
 
 
 def _carrying(state: _State, work: object) -> object:

@@ -21,6 +21,8 @@ from msgflux.runtime._observers import ForwardHooks, log_failure
 
 next_call_id = itertools.count(1).__next__
 
+_OnWork = tuple[Callable[[object, "TrackedCall"], None], ...]
+
 
 class Trace:
     """What an outermost call shares with all the calls inside it."""
@@ -54,6 +56,7 @@ class TrackedCall(Call):
         recorded: The decisions that an interceptor wants it to follow, if any.
         on_lapse: What it must do if those lapse, since a call inside it is really made.
         on_wait: Told when a call directly inside it comes to do nothing but wait, or goes on.
+        on_work: Each is told of a task, a thread or a job that it, or a call inside it, starts.
         has_dropped: Says whether it has given up on a call directly inside it, as at a deadline.
         parked: Whether its durable run is being put aside, so that a cancellation is no failure.
         external: What is known of it, if it reaches outside.
@@ -76,6 +79,7 @@ class TrackedCall(Call):
         "keys_given",
         "on_lapse",
         "on_wait",
+        "on_work",
         "parked",
         "position",
         "recorded",
@@ -107,6 +111,7 @@ class TrackedCall(Call):
         self.recorded: Decisions | None = None
         self.on_lapse: Callable[[Mode], Awaitable[None]] | None = None
         self.on_wait: Callable[[bool], None] | None = None
+        self.on_work: _OnWork = () if parent is None else parent.on_work
         self.has_dropped: Callable[[TrackedCall], bool] | None = None
         self.external: External | None = None
         self.key_seed: str | None = None

@@ -60,3 +60,4 @@ from msgflux.runtime._tracked import (
     positioned,
     tracked,
 )
+from msgflux.runtime._work import follow_tasks
