@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -11,11 +12,13 @@ from msgflux.records import ErrorSummary
 from msgflux.records.internal import summarise
 from msgflux.runtime import Call
 from msgflux.values import Redactor
-from msgflux.values.internal import excerpt, policy_of, readable, text_excerpt
+from msgflux.values.internal import REDACTED, excerpt, policy_of, readable, text_excerpt
 
 _LABEL = 200
 _VALUE = 4_000
 _FACTS = 48  # twice this, and our own, stay within the 128 attributes that a span holds
+# As `order-lines`, `getUser`, `oauth2`, `v1beta1` and `17`, but no address, text or long number.
+_ROUTE = re.compile(r"(?:[a-z][A-Za-z]*[0-9]?(?:[-_:][A-Za-z]+)*|v[0-9][a-z0-9]{0,8}|[0-9]{1,5})?")
 
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -57,6 +60,13 @@ class Disclosure:
         return ErrorSummary(
             printable(kind), message and printable(message), tuple(map(printable, frames))
         )
+
+
+def route_of(url: str) -> str:
+    """A request's path is made from its arguments, so keep only what reads as a route."""
+    parts = url.split("/")
+    route = (part if _ROUTE.fullmatch(part) else REDACTED for part in parts[3:])
+    return "/".join([*parts[:3], *route])
 
 
 def named_arguments(call: Call) -> dict[str, Any]:

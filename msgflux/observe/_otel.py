@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgflux.errors import MissingDependencyError, UsageError
 from msgflux.observe._content import inputs, is_chat, outputs
-from msgflux.observe._disclosure import Disclosure, as_json
+from msgflux.observe._disclosure import Disclosure, as_json, route_of
 from msgflux.observe._metrics import Labels, Metrics
 from msgflux.records import ErrorSummary
 from msgflux.runtime import Call, ForwardHooks
@@ -133,6 +133,8 @@ class OpenTelemetryHooks(ForwardHooks):
         if not attributes:
             return {}
         skip = {"otel.name", "otel.kind", *tokens_in(attributes), *known}
+        if "url.full" in attributes and not self._show.values:
+            attributes = {**attributes, "url.full": route_of(str(attributes["url.full"]))}
         return _flat(self._show.facts(attributes, skip))
 
     def _describe(self, opened: _Open, call: Call, tokens: Mapping[str, int]) -> None:

@@ -242,6 +242,30 @@ def test_a_request_shows_its_url_without_secrets(spans_of, base, url, expected):
     assert KEY not in span.to_json() + repr(tape.entries[0].attributes)
 
 
+@pytest.mark.parametrize(
+    ("path", "route"),
+    [
+        ("/users/ann@example.org/orders", "/users/[redacted]/orders"),
+        ("/users/ann.lee", "/users/[redacted]"),
+        ("/people/Ann", "/people/[redacted]"),
+        ("/sms/2025550123", "/sms/[redacted]"),
+        ("/born/1990-01-31", "/born/[redacted]"),
+        ("/search/my%20illness", "/search/[redacted]"),
+        ("/v1beta1/oauth2/order-lines/17/getUser/", "/v1beta1/oauth2/order-lines/17/getUser/"),
+    ],
+)
+def test_without_values_a_span_shows_only_the_route(provider, spans_of, path, route):
+    plain, hooked = HTTP(URL, transport=answering()), HTTP(URL, transport=answering())
+    hooked.register_forward_pre_hook(lambda *_: None)
+    provider.sampler = sampler = Watching()
+    for api in plain, hooked:
+        [span] = spans_of(api, "GET", path)
+        assert span.attributes["url.full"] == URL + route
+        assert (path in span.to_json() + repr(sampler.seen)) == (path == route)
+    [span] = spans_of(plain, "GET", path, values=True)
+    assert span.attributes["url.full"] == URL + path
+
+
 def test_the_url_is_the_one_that_a_hook_or_a_subclass_sends(provider, spans_of):
     class Tides(HTTP):
         async def aforward(self, user, port):
