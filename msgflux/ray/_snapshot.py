@@ -1,7 +1,6 @@
 """One version of a module, as its replicas get it."""
 
 import itertools
-from operator import is_
 from typing import Any
 
 from msgflux.autodiff import Tensor
@@ -9,6 +8,7 @@ from msgflux.autodiff.internal import data_of, source_of
 from msgflux.errors import UsageError
 from msgflux.nn import Module
 from msgflux.nn.internal import members_of
+from msgflux.ray._contents import Contents, are_identical
 from msgflux.ray._failures import failure_of
 from msgflux.ray._wire import can_pack, needing_gradients, pack, unpack
 
@@ -33,6 +33,7 @@ class Snapshot:
         self._attributes = _attributes(step)
         self.modules = list(step.modules())
         try:
+            self._contents = Contents(self.modules)
             data, self._tensors = pack(self.modules)
         except Exception as error:
             raise _unpicklable(step, error) from error
@@ -47,8 +48,9 @@ class Snapshot:
         """Arrays and hooks are replaced, never written into, so identity tells of any change."""
         return (
             not self.lost
-            and _same(self._weights, _weights(self._tensors))
-            and _same(self._attributes, _attributes(step))
+            and are_identical(self._weights, _weights(self._tensors))
+            and are_identical(self._attributes, _attributes(step))
+            and self._contents.are_unchanged()
         )
 
 
@@ -60,10 +62,6 @@ class Version:
         self.step: Module = modules[0]
         self.places = {id(module): place for place, module in enumerate(modules)}
         self.operands = needing_gradients(tensors)
-
-
-def _same(before: list[Any], now: list[Any]) -> bool:
-    return len(before) == len(now) and all(map(is_, before, now))
 
 
 def _weights(tensors: list[Tensor]) -> list[Any]:

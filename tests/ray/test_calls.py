@@ -1,11 +1,15 @@
+import logging
 import multiprocessing
 import os
 import signal
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import anyio
 import numpy as np
+import pydantic
 import pytest
 
 import msgflux as mf
@@ -52,6 +56,47 @@ def test_a_version_travels_once(remote, tmp_path):
             nn.Map(step)([X] * 8)
         assert len(lines(tmp_path / "log")) == 2 * version
         model.load_state_dict(network().state_dict())
+
+
+def test_replicas_follow_changes_inside_attributes(remote, tmp_path):
+    class Rules(pydantic.BaseModel, validate_assignment=True):
+        most: int = 1
+
+    class Plain:
+        pass
+
+    class Shows(nn.Module):
+        def __init__(self):
+            self.plain = Plain()
+            self.table, self.large = {"a": [1], "b": []}, dict.fromkeys(range(20_000))
+            self.options = SimpleNamespace(pair=({1}, deque()), rules=Rules())
+            self.table["itself"] = self.table
+            self.counted, self.logger = Counted(tmp_path / "log"), logging.getLogger("shows")
+
+        def forward(self):
+            return repr((self.table, self.options, vars(self.plain))), len(self.large)
+
+    model = Shows()
+    step = remote(model)
+    changes = [
+        lambda: None,
+        lambda: model.table.update(c=1),
+        lambda: model.table.update(c=True),
+        lambda: model.table["b"].append(model.table["a"].pop()),
+        lambda: model.options.pair[0].add(2),
+        lambda: model.options.pair[1].append(2),
+        lambda: setattr(model.options, "new", 1),
+        lambda: setattr(model.options.rules, "most", 2),
+        lambda: setattr(model.plain, "level", 2),
+        lambda: model.large.update(new=1),
+    ]
+    for change in changes:
+        change()
+        model.logger.setLevel("INFO")
+        for level in range(3):
+            assert step() == model()
+            model.logger.isEnabledFor(level)  # which fills a cache that does not travel
+    assert len(lines(tmp_path / "log")) <= 2 * len(changes)  # once to each replica
 
 
 def test_replicas_follow_weights_buffers_modes_and_hooks(remote):
