@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Self
 
+import anyio
+
 from msgflux.autodiff.internal import RandomStream, grad_scope, mark_unrecorded, own_stream
 from msgflux.basics.internal import count
 from msgflux.bridge.internal import AlsoAsync, Mode, setting
@@ -200,5 +202,6 @@ async def _answer(exchange: Exchange, request: Packet, tapes: CallersTapes | Non
     while isinstance(answer := await exchange.receive(), tuple):
         for event in unpack(answer[0], plain=True)[0]:
             await relay(event if tapes is None else tapes.event(event))
+        await anyio.lowlevel.checkpoint_if_cancelled()  # or the replica runs on for no reader
         exchange.start("more", exchange.name)
     return answer
