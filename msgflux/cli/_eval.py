@@ -5,15 +5,17 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgflux.cli._advice import as_options
 from msgflux.cli._console import print_lines, print_notice
 from msgflux.cli._search import Selection
-from msgflux.cli._targets import as_options, build_module, import_target
+from msgflux.cli._targets import build_module, import_target
 from msgflux.errors import ArgumentError, MsgfluxError
 from msgflux.evals import Report, evaluate
-from msgflux.evals.internal import as_json, check_target
+from msgflux.evals.internal import as_json, check_target, lines_of
 from msgflux.store.internal import Catalog, Query
 from msgflux.views.internal import counted
 
@@ -34,13 +36,11 @@ def evaluate_folder(
         report = _evaluated(folder, target, selection, unread.append, **options)
     if unread:
         report.notes.append(f"{counted(len(unread), 'file')} could not be read whole. {unread[0]}")
-    text = (
-        json.dumps(as_json(report), indent=2)
-        if is_json
-        else as_options(str(report), has_stubs=True)
-    )
     try:
-        print_lines(text.split("\n"))
+        if is_json:
+            print_lines(json.dumps(as_json(report), indent=2).split("\n"))
+        else:
+            print_lines(lines_of(report, partial(as_options, has_stubs=True)))
     finally:  # a closed pipe must not lose what the live calls gave
         if output is not None:
             report.save(output)

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from msgflux.basics.internal import join_path, relative
+from msgflux.cli._advice import as_options
 from msgflux.cli._console import print_lines, print_notice
-from msgflux.cli._targets import as_options, build_module, import_target
+from msgflux.cli._targets import build_module, import_target
 from msgflux.errors import ArgumentError, ReplayMismatch, TapeError
 from msgflux.records import Entry
 from msgflux.records.internal import decisions_of, role_of, values_of

@@ -1,10 +1,9 @@
-"""Imports what a `package.module:attribute` on the command line names, and words errors for it."""
+"""Imports what a `package.module:attribute` on the command line names."""
 
 import functools
 import importlib
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,27 +12,6 @@ from msgflux.errors import ArgumentError
 from msgflux.nn import Module
 
 _NAME_A_BUILDER = "Name a function that takes no arguments and builds the pipeline."
-_AS_OPTIONS = {
-    r"allow_redacted=True": "--allow-redacted",
-    r"has_feedback=(['\"].*?['\"])": r"--with-feedback \1",
-    r"\bentry=": "--nth or --entry",
-    r"live=\[(['\"].*?['\"])\]": r"--live \1",
-    r"\b(live|baseline)=(?=[ .,])": r"--\1",
-    r"\bstubs=(?= )": "--stub",
-    r"types=\[(\w+)\]": r"--type package.module:\1",
-    r"give TapeStore the recorder's redact=": "give --redact the recorder's Redactor",
-}
-_STUBS = r"stubs=\{(['\"])(.*?)\1: \.\.\.\}"
-
-
-def as_options(message: str, *, has_stubs: bool = False) -> str:
-    """Errors name Python's keywords. Here they must name the command's options."""
-    if has_stubs:
-        message = re.sub(_STUBS, r"--stub '\2=package.module:function'", message)
-    message = re.sub(rf", or {_STUBS} to answer it", "", message)
-    for keyword, option in _AS_OPTIONS.items():
-        message = re.sub(keyword, option, message)
-    return message
 
 
 def import_target(target: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from msgflux.basics.internal import printable, shorten
@@ -22,14 +22,15 @@ _REASONS, _EXAMPLES = 3, 5
 _VERDICTS = {"better": "Better", "worse": "Worse", "unclear": "No clear difference"}
 
 
-def lines_of(report: Report) -> Iterator[str]:
+def lines_of(report: Report, reword: Callable[[str], str] = str) -> Iterator[str]:
+    """`reword` is given each note and each stop, which are all that hold advice."""
     yield from map(printable, summary_lines(report))
-    yield from (printable(f"Note: {note}") for note in report.notes)
+    yield from (printable(f"Note: {reword(note)}") for note in report.notes)
     if report.stopped:
         yield from ("", "Stopped:")
         for first, *others in _by_reason(report.stopped)[:_REASONS]:
             more = f" and {len(others):,} more" if others else ""
-            yield printable(f"  {label_of(first)}{more}: {first.stop}")
+            yield printable(f"  {label_of(first)}{more}: {reword(str(first.stop))}")
     worst = sorted(report.worse, key=lambda case: (case.score or 0) - (case.baseline or 0))
     if worst:
         yield from ("", "Worse:" if len(worst) <= _EXAMPLES else "The worst:")

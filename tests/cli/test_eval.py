@@ -36,6 +36,25 @@ score = lambda output, tape: output
 asking = Approve(len)
 is_expected = lambda output, tape: output == tape.feedback["expected"]
 fake = lambda text: None
+
+WORDS = "Pass live=['a'], baseline= or allow_redacted=True"
+asking_for_it = Desk(prefix=WORDS)
+is_short = lambda output, tape: output != WORDS
+
+def fail(*args):
+    raise ValueError(WORDS)
+
+class Saying(Desk):
+    def __init__(self, say):
+        super().__init__()
+        self.say = say
+
+    def forward(self, text):
+        super().forward(text)
+        return self.say()
+
+answering, failing = Saying(lambda: WORDS), Saying(fail)
+answering.name = failing.name = "Desk"
 """
 
 
@@ -90,6 +109,36 @@ def test_a_stop_names_the_options_that_lift_it(app):
         "Pass --live 'model' to really make the call, or --stub 'model=package.module:function'"
     )
     assert wanted in app("reworded").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "line"),
+    [
+        ("answering --score desk_app:is_short", "went from 1 to 0"),
+        ("failing", "Most common new error"),
+        ("asking_for_it", "Pass --live 'model'"),
+        ("Desk --score desk_app:fail", "score raised"),
+    ],
+    ids=["answer", "error", "input", "score"],
+)
+def test_what_users_wrote_is_not_worded_as_options(app, arguments, line):
+    lines = app(*arguments.split()).out.splitlines()
+    assert any(line in one and "Pass live=['a'], baseline= or" in one for one in lines), lines
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("Desk --live send", "Note: --live was given"),
+        ("reworded --live model", "the old module as --baseline to ask it again too."),
+        (
+            "reworded --live model --live send --stub sned=desk_app:fake",
+            "but --stub has",
+        ),
+    ],
+)
+def test_advice_names_options(app, arguments, advice):
+    assert advice in app(*arguments.split()).out
 
 
 def test_a_durable_run_is_tried_on_its_last_tape(app, run):
