@@ -49,19 +49,25 @@ class Problem(NamedTuple):
     text: str
 
 
+def database_of(folder: str) -> Database:
+    return Database(folder, SCHEMA, VERSION)
+
+
 class Index:
-    def __init__(self, folder: str) -> None:
-        self.folder, self._database = folder, Database(folder, SCHEMA, VERSION)
+    """It is refreshed once, at its first use, so each request makes its own."""
+
+    def __init__(self, folder: str, database: Database) -> None:
+        self.folder, self._database = folder, database
+        self._refreshed: list[object] = []  # identities, since the database may be made again
 
     def search(self, query: Query, *, oldest_first: bool = False) -> Iterator[Found | Problem]:
         """The tapes, and among them the flawed files that might have matched.
 
         It leaves `has_feedback` aside, and holds no lock while its caller works.
         """
-        seen: list[object] = []  # one refresh serves all its pages, unless the index is made again
 
         def page(since: int, until: int, size: int) -> list[Found]:
-            return self._read(lambda db: _select(db, query, since, until, size, oldest_first), seen)
+            return self._read(lambda db: _select(db, query, since, until, size, oldest_first))
 
         def pages(found: list[Found]) -> Iterator[Found]:
             since, until, size = query.since, query.until, _FIRST_PAGE
@@ -72,22 +78,21 @@ class Index:
                 yield from (found := page(since, until, size))
 
         first = page(query.since, query.until, _FIRST_PAGE)
-        problems = self._read(
-            lambda db: sorted(_problems(db, query), reverse=not oldest_first), seen
-        )
+        problems = self._read(lambda db: sorted(_problems(db, query), reverse=not oldest_first))
         parts: list[Iterable[Found | Problem]] = [problems, pages(first)]
         return heapq.merge(*parts, key=lambda one: one.place, reverse=not oldest_first)
 
     def place_of(self, name: str) -> int | None:
         select = "SELECT place FROM files WHERE name = ?"
-        rows = self._read(lambda db: db.execute(select, (os.fsencode(name),)).fetchall(), [])
+        rows = self._read(lambda db: db.execute(select, (os.fsencode(name),)).fetchall())
         return rows[0][0] if rows else None
 
-    def _read(self, select: Callable[[Connection], T], seen: list[object]) -> T:
+    def _read(self, select: Callable[[Connection], T]) -> T:
         def work(db: Connection) -> T:
-            if (identity := db.execute("SELECT * FROM identity").fetchall()) not in seen:
+            identity = db.execute("SELECT * FROM identity").fetchall()
+            if identity not in self._refreshed:
                 refresh(db, self.folder, self._database.keep_as_private_as)
-                seen.append(identity)
+                self._refreshed.append(identity)
             return select(db)
 
         try:

@@ -13,7 +13,7 @@ from msgflux.errors import TapeError
 from msgflux.store._facts import facts_of_tape
 from msgflux.store._feedback import Feedback, add_items, item_of
 from msgflux.store._folder import absolute
-from msgflux.store._index import Found, Index, Problem
+from msgflux.store._index import Found, Index, Problem, database_of
 from msgflux.store._query import Moment, Query
 from msgflux.tape import Tape
 from msgflux.tape.internal import read_tape
@@ -37,23 +37,29 @@ class Catalog:
     ) -> None:
         self.path, self._notify, self._redact = absolute(directory), notify, redact
         self._policy = policy_of(redact)
-        self._index, self.feedback = Index(self.path), Feedback(self.path)
+        self._database, self.feedback = database_of(self.path), Feedback(self.path)
 
     def add_feedback(self, items: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> None:
         """Each item is a request's metadata, and the values for it. All are stored, or none."""
         add_items(self.path, [item_of(where, values, self._policy) for where, values in items])
 
+    def index(self) -> Index:
+        """For several searches that answer one request, so that the folder is listed only once."""
+        return Index(self.path, self._database)
+
     def search(
-        self, query: Query, *, oldest_first: bool = False, notify: Notify | None = None
+        self,
+        query: Query,
+        index: Index | None = None,
+        *,
+        oldest_first: bool = False,
+        notify: Notify | None = None,
     ) -> Iterator[Found]:
         self.feedback = feedback = self.feedback.refreshed()
         if query.has_feedback:  # so that the index passes over most of the others
             query.any_of = [min(item.where.items()) for item in feedback.items]
-        found = self._index.search(query, oldest_first=oldest_first)
+        found = (index or self.index()).search(query, oldest_first=oldest_first)
         return _wanted(found, feedback, query.has_feedback, notify or self._notify)
-
-    def place_of(self, name: str) -> int | None:
-        return self._index.place_of(name)
 
     def load(self, name: str) -> Tape:
         """The tape in a file of the folder, with its feedback."""

@@ -16,6 +16,7 @@ from msgflux.store.internal import (
     TAPE_ID,
     Catalog,
     Found,
+    Index,
     Query,
     conditions_of,
     facts_of_tape,
@@ -72,6 +73,7 @@ class FolderSite:
         problems: list[str],
         before: int | None = None,
         after: int | None = None,
+        index: Index | None = None,
     ) -> Iterator[Found]:
         """The tapes that pass the address's filters, going away from a place in the index."""
         wanted = choice("feedback", query.get("feedback", ""), _FEEDBACK)
@@ -89,7 +91,7 @@ class FolderSite:
         if failure:
             search.status = search.status or "error"
         for one in self._catalog.search(
-            search, oldest_first=after is not None, notify=problems.append
+            search, index, oldest_first=after is not None, notify=problems.append
         ):
             if failure and one.summary.failure != failure:
                 continue
@@ -111,9 +113,10 @@ class FolderSite:
     def _tape(self, query: QueryParams) -> object:
         name = query.get("file", "")
         page, tape = self._tapes.page(name), self._tapes.open(name)
-        place = self._catalog.place_of(name)
+        index = self._catalog.index()
+        place = index.place_of(name)
         for side, (before, after) in {"older": (place, None), "newer": (None, place)}.items():
-            beside = next(self._found(query, [], before, after), None) if place else None
+            beside = next(self._found(query, [], before, after, index), None) if place else None
             page[side] = beside and beside.name
         if (run := tape.summary.metadata.get(DURABLE_RUN)) is not None:
             page["wakes"] = f"{DURABLE_RUN}={run}"

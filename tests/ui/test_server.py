@@ -98,6 +98,32 @@ def test_bad_requests_get_a_reason(pages, store):
     assert pages.get("api/feedback").status_code == pages.post("api/requests").status_code == 404
 
 
+COUNTER = """
+import os, sys
+
+def note(event, args):
+    if event == "os.listdir" and args[0] == os.fsencode(os.environ["TAPES"]):
+        with open(os.environ["LISTINGS"], "a") as file:
+            file.write("x")
+
+sys.addaudithook(note)
+"""
+
+
+def test_opening_a_tape_lists_a_busy_folder_once(store, serve, folder, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(COUNTER)
+    listings = tmp_path / "listings"
+    env = {"PYTHONPATH": str(tmp_path), "TAPES": str(folder), "LISTINGS": str(listings)}
+    with ui(folder, env=os.environ | env) as address, client(address) as pages:
+        opened, older, *_ = (row["file"] for row in pages.get("api/requests").json()["rows"])
+        serve({"r7": "Hello"})
+        os.utime(folder, (time.time() + 3600,) * 2)  # so that it never seems to have settled
+        listings.write_text("")
+        page = pages.get("api/tape", params={"file": opened}).json()
+    assert (page["older"], page["newer"]) == (older, max(folder.glob("2*")).name)
+    assert listings.read_text() == "x"
+
+
 def test_a_report_that_is_saved_again_is_read_again(report, store):
     with ui(report) as address, client(address) as pages:
         assert pages.get("api/report").json()["counts"]["worse"] == 2
