@@ -19,7 +19,7 @@ _NOTEBOOK_LINES = 200
 
 _STYLES = ("theme", "layout", "waterfall", "details")
 _SCRIPTS = (
-    *("dom", "calls", "nodes", "search", "waterfall"),
+    *("dom", "formats", "calls", "nodes", "search", "waterfall"),
     *("texts", "values", "details", "summary", "mount"),
 )
 

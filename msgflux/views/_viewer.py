@@ -1,6 +1,5 @@
 """What the viewer's script is told of a tape, at first and when it asks for more."""
 
-import datetime as dt
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,7 +64,7 @@ class Viewer:
         self._tape = {
             "id": log.id,
             "status": status,
-            "started": _date(zero) if entries else "",
+            "started": zero // 10**6,  # in milliseconds
             "metadata": [
                 (sections.name(str(key)), encodable(fact(value)))
                 for key, value in list(log.metadata.items())
@@ -130,10 +129,6 @@ class Viewer:
 
 def _refs(sections: Sequence[Section]) -> list[Ref]:
     return [ref for _, pairs in sections for _, ref in pairs]
-
-
-def _date(ns: int) -> str:
-    return f"{dt.datetime.fromtimestamp(ns // 10**9, dt.UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _opening(entries: Sequence[Entry], status: str, began: Mapping[int, Entry]) -> Entry | None:

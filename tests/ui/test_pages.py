@@ -1,5 +1,6 @@
 """The pages, in Chromium."""
 
+import datetime as dt
 import shlex
 from contextlib import ExitStack
 from urllib.parse import parse_qs, urlsplit
@@ -7,6 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 import msgflux.nn as nn
+from msgflux.agents import Agent, Message, Reply, Usage
+from msgflux.testing import ScriptedModel
 from tests.support.browser import browser  # noqa: F401 (a fixture)
 from tests.support.recordings import numbered
 from tests.support.ui_server import ui
@@ -21,9 +24,10 @@ def open_ui(browser):  # noqa: F811
     faults = []
     with ExitStack() as stack:
 
-        def open_ui(folder, query=""):
+        def open_ui(folder, query="", **options):
             address = stack.enter_context(ui(folder))
-            context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+            permissions = ["clipboard-read", "clipboard-write"]
+            context = browser.new_context(permissions=permissions, **options)
             stack.callback(context.close)
             page = context.new_page()
             page.set_default_timeout(20_000)
@@ -123,6 +127,35 @@ def test_new_tapes_appear_and_leave_the_focus_where_it_was(open_ui, store, serve
     is_at(page, "r5")
 
 
+def test_the_list_and_the_viewer_give_one_time_with_its_zone(open_ui, store, folder):
+    seconds = next(store.find()).entries[0].start_ns // 10**9
+    began = dt.datetime.fromtimestamp(seconds, dt.timezone(dt.timedelta(hours=9)))
+    page = open_ui(folder, timezone_id="Asia/Tokyo", locale="en-US")
+    expect(page, ".line time >> nth=0").to_contain_text(f"{began:%H:%M:%S} GMT+9")
+    page.click(".line")
+    expect(page, ".summary time").to_have_text(
+        f"{began:%b} {began.day}, {began:%Y, %H:%M:%S} GMT+9"
+    )
+
+
+def test_a_large_count_is_exact_in_the_list(open_ui, serve, folder):
+    reply = Reply(
+        message=Message(role="assistant", content="Hi"), usage=Usage(input_tokens=1234567)
+    )
+    serve({"r1": "Hello"}, module=Agent(ScriptedModel([reply])))
+    expect(open_ui(folder), ".line").to_contain_text("1,234,567 tokens")
+
+
+def test_a_click_on_a_filter_counts_though_the_list_is_polled_meanwhile(open_ui, store, folder):
+    page = open_ui(folder, "?where=plan=team")
+    shows(page, "r6 r5 r4")
+    page.hover(".removable")
+    page.mouse.down()
+    page.wait_for_event("request", lambda sent: "api/requests" in sent.url)
+    page.mouse.up()
+    shows(page, "r6 r5 r4 r3 r2 r1")
+
+
 def test_a_long_list_has_pages(open_ui, serve, folder):
     serve(numbered(range(120)), module=nn.Lambda(abs))
     page = open_ui(folder)
@@ -139,6 +172,7 @@ def test_a_long_list_has_pages(open_ui, serve, folder):
 def test_new_tapes_do_not_move_a_list_that_is_scrolled(open_ui, serve, folder):
     serve(numbered(range(40)), module=nn.Lambda(abs))
     page = open_ui(folder)
+    expect(page, ".overview h2").to_contain_text("40 requests")  # it may change the layout
     row = page.locator(".line:has(.id:text-is('r15'))")
     row.scroll_into_view_if_needed()
     before = row.bounding_box()["y"]
@@ -228,6 +262,7 @@ def test_a_durable_run_is_listed_as_it_last_stood(open_ui, runs, folder):
     expect(page, ".line .first").to_have_text(["approved", "still waiting"])
     page.click(".line.waiting")
     page.click("text=List each time that it ran.")
+    expect(page, ".line .mark").to_have_text(["◷"])
     assert query_of(page) == {"where": ["durable_run=still waiting"]}
     page.goto(f"{page.address}?where=durable_run=approved")
     expect(page, ".line .mark").to_have_text(["✓", "◷"])
@@ -317,6 +352,7 @@ def test_all_that_a_tape_holds_stays_text(open_ui, store, serve, folder, report)
     page, evaluation = open_ui(folder), open_ui(report)
     expect(page, ".line .id >> nth=0").to_have_text(MARKUP)
     expect(page, ".line .first >> nth=1").to_have_text(MARKUP)
+    expect(page, ".overview h2").to_contain_text("7 requests")
     expect(evaluation, ".line .answer >> nth=0").to_have_text(f"cards → {MARKUP}")
     for one, title in ((page, MARKUP), (evaluation, "r6")):
         assert one.locator("img").count() == 0
@@ -354,6 +390,7 @@ def test_a_damaged_or_trimmed_tape_gets_a_helpful_page(open_ui, store, folder):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_every_page_fits_a_phone(open_ui, report, folder, scheme):
     page, evaluation = open_ui(folder), open_ui(report)
+    expect(page, ".overview h2").to_contain_text("6 requests")  # it comes after the list
     for one in (page, evaluation):
         one.set_viewport_size({"width": 360, "height": 640})
         one.emulate_media(color_scheme=scheme)

@@ -40,20 +40,4 @@ export function sized(node, style) {
   return node;
 }
 
-export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
-
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-
-export function duration(ns) {
-  if (ns < 999500) return `${Math.round(ns / 1e3)} µs`;
-  return ns < 999950000 ? `${(ns / 1e6).toFixed(1)} ms` : `${(ns / 1e9).toFixed(2)} s`;
-}
-
-/** In the reader's time zone, and without the day if that is today. */
-export function moment(milliseconds) {
-  const [date, now] = [new Date(milliseconds), new Date()];
-  const day = date.toDateString() !== now.toDateString() && { month: "short", day: "numeric" };
-  const year = date.getFullYear() !== now.getFullYear() && { year: "numeric" };
-  const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-  return date.toLocaleString(undefined, { ...year, ...day, ...clock });
-}
+export const { counted, duration, figure, moment } = mountViewer.formats;

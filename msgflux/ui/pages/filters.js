@@ -16,6 +16,7 @@ export function filterBar(change) {
   const input = (name, placeholder, properties) =>
     el("input", { name, placeholder, ariaLabel: placeholder, autocomplete: "off", spellcheck: false, ...properties });
   let typing;
+  let drawn; // the query that the chips are of
   const text = input("text", "Search for words", {
     type: "search",
     dir: "auto",
@@ -76,6 +77,9 @@ export function filterBar(change) {
     for (const select of selects) select.value = select.name === "since" && isRange ? "between" : (query.get(select.name) ?? "");
     range.hidden = !isRange;
     for (const end of ends) if (document.activeElement !== end) end.value = local(query.get(end.name));
+    // Each poll comes here, and a click is lost if its link is replaced while the button is down.
+    if (drawn === `${query}`) return;
+    drawn = `${query}`;
     const conditions = query.getAll("where");
     redraw(
       chips,

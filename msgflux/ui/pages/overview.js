@@ -1,13 +1,13 @@
 // The chart, the failures and the ranked steps of the requests that pass the filters.
 
-import { counted, duration, el, keyed, moment, number, sized, written } from "./dom.js";
+import { counted, duration, el, figure, keyed, moment, sized, written } from "./dom.js";
 import { address, changed, here } from "./server.js";
 
 // For each: the whole of a bar, the part of it that stands out, their names, and an amount in words.
 const MEASURES = {
   time: { whole: "p95", part: "median", names: ["95th percentile", "median"], words: duration },
-  errors: { whole: "requests", part: "errors", names: ["requests", "failed"], words: number },
-  tokens: { whole: "tokens", part: "tokens", names: ["", "tokens"], words: number },
+  errors: { whole: "requests", part: "errors", names: ["requests", "failed"], words: figure },
+  tokens: { whole: "tokens", part: "tokens", names: ["", "tokens"], words: figure },
 };
 
 const link = (tag, changes, ...rest) => el(tag, { href: address("", changed({ before: "", ...changes })) }, ...rest);
@@ -16,7 +16,7 @@ export function overviewOf({ tapes, isPart, statuses, failures, otherFailures, s
   const rank = Object.hasOwn(MEASURES, here().get("rank")) ? here().get("rank") : "errors";
   const endings = [["error", "failed"], ["cancelled", "cancelled"], ["waiting", "waiting"]]
     .filter(([status]) => statuses[status])
-    .map(([status, word]) => el(`span.${status}`, `${number(statuses[status])} ${word}`));
+    .map(([status, word]) => el(`span.${status}`, `${figure(statuses[status])} ${word}`));
   const tabs = ["errors", "time", "tokens"].map((name) =>
     keyed(name, link("a", { rank: name, before: here().get("before") }, { ariaCurrent: name === rank }, name)),
   );
@@ -28,7 +28,7 @@ export function overviewOf({ tapes, isPart, statuses, failures, otherFailures, s
       el(
         "section.failures",
         el("h3", "Failures by kind"),
-        failures.map(([kind, count]) => keyed(kind, link("a.ranked", { failure: kind }, ranked(kind, "", number(count), count / most)))),
+        failures.map(([kind, count]) => keyed(kind, link("a.ranked", { failure: kind }, ranked(kind, "", figure(count), count / most)))),
         otherFailures > 0 && el("p.faint", `and ${counted(otherFailures, "rarer kind")}`),
       ),
     el(

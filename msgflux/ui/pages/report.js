@@ -1,21 +1,23 @@
 // A saved evaluation: its verdict and its lists of cases, and one case as a comparison.
 
 import { drawComparison } from "./compare.js";
-import { button, el, number, sized, written } from "./dom.js";
+import { button, el, figure, sized, written } from "./dom.js";
 import { backLink, brand, message, notify, rowKeys, setBar, setKeys, setPage } from "./frame.js";
 import { feedbackTags } from "./parts.js";
 import { address, changed, get, here } from "./server.js";
 
 const MARKS = { worse: "▼", better: "▲", stopped: "■", same: "=" };
 
-const scores = (one) => (one.stop ? "stopped" : `${number(one.baseline)} → ${number(one.score)}`);
+const score = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
+
+const scores = (one) => (one.stop ? "stopped" : `${score(one.baseline)} → ${score(one.score)}`);
 
 export async function reportPage(site) {
   const report = await get("report", here());
   const lines = [...report.lines];
   const stops = report.counts.stopped > 0 && el("p.warning", lines.shift());
   const tabs = Object.entries(report.counts).map(([outcome, count]) =>
-    el("a", { href: address("", changed({ outcome, start: "" })), ariaCurrent: outcome === report.outcome }, `${number(count)} ${outcome}`),
+    el("a", { href: address("", changed({ outcome, start: "" })), ariaCurrent: outcome === report.outcome }, `${figure(count)} ${outcome}`),
   );
   const page = (label, start) => el("a", { href: address("", changed({ start })) }, label);
   setBar("Evaluation", ...brand(site));

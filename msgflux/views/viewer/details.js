@@ -110,16 +110,16 @@ class Details {
 
 function factsOf(call) {
   const [inputs, outputs] = call.types ?? [];
-  const took = hasEnded(call) ? `${time(call.duration)} (self ${time(call.self)}), ` : "";
+  const took = hasEnded(call) ? `${duration(call.duration)} (self ${duration(call.self)}), ` : "";
   return [
     ["path", call.path || "(root)"],
     ["status", call.status + (call.external ? " (external call)" : "")],
-    ["time", `${took}from +${time(call.start)}`],
+    ["time", `${took}from +${duration(call.start)}`],
     ["depth", call.depth > 4 && `${call.depth}`],
     ["tokens", tokensOf(call)],
     ["types", call.types && `(${inputs})${outputs && ` → ${outputs}`}`],
     ["gradient norm", call.grad],
-    ["backward", call.backward && time(call.backward)],
+    ["backward", call.backward && duration(call.backward)],
     ["parameters", call.params?.join(", ")],
   ].filter(([, value]) => value);
 }

@@ -1,4 +1,4 @@
-// Elements and figures. Text from a tape enters the page only as text nodes, never as markup.
+// Elements. Text from a tape enters the page only as text nodes, never as markup.
 
 /** Children may come in lists, and those that are falsy are left out. */
 function element(tag, className, ...children) {
@@ -20,15 +20,4 @@ function button(className, label, action) {
 function scrollWithin(pane, node, share) {
   const offset = node.getBoundingClientRect().top - pane.getBoundingClientRect().top;
   pane.scrollTop += offset - pane.clientHeight * share;
-}
-
-function time(ns) {
-  if (ns < 999500) return `${Math.round(ns / 1e3)} µs`;
-  return ns < 999950000 ? `${(ns / 1e6).toFixed(1)} ms` : `${(ns / 1e9).toFixed(2)} s`;
-}
-
-const figure = (number) => number.toLocaleString("en");
-
-function counted(count, noun, plural = `${noun}s`) {
-  return `${figure(count)} ${count === 1 ? noun : plural}`;
 }

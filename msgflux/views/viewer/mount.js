@@ -224,3 +224,6 @@ globalThis.mountViewer = (root, tape, options = {}) => {
   const viewer = new Viewer(root, tape, options);
   return { select: (id) => viewer.select(id), focus: () => viewer.focus() };
 };
+
+// So that a page around the viewer writes figures and times as it does.
+mountViewer.formats = { counted, duration, figure, moment };

@@ -48,9 +48,9 @@ function summaryOf(tape, calls, whole, isCut) {
     element("h1", "", name, roots.length > 1 && ` and ${figure(roots.length - 1)} more`),
     outcome && element("span", `outcome ${tape.status}`, outcome),
     first,
-    element("span", "", `${counted(calls.length, "call")} in ${time(whole)}`),
+    element("span", "", `${counted(calls.length, "call")} in ${duration(whole)}`),
     warnings.map((warning) => warning && element("span", "warning", warning)),
-    element("span", "", tape.started),
+    calls.length > 0 && element("time", "", moment(tape.started, { whole: true })),
     chips,
   );
 }

@@ -168,7 +168,7 @@ class Waterfall {
   }
 
   #rowOf(call, isCursor) {
-    const took = hasEnded(call) ? time(call.duration) : call.status === "running" && "running";
+    const took = hasEnded(call) ? duration(call.duration) : call.status === "running" && "running";
     const row = element(
       "div",
       `row ${call.status}`,
