@@ -195,6 +195,7 @@ for n in range(300):
         assert all(tape.entries[0].args[0] == name for tape in store.find(name))
     with mf.ExecutionContext(hooks=[recorder], metadata={"request_id": f"{name}-{n}"}):
         mf.nn.Lambda(len)(name)
+recorder.close()  # the flush at exit gives up on a slow disk
 """
 
 

@@ -77,7 +77,7 @@ def test_a_blank_query_finds_all_newest_first(texts):
 
 class Lookup(nn.Module):
     def forward(self, key):
-        time.sleep(0.05 * (key == "slow"))
+        time.sleep(0.5 * (key == "slow"))
         mf.annotate(region="north")
         return {"slow": 1, "fine": 2}[key] if key else 1 / 0
 
@@ -97,7 +97,7 @@ def test_the_filters(tmp_path):
     )
     assert found(error="KeyError") == found(error=LookupError) == found("keyerror") == "b"
     assert found(error="LookupError") == ""
-    assert found(slower_than=0.05, status="ok") == "c"
+    assert found(slower_than=0.5, status="ok") == "c"
     assert found("north lookup") == "dcba"
     for moment in (middle, middle.astimezone(dt.UTC), middle.isoformat(), middle.timestamp()):
         assert (found(since=moment), found(until=moment)) == ("dc", "ba")
