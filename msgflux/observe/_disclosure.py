@@ -18,7 +18,9 @@ _LABEL = 200
 _VALUE = 4_000
 _FACTS = 48  # twice this, and our own, stay within the 128 attributes that a span holds
 # As `order-lines`, `getUser`, `oauth2`, `v1beta1` and `17`, but no address, text or long number.
-_ROUTE = re.compile(r"(?:[a-z][A-Za-z]*[0-9]?(?:[-_:][A-Za-z]+)*|v[0-9][a-z0-9]{0,8}|[0-9]{1,5})?")
+_ROUTE = re.compile(
+    r"[_.]?[a-z][A-Za-z]*[0-9]?(?:[-_:][A-Za-z]+){0,2}|v[0-9][a-z0-9.]{0,8}|[0-9]{0,5}"
+)
 
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -64,9 +66,9 @@ class Disclosure:
 
 def route_of(url: str) -> str:
     """A request's path is made from its arguments, so keep only what reads as a route."""
-    parts = url.split("/")
-    route = (part if _ROUTE.fullmatch(part) else REDACTED for part in parts[3:])
-    return "/".join([*parts[:3], *route])
+    origin, path = re.findall(r"(?s)(\w+://[^/?#]*|)(.*)", url)[0]
+    route = (part if _ROUTE.fullmatch(part) else REDACTED for part in path.split("/"))
+    return f"{origin}{'/'.join(route)}"
 
 
 def named_arguments(call: Call) -> dict[str, Any]:

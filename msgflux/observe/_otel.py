@@ -133,9 +133,10 @@ class OpenTelemetryHooks(ForwardHooks):
         if not attributes:
             return {}
         skip = {"otel.name", "otel.kind", *tokens_in(attributes), *known}
-        if "url.full" in attributes and not self._show.values:
-            attributes = {**attributes, "url.full": route_of(str(attributes["url.full"]))}
-        return _flat(self._show.facts(attributes, skip))
+        facts = self._show.facts(attributes, skip)
+        if "url.full" in facts and not self._show.values:
+            facts["url.full"] = route_of(str(facts["url.full"]))
+        return _flat(facts)
 
     def _describe(self, opened: _Open, call: Call, tokens: Mapping[str, int]) -> None:
         span, show, attributes = opened.span, self._show, dict(call.attributes)

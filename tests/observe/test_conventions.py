@@ -251,6 +251,8 @@ def test_a_request_shows_its_url_without_secrets(spans_of, base, url, expected):
         ("/sms/2025550123", "/sms/[redacted]"),
         ("/born/1990-01-31", "/born/[redacted]"),
         ("/search/my%20illness", "/search/[redacted]"),
+        ("/search/is-my-illness-catching", "/search/[redacted]"),
+        ("/v1.0/_search", "/v1.0/_search"),
         ("/v1beta1/oauth2/order-lines/17/getUser/", "/v1beta1/oauth2/order-lines/17/getUser/"),
     ],
 )
@@ -264,6 +266,18 @@ def test_without_values_a_span_shows_only_the_route(provider, spans_of, path, ro
         assert (path in span.to_json() + repr(sampler.seen)) == (path == route)
     [span] = spans_of(plain, "GET", path, values=True)
     assert span.attributes["url.full"] == URL + path
+
+
+def test_a_redactors_patterns_see_the_whole_path(spans_of):
+    api, redact = HTTP(URL, transport=answering()), mf.Redactor(patterns=[r"patients/\w+/\d+"])
+    [span] = spans_of(api, "GET", "/patients/smith/1234567", redact=redact)
+    assert span.attributes["url.full"] == f"{URL}/[redacted]"
+
+
+@pytest.mark.parametrize("url", ["/users/ann@example.org", "https://host?to=ann@example.org"])
+def test_a_url_that_a_module_states_is_cut_to_its_route_too(spans_of, url):
+    [span] = spans_of(nn.Lambda(lambda: mf.annotate(**{"url.full": url})))
+    assert span.attributes["url.full"] in ("/users/[redacted]", "https://host[redacted]")
 
 
 def test_the_url_is_the_one_that_a_hook_or_a_subclass_sends(provider, spans_of):
