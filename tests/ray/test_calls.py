@@ -5,6 +5,7 @@ import signal
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import anyio
@@ -61,20 +62,24 @@ def test_a_version_travels_once(remote, tmp_path):
 def test_replicas_follow_changes_inside_attributes(remote, tmp_path):
     class Rules(pydantic.BaseModel, validate_assignment=True):
         most: int = 1
+        _least: int = 0
 
     class Plain:
-        pass
+        def show(self):
+            return vars(self)
 
     class Shows(nn.Module):
         def __init__(self):
-            self.plain = Plain()
+            self.show = partial(Plain().show)
             self.table, self.large = {"a": [1], "b": []}, dict.fromkeys(range(20_000))
             self.options = SimpleNamespace(pair=({1}, deque()), rules=Rules())
             self.table["itself"] = self.table
             self.counted, self.logger = Counted(tmp_path / "log"), logging.getLogger("shows")
 
         def forward(self):
-            return repr((self.table, self.options, vars(self.plain))), len(self.large)
+            return repr((self.table, self.options, self.show(), self.options.rules._least)), len(
+                self.large
+            )
 
     model = Shows()
     step = remote(model)
@@ -87,7 +92,8 @@ def test_replicas_follow_changes_inside_attributes(remote, tmp_path):
         lambda: model.options.pair[1].append(2),
         lambda: setattr(model.options, "new", 1),
         lambda: setattr(model.options.rules, "most", 2),
-        lambda: setattr(model.plain, "level", 2),
+        lambda: setattr(model.options.rules, "_least", 2),
+        lambda: model.show().update(level=2),
         lambda: model.large.update(new=1),
     ]
     for change in changes:
