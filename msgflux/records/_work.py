@@ -2,22 +2,25 @@
 
 import asyncio
 import concurrent.futures
+import dis
 import threading
 from collections.abc import Container, Iterator
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from msgflux.basics.internal import is_internal
 from msgflux.bridge.internal import running_loop
-from msgflux.runtime.internal import TrackedCall, follow_tasks
+from msgflux.runtime.internal import TrackedCall, follow_async_work
 
-_LENDERS = ("anyio.", "trio.")  # their threads are idle workers once the job is done
+# These start a thread on first use, which stays to serve the whole process.
+_SERVING = ("anyio", "concurrent", "joblib", "multiprocessing", "tqdm", "trio")
 
 
 class StartedWork:
     """What the calls of one log have started. It keeps none of that alive."""
 
     def __init__(self) -> None:
-        follow_tasks()
+        follow_async_work()
         self._starters: WeakKeyDictionary[object, int | None] = WeakKeyDictionary()
         self._with_calls: WeakSet[object] = WeakSet()  # the tasks in which calls began
         self._in_tasks: set[int] = set()  # the calls that began in tasks
@@ -54,17 +57,33 @@ class StartedWork:
 
     def _may_go_on(self, work: object) -> bool:
         match work:
-            case asyncio.Future():
+            case asyncio.Task() if work.cancelling() and work not in self._with_calls:
                 # Code often cancels a task, such as a heartbeat, and does not wait for its end.
-                is_ending = isinstance(work, asyncio.Task) and work.cancelling()
-                return not work.done() and (work in self._with_calls or not is_ending)
-            case concurrent.futures.Future():
+                return not work.done() and _may_clean_up(work.get_coro())
+            case asyncio.Future() | concurrent.futures.Future():
                 return not work.done()
+            case threading.Timer():
+                return work.is_alive() and not work.finished.is_set()
             case threading.Thread():
                 code = getattr(work, "_target", None) or type(work)
-                is_lent = str(getattr(code, "__module__", "")).startswith(_LENDERS)
-                return work.is_alive() and not is_lent
-        return getattr(work, "_pool", None) is not None  # the result of a `ThreadPool`'s jobs
+                return work.is_alive() and _package(getattr(code, "__module__", "")) not in _SERVING
+        # The result of a `ThreadPool`'s jobs. That of `imap` shows their end only in private.
+        return not work.ready() if hasattr(work, "ready") else vars(work)["_pool"] is not None
+
+
+def _may_clean_up(awaited: Any) -> bool:
+    """Whether a cancellation passes through code with a `try` or a `with`, which may make calls."""
+    while frame := getattr(awaited, "cr_frame", None):
+        if _package(frame.f_globals.get("__name__")) not in ("asyncio", "anyio") and any(
+            step.opname == "PUSH_EXC_INFO" for step in dis.get_instructions(frame.f_code)
+        ):
+            return True
+        awaited = awaited.cr_await
+    return type(awaited).__name__.startswith("async_generator")  # whose frame is hidden
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def module_call_id(call: TrackedCall | None) -> int | None:

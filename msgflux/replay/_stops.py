@@ -147,7 +147,8 @@ def ambiguous(match: Match) -> Stop:
 def outlived(match: Match, caller: Entry) -> Stop:
     why = (
         f"is in doubt: a task or a thread of {_label(caller)} ran on, unseen by the tape, and may "
-        f"have made this call{_with_inputs(match)}. Find out whether it did"
+        f"have made this call{_with_inputs(match)}. A call should wait for the work that it starts,"
+        " or start it in a fresh contextvars.Context(). Find out whether this one was made"
     )
     return _stop(match, why)
 

@@ -82,7 +82,7 @@ def _hand_over(method: Callable[..., T], owner: object, /, *args: Any, **kwargs:
     state = _state()
     kwargs = {name: _carrying(state, one) for name, one in kwargs.items()}
     result = method(owner, *(_carrying(state, one) for one in args), **kwargs)
-    if hasattr(result, "_pool"):  # which a `ThreadPool`'s result forgets when its jobs are done
+    if hasattr(result, "_pool"):  # the result of a `ThreadPool`'s jobs, which may be under way
         note_work(result)
     return result
 

@@ -4,8 +4,11 @@ import asyncio
 import functools
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextvars import Context
 from typing import Any
+
+import anyio.to_thread
 
 from msgflux.runtime._tracked import current_call, in_observer
 
@@ -18,15 +21,16 @@ def note_work(work: object) -> None:
             tell(work, call)
 
 
-def follow_tasks() -> None:
-    """Have the event loops note their new tasks. uvloop may have been imported since last time."""
-    _follow(asyncio.BaseEventLoop)
+def follow_async_work() -> None:
+    """Install the wrappers that are lacking: uvloop may have been imported since last time."""
+    _follow_anyio_jobs()
+    _follow_tasks(asyncio.BaseEventLoop)
     if loop := getattr(sys.modules.get("uvloop"), "Loop", None):
-        _follow(loop)
+        _follow_tasks(loop)
 
 
 @functools.cache
-def _follow(loop: Any) -> None:
+def _follow_tasks(loop: Any) -> None:
     create: Callable[..., object] = loop.create_task
 
     @functools.wraps(create)
@@ -40,3 +44,22 @@ def _follow(loop: Any) -> None:
         return task
 
     loop.create_task = create_task
+
+
+@functools.cache
+def _follow_anyio_jobs() -> None:
+    """Their threads serve one job after another, and go on with one whose caller has left."""
+    run = anyio.to_thread.run_sync
+
+    @functools.wraps(run)
+    async def run_sync(func: Callable[..., object], *args: Any, **options: Any) -> object:
+        def job() -> object:
+            try:
+                return func(*args)
+            finally:
+                ended.set_result(None)
+
+        note_work(ended := Future[None]())
+        return await run(job, **options)
+
+    vars(anyio.to_thread)["run_sync"] = run_sync

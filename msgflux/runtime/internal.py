@@ -60,4 +60,4 @@ from msgflux.runtime._tracked import (
     positioned,
     tracked,
 )
-from msgflux.runtime._work import follow_tasks
+from msgflux.runtime._work import follow_async_work

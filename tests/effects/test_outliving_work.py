@@ -2,9 +2,10 @@
 
 import asyncio
 import contextvars
+import multiprocessing
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 
@@ -81,9 +82,14 @@ async def test_so_does_a_modules_call_in_a_task_that_has_not_begun(tmp_path):
 
 
 @pytest.mark.anyio
-async def test_so_does_the_thread_of_a_task_that_has_given_up_on_it(tmp_path):
+@pytest.mark.parametrize(
+    "to_thread",
+    [asyncio.to_thread, lambda job: anyio.to_thread.run_sync(job, abandon_on_cancel=True)],
+    ids=["asyncio", "anyio"],
+)
+async def test_so_does_the_thread_of_a_task_that_has_given_up_on_it(to_thread, tmp_path):
     async def body(self):
-        job = asyncio.create_task(asyncio.to_thread(lambda: began.set() or later(self)))
+        job = asyncio.create_task(to_thread(lambda: began.set() or later(self)))
         await asyncio.to_thread(began.wait)
         try:
             await self.look.acall()
@@ -107,7 +113,43 @@ async def test_so_does_the_thread_of_a_task_that_has_given_up_on_it(tmp_path):
     assert app.send.calls == ["ann"]
 
 
-@pytest.fixture(params=["thread", "daemon", "executor", "apply_async", "imap"])
+async def releases(self):
+    try:
+        await asyncio.sleep(60)
+    finally:
+        await self.send.acall("ann")
+
+
+async def awaits_one_that_releases(self):
+    await releases(self)
+
+
+async def reads_one_that_releases(self):
+    async def items():
+        yield await releases(self)
+
+    await anext(items())
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("hold", [releases, awaits_one_that_releases, reads_one_that_releases])
+async def test_so_does_a_cancelled_task_that_has_yet_to_clean_up(hold, tmp_path):
+    async def body(self):
+        tasks.append(asyncio.create_task(hold(self)))
+        await asyncio.sleep(0)
+        tasks[-1].cancel()
+        self.look()
+        await asyncio.wait(tasks)
+
+    tasks, app = [], desk(body)
+    tape = await saved_failure(app, tmp_path)
+    await asyncio.wait(tasks)
+    with pytest.raises(ReplayMismatch, match="ran on, unseen"):
+        await tape.aresume(app)
+    assert app.send.calls == ["ann"]
+
+
+@pytest.fixture(params=["thread", "timer", "daemon", "executor", "apply_async", "imap"])
 def start(request):
     """Starts a job, and gives the function that waits for it."""
 
@@ -120,7 +162,10 @@ def start(request):
             case "imap":
                 results = pool.imap(lambda _: job(), [1])
                 return lambda: list(results)
-        thread = threading.Thread(target=job, daemon=request.param == "daemon")
+            case "timer":
+                thread = threading.Timer(0, job)
+            case _:
+                thread = threading.Thread(target=job, daemon=request.param == "daemon")
         thread.start()
         return thread.join
 
@@ -165,10 +210,20 @@ async def finished():
 
 
 async def cancelled():
-    task = asyncio.create_task(asyncio.sleep(60))
+    async def heartbeat():
+        while True:
+            await asyncio.sleep(60)
+
+    task = asyncio.create_task(heartbeat())
     await asyncio.sleep(0)
     task.cancel()
     return task
+
+
+async def called_off():
+    timer = threading.Timer(60, int)
+    timer.start()
+    timer.cancel()
 
 
 async def in_a_fresh_context():
@@ -181,7 +236,9 @@ async def idle_workers():
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("work", [finished, cancelled, in_a_fresh_context, idle_workers])
+@pytest.mark.parametrize(
+    "work", [finished, cancelled, called_off, in_a_fresh_context, idle_workers]
+)
 async def test_nor_does_work_that_has_no_effect_to_come(work, tmp_path):
     async def body(self):
         kept.append(await work())
@@ -193,6 +250,17 @@ async def test_nor_does_work_that_has_no_effect_to_come(work, tmp_path):
     assert await tape.aresume(app) == "ann#1"
     for task in filter(None, kept):
         task.cancel()
+
+
+def test_nor_do_the_threads_of_a_process_pool(record):
+    def body(self):
+        pool.submit(int).result()
+        self.look()
+        return self.send("ann")
+
+    app = desk(body, App)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert record(app, fails=KeyError).resume(app) == "ann#1"
 
 
 @pytest.mark.anyio
