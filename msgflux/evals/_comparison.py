@@ -124,7 +124,7 @@ class Comparison:
         doubt = None if self.unmatched is None else str(self.unmatched).rstrip(".")
         new = await run(self._module, "new", Trial(None, doubt))
         if self._baseline is None:
-            return new, self._recorded(log, new)
+            return new, self._recorded(log, root, new)
         old = await run(self._baseline, "baseline", Trial(new.trial.used, _ONCE))
         _check_baseline(old, root)
         if not new.trial.spared <= old.trial.used:
@@ -148,9 +148,9 @@ class Comparison:
         first = await score(new)
         case.score, case.baseline = first, first if same else await score(old)
 
-    def _recorded(self, log: CallLog, new: Side) -> Side:
+    def _recorded(self, log: CallLog, root: Entry, new: Side) -> Side:
         """Its output must be as it was: a stand-in might score less, and so favour any change."""
-        if (root := entry_to_replay(log, None)).status != "ok":
+        if root.status != "ok":
             return Side(log)
         snapshot, allows = values_of(root).get("output"), self._options["allow_redacted"]
         if not new.error and _is_same(snapshot, new.output, log.policy if allows else VERBATIM):
